@@ -1,0 +1,1 @@
+"""Entry points. They only start, stop and display."""

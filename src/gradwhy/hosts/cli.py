@@ -1,0 +1,125 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from gradwhy import __version__
+from gradwhy.launch.program import Program
+from gradwhy.model.errors import UsageError
+from gradwhy.model.findings import FAMILIES
+from gradwhy.report.files import ReportFiles
+from gradwhy.report.text import printable
+from gradwhy.source.settings import Settings, settings_for
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a positive whole number")
+    return int(text)
+
+
+def _add_reports(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", metavar="FILE", help="also write the findings as JSON")
+    command.add_argument("--select", metavar="RULES", action="append", help="report only these rules (comma-separated)")
+    command.add_argument("--ignore", metavar="RULES", action="append", help="do not report these rules")
+
+
+def _add_program(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    command.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its own arguments")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gradwhy", description="Explain PyTorch autograd faults, down to the line and the variable.")
+    parser.add_argument("--version", action="version", version=f"gradwhy {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    program = "[OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"
+
+    about = "run a program unchanged and explain its faults"
+    run = commands.add_parser("run", help=about, description=about, usage=f"gradwhy run {program}", allow_abbrev=False)
+    _add_reports(run)
+    run.add_argument("--strict", action="store_true", help="exit with 1 if the program succeeds but has findings")
+    run.add_argument("--steps", metavar="N", type=_positive, help="stop the program after N updates, and report")
+    _add_program(run)
+    run.set_defaults(action=_run)
+
+    about = "say what a rule means and how to repair it"
+    explain = commands.add_parser("explain", help=about, description=about)
+    explain.add_argument("rule", nargs="?", metavar="RULE", help="without one, list the rules")
+    explain.set_defaults(action=_explain)
+    return parser
+
+
+def _program(options: argparse.Namespace) -> Program:
+    words = [*(options.module or []), *options.program]
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words:
+        raise UsageError(f"name the program to run, as in `gradwhy {options.command} train.py`")
+    return Program(words[0], tuple(words[1:]), options.module is not None)
+
+
+def _settings(options: argparse.Namespace, folder: str) -> Settings:
+    return settings_for(folder, options.select, options.ignore, getattr(options, "strict", False))
+
+
+def _reports(options: argparse.Namespace) -> ReportFiles:
+    return ReportFiles.checked(json=options.json)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from gradwhy.hosts.run import Run
+
+    program = _program(options)
+    return Run(program, _settings(options, program.folder), _reports(options), options.steps).main()
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from gradwhy.rules import pages
+
+    text = pages.page(options.rule) if options.rule else "".join(f"{rule:22}{pages.summary(rule)}\n" for rule in FAMILIES)
+    write_output(text.encode())
+    return 0
+
+
+def write_output(data: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Parse our options only. argparse would drop a `--`, and trip over options, among the program's."""
+    if words[:1] not in (["run"], ["fix"]):
+        return parser.parse_args(words)
+    flags = ("--strict", "--apply", "--help", "-h")
+    at = 1
+    while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
+        at += 1 if words[at] in flags or "=" in words[at] else 2
+    options = parser.parse_args(words[:at])
+    rest = words[at:]
+    options.module, options.program = (rest[1:], []) if rest[:1] == ["-m"] else (None, rest)
+    return options
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    try:
+        options = _split(sys.argv[1:] if arguments is None else arguments, parser)
+        if options.command is None:
+            parser.print_help(sys.stderr)
+            return 2
+        return options.action(options)  # type: ignore[no-any-return]
+    except UsageError as error:
+        print(f"gradwhy: {printable(str(error))}", file=sys.stderr)
+        return 2

@@ -1,0 +1,22 @@
+"""Standard error as it was when we started; programs replace `sys.stderr`, and pipes close."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from gradwhy.report.terminal import Style
+
+
+class Console:
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+        self.style = Style.of(self._stream)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError, ValueError, AttributeError):
+            self._stream.write(text)
+            self._stream.flush()
+
+    def say(self, text: str) -> None:
+        self.write("\n".join(self.style.paragraph("gradwhy: ", text)) + "\n")

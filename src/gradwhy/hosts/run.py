@@ -1,0 +1,130 @@
+"""`gradwhy run`: start the program, show findings as they come, and end as the program would."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import suppress
+
+from gradwhy.hosts.console import Console
+from gradwhy.launch.imports import after_import, check_torch
+from gradwhy.launch.program import Program, without_launcher
+from gradwhy.model.errors import UsageError
+from gradwhy.model.findings import Finding
+from gradwhy.report import terminal
+from gradwhy.report.files import ReportFiles
+from gradwhy.session import Session
+from gradwhy.source import files
+from gradwhy.source.settings import Settings, check_comments
+
+
+class Enough(BaseException):
+    """Unwinds the program after `--steps` updates, so that its `finally` blocks run."""
+
+
+class Run:
+    def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
+        self._program, self._reports, self._steps = program, reports, steps
+        self._console = Console()
+        self._session = Session(settings, self._announce, self._console.say, self._checkpoint)
+        self._process = os.getpid()
+        self._stopping = False
+
+    def main(self) -> int:
+        self._program.check()
+        check_torch()
+        if os.path.isfile(self._program.target):
+            check_comments(files.load(os.path.join(os.getcwd(), self._program.target)))
+        self._watch_threads()
+        after_import("torch", self._session.start)
+        error = self._execute()
+        if isinstance(error, UsageError):
+            raise error
+        status = _status(error)
+        if os.getpid() == self._process:  # a child that the program forked ends without a report
+            if error is not None and not isinstance(error, SystemExit | Enough):
+                _show(error)
+            status = self._finish(error, status)
+        elif error is not None:
+            raise error
+        if isinstance(error, KeyboardInterrupt):
+            sys.excepthook = lambda *_: None  # shown above; Python must still end by the signal
+            raise error
+        if isinstance(error, SystemExit) and error.code not in (None, 0):
+            raise error
+        return status
+
+    def _execute(self) -> BaseException | None:
+        try:
+            self._program.run()
+        except BaseException as error:
+            return error.with_traceback(without_launcher(error.__traceback__))
+        return None
+
+    def _finish(self, error: BaseException | None, status: int) -> int:
+        session = self._session
+        if error is not None and status and not session.explain(error):
+            session.explain_failure()
+        if not status and not self._stopping:
+            _wait_for_threads()
+        if self._stopping:
+            self._console.say(f"stopped after {session.updates} updates, as --steps asked")
+        session.conclude()
+        session.stop()
+        summary = session.summary()
+        died = bool(status) and not isinstance(error, KeyboardInterrupt)
+        self._console.write(terminal.closing(session.findings, summary, self._console.style, died))
+        for problem in self._reports.write(session.findings, summary):
+            self._console.say(problem)
+        return status or int(session.settings.strict and bool(session.findings))
+
+    def _announce(self, finding: Finding) -> None:
+        self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")
+        self._reports.write(self._session.findings, self._session.summary())  # the job may be killed before it ends
+
+    def _checkpoint(self) -> None:
+        if self._steps is None or self._session.updates < self._steps:
+            return
+        swallowed, self._stopping = self._stopping, True
+        if not swallowed and threading.current_thread() is threading.main_thread():
+            raise Enough
+        status = self._finish(None, 0)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        os._exit(status)
+
+    def _watch_threads(self) -> None:
+        previous = threading.excepthook
+
+        def hook(arguments: threading.ExceptHookArgs) -> None:
+            previous(arguments)
+            if arguments.exc_value is not None:
+                self._session.explain(arguments.exc_value)
+
+        threading.excepthook = hook
+
+
+def _status(error: BaseException | None) -> int:
+    if error is None or isinstance(error, Enough):
+        return 0
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    return 1
+
+
+def _show(error: BaseException) -> None:
+    with suppress(Exception):
+        sys.stdout.flush()
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
+    try:
+        sys.excepthook(type(error), error, error.__traceback__)
+    except Exception:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+
+
+def _wait_for_threads() -> None:
+    """Training may go on in a thread after the script's last line. Python waits for it in the same way."""
+    with suppress(KeyboardInterrupt):
+        threading._shutdown()  # type: ignore[attr-defined]

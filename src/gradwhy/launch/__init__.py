@@ -1,0 +1,1 @@
+"""Running a program exactly as Python does."""

@@ -1,0 +1,62 @@
+"""Wait for the program to import torch. Importing it first would freeze `CUDA_VISIBLE_DEVICES` and the like."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from gradwhy.model.errors import UsageError
+
+OLDEST_TORCH = (2, 4)
+
+
+def check_torch() -> None:
+    """Refuse a torch that is missing or too old, without importing it."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None:
+        raise UsageError(f"torch is not installed for {sys.executable}; install gradwhy beside the torch that you train with")
+    try:
+        with open(os.path.join(os.path.dirname(spec.origin or ""), "version.py"), encoding="utf-8") as stream:
+            found = re.search(r"""__version__\b.*?["']((\d+)\.(\d+)[^"']*)""", stream.read())
+    except OSError:
+        return
+    if found and (int(found[2]), int(found[3])) < OLDEST_TORCH:
+        raise UsageError(f"torch {found[1]} is too old; gradwhy needs torch 2.4 or newer")
+
+
+def after_import(name: str, callback: Callable[[], None]) -> None:
+    if name in sys.modules:
+        callback()
+    else:
+        sys.meta_path.insert(0, _Finder(name, callback))
+
+
+class _Finder:
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name, self._callback = name, callback
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None or spec.loader is None or not hasattr(spec.loader, "__dict__"):
+            return spec
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            execute(module)
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+                self._callback()
+
+        loader.exec_module = exec_module
+        return spec

@@ -1,0 +1,109 @@
+"""Run a script or module as the interpreter would. Knows nothing of autograd."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from dataclasses import dataclass
+
+from gradwhy.model.errors import UsageError
+from gradwhy.source import files, ownership
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+    @property
+    def words(self) -> list[str]:
+        return [*(["-m"] if self.is_module else []), self.target, *self.arguments]
+
+    @property
+    def folder(self) -> str:
+        return os.getcwd() if self.is_module else os.path.dirname(os.path.abspath(self.target))
+
+    def check(self) -> None:
+        """Refuse what cannot run, before anything does."""
+        if self.is_module:
+            top = self.target.partition(".")[0]
+            if not top or not (top in sys.modules or importlib.machinery.PathFinder.find_spec(top, [os.getcwd(), *sys.path]) or _findable(top)):
+                raise UsageError(f"no module named `{self.target}`")
+        elif not os.path.exists(self.target):
+            raise UsageError(f"cannot run {self.target}: no such file")
+        elif not os.access(self.target, os.R_OK):
+            raise UsageError(f"cannot run {self.target}: permission denied")
+
+    def run(self) -> None:
+        """Execute it in a real `__main__`, which stays in place for exit handlers and pickles."""
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        sys.orig_argv[1:] = self.words
+        if self.is_module:
+            _set_first_path(os.getcwd())
+            sys.argv[:] = ["-m", *self.arguments]
+            self._run_module(main, self.target)
+        elif pkgutil.get_importer(self.target) is not None:  # a folder or a zip file with a `__main__.py`
+            _set_first_path(os.path.abspath(self.target), always=True)
+            sys.argv[:] = [self.target, *self.arguments]
+            del sys.modules["__main__"]
+            self._run_module(main, "__main__")
+        else:
+            _set_first_path(os.path.dirname(os.path.realpath(self.target)))
+            sys.argv[:] = [self.target, *self.arguments]
+            path = os.path.join(os.getcwd(), self.target)
+            ownership.claim(path)
+            files.remember(path)
+            with open(path, "rb") as stream:
+                source = stream.read()
+            loader = importlib.machinery.SourceFileLoader("__main__", path)
+            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+
+    def _run_module(self, main: types.ModuleType, name: str) -> None:
+        # The public `run_module` puts the old `__main__` back when it returns.
+        try:
+            _, spec, code = runpy._get_module_details(name, _NotRunnable)  # type: ignore[attr-defined]
+        except _NotRunnable as error:
+            raise UsageError(f"cannot run {self.target}: {error}") from None
+        finally:
+            sys.modules["__main__"] = main
+        if self.is_module:
+            sys.argv[0] = spec.origin
+        if spec.origin and ownership.is_installed(spec.origin) and self.is_module:
+            ownership.claim(os.path.dirname(spec.origin) if spec.parent else spec.origin)
+        vars(main).update(
+            __file__=spec.origin, __cached__=spec.cached, __loader__=spec.loader, __package__=spec.parent, __spec__=spec
+        )
+        exec(code, vars(main))
+
+
+class _NotRunnable(Exception):
+    pass
+
+
+def _findable(name: str) -> bool:
+    import importlib.util
+
+    return importlib.util.find_spec(name) is not None
+
+
+def _set_first_path(folder: str, always: bool = False) -> None:
+    if not (getattr(sys.flags, "safe_path", False) or sys.flags.isolated):
+        sys.path[0] = folder
+    elif always:
+        sys.path.insert(0, folder)
+
+
+def without_launcher(traceback: types.TracebackType | None) -> types.TracebackType | None:
+    """A traceback as plain Python would show it, without the frames that started the program."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    while traceback is not None and traceback.tb_frame.f_code.co_filename.startswith(package):
+        traceback = traceback.tb_next
+    return traceback

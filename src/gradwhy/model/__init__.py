@@ -1,0 +1,1 @@
+"""Recorded facts and findings: plain typed data, standard library only."""

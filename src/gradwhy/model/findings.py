@@ -1,0 +1,89 @@
+"""What gradwhy concludes. Every report format renders these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gradwhy.model.errors import unknown_name
+from gradwhy.model.places import Frame, Stack
+
+FAMILIES = {
+    "carried-state": "reuse",
+    "accumulated-loss": "reuse",
+    "stale-precompute": "reuse",
+    "shared-graph": "reuse",
+    "growing-graph": "reuse",
+    "step-before-backward": "overwrite",
+    "inplace-write": "overwrite",
+    "severed-graph": "flow",
+    "untrained-parameter": "flow",
+    "starved-parameter": "flow",
+    "stale-gradient": "flow",
+    "held-graph": "waste",
+    "needless-retain": "waste",
+    "wasted-backward": "waste",
+}
+UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
+
+Severity = Literal["error", "warning"]
+
+
+def known_rule(name: str, where: str = "") -> str:
+    if name not in FAMILIES:
+        raise unknown_name("rule", name, FAMILIES, where)
+    return name
+
+
+@dataclass(frozen=True)
+class Label:
+    """One event of the story, at the place where it happened."""
+
+    role: str
+    frame: Frame
+    text: str
+    step: int | None = None
+    stack: Stack = ()
+
+
+@dataclass(frozen=True)
+class Help:
+    text: str
+    code: str = ""
+    effect: str = ""  # what the change does to learning
+
+
+@dataclass
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    cause: Frame
+    variable: str | None = None
+    count: int = 1
+    labels: list[Label] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    helps: list[Help] = field(default_factory=list)
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """One cause is one finding."""
+        return self.rule, self.cause.file, self.cause.line
+
+    def label(self, role: str) -> Label | None:
+        return next((label for label in self.labels if label.role == role), None)
+
+
+@dataclass
+class Summary:
+    """What a run checked, and what it could not."""
+
+    steps: int = 0
+    passes: int = 0
+    updates: int = 0
+    inspected_passes: int = 0
+    parameters_trained: int = 0
+    graph_nodes: int = 0
+    suppressed: int = 0
+    blind_spots: list[str] = field(default_factory=list)

@@ -1,0 +1,38 @@
+"""Positions in the user's program."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A stretch of source. Columns count UTF-8 bytes, as code objects and `ast` do."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str = "<module>"
+    span: Span | None = None  # Python 3.10 records no columns
+
+
+Stack = tuple[Frame, ...]  # outermost first
+
+
+@dataclass(eq=False, frozen=True)
+class Site:
+    """A place where something ran, with the calls that led there. Interned, so compared by identity."""
+
+    stack: Stack  # the user's frames only
+    library: Frame | None = None  # the innermost frame, when that is not the user's
+    via: frozenset[str] = frozenset()  # library code on the way: "module", "checkpoint", "copy", "clip", "clear"
+
+    @property
+    def frame(self) -> Frame:
+        return self.stack[-1] if self.stack else self.library or Frame("<unknown>", 0)

@@ -1,0 +1,1 @@
+"""Observing a live program. The only importer of torch."""

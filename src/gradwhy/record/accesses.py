@@ -1,0 +1,148 @@
+"""What the program does to tensors between backward passes: writes, cuts, and uses of `.grad`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from types import FrameType
+
+import torch
+
+from gradwhy.model.facts import Cleared, Cut, Event, Read, Update, Write
+from gradwhy.model.places import Site
+from gradwhy.record import torch_api
+from gradwhy.record.graphs import MARK_KEY, TooLarge, Walk
+from gradwhy.record.leaves import Leaves, Tracked
+from gradwhy.record.ledger import Ledger
+from gradwhy.record.patches import Patches
+from gradwhy.record.sites import Sites
+from gradwhy.record.taps import Switch, tap
+from gradwhy.source.syntax import is_write_name
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
+_CUTS = ("detach", "detach_", "item", "tolist", "__float__", "argmax", "argmin", "long", "int", "bool")
+_COMPARISONS = ("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__")
+_WRITES_KEPT = 4096
+_CUT_WALKS = 2  # a site's graph is looked at this often, and only up to this size
+_CUT_NODES = 20_000
+_LEAVES_A_CUT = 2048
+
+
+class Accesses:
+    def __init__(
+        self,
+        sites: Sites,
+        ledger: Ledger,
+        leaves: Leaves,
+        switch: Switch,
+        emit: Callable[[Event], None],
+        begin_update: Callable[[Site], Update],
+    ) -> None:
+        self._sites, self._ledger, self._leaves, self._switch = sites, ledger, leaves, switch
+        self._emit, self._begin_update = emit, begin_update
+        self._grad_patches = Patches()
+        self._by_hand: Update | None = None
+        self.detailed = True
+        self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
+        self.cuts: dict[Site, Cut] = {}
+        self.last_read: Site | None = None
+
+    def install(self, patches: Patches) -> None:
+        writes = [name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")]
+        for name in (*writes, "__setitem__", *(f"__i{operator}__" for operator in _OPERATORS)):
+            tap(patches, self._switch, torch.Tensor, name, self._wrote)
+        for name in (*_CUTS, *_COMPARISONS):
+            tap(patches, self._switch, torch.Tensor, name, self._cut)
+        tap(patches, self._switch, torch.Tensor, "data", self._cut, self._replaced)
+
+    def watch_gradients(self, wanted: bool) -> None:
+        """Optimizers read `.grad` so often that this tap is in place only while it is needed."""
+        if not wanted:
+            self._grad_patches.undo()
+        elif not self._grad_patches:
+            tap(self._grad_patches, self._switch, torch.Tensor, "grad", self._read_grad, self._set_grad)
+            for name in ("register_hook", "retain_grad"):
+                tap(self._grad_patches, self._switch, torch.Tensor, name, self._hooked)
+
+    def _site(self, frame: FrameType) -> Site:
+        return self._sites.at(frame) if self.detailed else self._sites.near(frame)
+
+    def _wrote(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        if tensor.is_inference() or tensor.is_nested:
+            return
+        address, site = torch_api.address_of(tensor), self._site(frame)
+        version, sequence = torch_api.version_of(tensor), torch_api.next_sequence()
+        self.writes.append(Write(site, operation, address, tensor.shape, version, self._ledger.tick, sequence))
+        direct = self._leaves.find(tensor)
+        tracked = direct or self._leaves.at_address(address)
+        if tracked:
+            tracked.fact.loaded |= operation == "copy_"
+            self.changed_by_hand(tracked, site, silently=not direct)  # `.data` has a version counter of its own
+
+    def _replaced(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        if self._leaves.find(tensor):
+            tracked, site = self._leaves.track(tensor), self._site(frame)
+            if site.library is None:  # `Module.to()` sets `.data` too
+                tracked.fact.loaded = True
+                self.changed_by_hand(tracked, site, True)
+
+    def changed_by_hand(self, tracked: Tracked, site: Site, silently: bool) -> None:
+        """The first write to a parameter after a backward pass is an update, unless a forward pass makes it."""
+        if self._ledger.passes <= tracked.written_after or "module" in site.via:
+            return
+        tracked.written_after = self._ledger.passes
+        if self._by_hand is None or self._by_hand.tick != self._ledger.tick:
+            self._by_hand = self._begin_update(site)
+        self._by_hand.leaves.add(tracked.fact)
+        tracked.fact.last_write = self._by_hand
+        if silently:
+            tracked.fact.silent_update = self._by_hand
+        tensor = tracked.tensor()
+        if not tracked.fact.got_gradient and tensor is not None and tensor.is_leaf:
+            if torch_api.read_grad(tensor) is not None:
+                self._leaves.note_trained(tracked.fact)
+
+    def _cut(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        if not tensor.requires_grad or torch_api.inside_transform():
+            return
+        cut = self.cut_at(self._site(frame), operation)
+        cut.address = torch_api.address_of(tensor)
+        if not torch.is_grad_enabled() and operation in ("data", "detach"):
+            return
+        cut.times += 1
+        node = torch_api.quiet_grad_fn(tensor)
+        if node is None:
+            if len(cut.leaves) < _LEAVES_A_CUT and (tracked := self._leaves.find(tensor)):
+                cut.leaves = cut.leaves if tracked.fact in cut.leaves else cut.leaves | {tracked.fact}
+        elif MARK_KEY in node.metadata:
+            cut.spent = True
+        elif cut.times <= _CUT_WALKS:
+            walk = Walk(self._leaves, _CUT_NODES)
+            try:
+                cut.made_at = walk.add(node).site
+            except TooLarge:
+                pass  # the leaves met so far still say what was cut off
+            cut.leaves |= frozenset(walk.tensors)
+
+    def cut_at(self, site: Site, operation: str) -> Cut:
+        return self.cuts.get(site) or self.cuts.setdefault(site, Cut(site, operation))
+
+    def _read_grad(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        tracked = self._leaves.find(tensor)
+        if tracked is None and tensor.is_leaf:
+            return
+        site = self._sites.at(frame)
+        if tracked and "clear" in site.via:
+            self._emit(Cleared(frozenset([tracked.fact]), site))
+        elif "clip" not in site.via:
+            self.last_read = site
+            self._emit(Read(tracked.fact if tracked else None, site))
+
+    def _set_grad(self, tensor: torch.Tensor, value: str, frame: FrameType) -> None:
+        tracked = self._leaves.find(tensor)
+        if tracked and frame.f_code.co_name != "zero_grad":
+            self._emit(Cleared(frozenset([tracked.fact]), self._sites.at(frame), certain=value == "None"))
+
+    def _hooked(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        tracked = self._leaves.find(tensor)
+        self._emit(Read(tracked.fact if tracked else None, self._sites.at(frame), by_hook=True))

@@ -1,0 +1,178 @@
+"""Search the program's objects from its variables, without running any of its code."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import torch
+
+from gradwhy.model.places import Frame
+from gradwhy.record.torch_api import MODULE_TABLES
+from gradwhy.source.ownership import is_users
+
+_DEEPEST = 8
+_MOST_OBJECTS = 200_000
+_NAMES_A_VALUE = 4
+_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, types.BuiltinFunctionType})
+_CACHED = type(functools.cache(len))
+_NOTEBOOK_NAMES = ("In", "Out", "_", "__", "___", "_oh", "_ih", "exit", "quit", "get_ipython")
+
+
+class Step(NamedTuple):
+    """One link in the chain of names that leads to an object."""
+
+    parent: Step | None
+    kind: str  # "local", "closure", "attribute", "item" or "field" (of a tuple)
+    key: Any
+    value: Any
+    depth: int
+    scope: Frame | None = None  # of a local in the user's code
+
+    def chain(self) -> list[Step]:
+        steps: list[Step] = []
+        step: Step | None = self
+        while step is not None:
+            steps.insert(0, step)
+            step = step.parent
+        return steps
+
+
+def spell(steps: list[Step]) -> str:
+    text = ""
+    for step in steps:
+        if step.kind in ("local", "closure"):
+            text = step.key
+        elif step.kind == "item" or not str(step.key).isidentifier():
+            text += f"[{step.key}]" if step.kind != "item" and str(step.key).isdigit() else f"[{step.key!r}]"
+        else:
+            text += f".{step.key}"
+    return text
+
+
+def is_users_class(cls: type) -> bool:
+    name = vars(cls).get("__module__")
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    return name == "__main__" or _is_users_module(module)
+
+
+def _is_users_module(module: object) -> bool:
+    file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+    return isinstance(file, str) and is_users(file)
+
+
+def search(frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None) -> Iterator[Step]:
+    """Every object in reach, nearest first. Of a long container, only `width` items at each end."""
+    users, libraries = _variables(frame, namespace)
+    visits: dict[int, int] = {}
+    for roots in (users, libraries):
+        queue = deque(roots)
+        while queue and len(visits) < _MOST_OBJECTS:
+            step = queue.popleft()
+            cls = type(step.value)
+            if cls in _ATOMS:
+                continue
+            count = visits[id(step.value)] = visits.get(id(step.value), 0) + 1
+            if count > (_NAMES_A_VALUE if issubclass(cls, torch.Tensor | tuple) and roots is users else 1):
+                continue
+            yield step
+            if step.depth < _DEEPEST:
+                queue.extend(Step(step, *link, step.depth + 1) for link in _links(step.value, width))
+
+
+def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) -> tuple[list[Step], list[Step]]:
+    users: list[Step] = []
+    libraries: list[Step] = []
+    modules = {id(namespace): (namespace, None)} if namespace else {}
+    while frame is not None:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            modules.setdefault(id(frame.f_globals), (frame.f_globals, Frame(code.co_filename, 0)))  # type: ignore[arg-type]
+            if code.co_name != "<module>":
+                scope = Frame(code.co_filename, frame.f_lineno, code.co_name)
+                for name, value in _locals(frame):
+                    users.append(Step(None, "closure" if name in code.co_freevars else "local", name, value, 0, scope))
+        elif code.co_varnames[:1] == ("self",) and not frame.f_globals.get("__name__", "").startswith("gradwhy"):
+            libraries += [Step(None, "local", name, value, 0) for name, value in _locals(frame) if name == "self"]
+        frame = frame.f_back
+    for names, scope in modules.values():  # type: ignore[assignment]
+        users += [
+            Step(None, "local", name, value, 0, scope or Frame("", 0))
+            for name, value in list(names.items())
+            if isinstance(name, str) and not name.startswith("__") and name not in _NOTEBOOK_NAMES
+        ]
+    return users, libraries
+
+
+def _locals(frame: types.FrameType) -> list[tuple[str, Any]]:
+    values = frame.f_locals
+    items = [(name, value) for name, value in values.items() if str(name).isidentifier()]
+    code = frame.f_code
+    # Before Python 3.13 this is a copy that the frame keeps, and it would keep the tensors alive.
+    if sys.version_info < (3, 13) and code.co_flags & 1 and sys.getrefcount(values) <= 3 and not frame.f_trace:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            values.pop(name, None)
+    return items
+
+
+def _ends(items: Iterable[Any], size: int, width: int) -> Iterator[tuple[int, Any]]:
+    numbered = enumerate(items)
+    return chain(islice(numbered, width), islice(numbered, max(0, size - 2 * width), None))
+
+
+def _links(value: Any, width: int) -> list[tuple[str, Any, Any]]:
+    cls = type(value)
+    links: list[tuple[str, Any, Any]] = []
+    if issubclass(cls, torch.Tensor | torch.optim.Optimizer) or cls.__name__.endswith("Shell"):
+        return links
+    if issubclass(cls, dict):
+        pairs = _ends(list(dict.items(value)), dict.__len__(value), width)
+        links = [("item", key if type(key) in _ATOMS else ..., item) for _, (key, item) in pairs]
+    elif issubclass(cls, tuple):
+        fields = getattr(cls, "_fields", ())
+        pairs = _ends(tuple.__iter__(value), tuple.__len__(value), width)
+        links = [("field", fields[at] if at < len(fields) else at, item) for at, item in pairs]
+    elif issubclass(cls, list | deque):
+        base: Any = list if issubclass(cls, list) else deque
+        links = [("item", at, item) for at, item in _ends(list(base.__iter__(value)), base.__len__(value), width)]
+    elif cls is types.FunctionType:
+        if is_users(value.__code__.co_filename):
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            links = [("closure", name, inside) for name, cell in cells for inside in gc.get_referents(cell)]
+        return links
+    elif cls is types.MethodType:
+        return [("closure", "self", value.__self__)]
+    elif cls is _CACHED:
+        inner = [item for part in gc.get_referents(value) for item in (part, *gc.get_referents(part))]
+        return [("item", ..., item) for item in inner if issubclass(type(item), torch.Tensor | tuple)]
+    elif issubclass(cls, types.ModuleType | type):
+        if not (is_users_class(value) if issubclass(cls, type) else _is_users_module(value)):
+            return links
+        return [("attribute", name, item) for name, item in list(vars(value).items()) if not name.startswith("__")]
+    return links + _attributes(value)
+
+
+def _attributes(value: Any) -> list[tuple[str, Any, Any]]:
+    cls = type(value)
+    found: dict[str, Any] = {}
+    for base in cls.__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is types.MemberDescriptorType:
+                try:
+                    found[name] = slot.__get__(value)
+                except AttributeError:
+                    continue
+    table = next((vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base)), None)
+    if isinstance(table, types.GetSetDescriptorType | types.MemberDescriptorType):
+        found |= dict.copy(table.__get__(value))
+    if issubclass(cls, torch.nn.Module):
+        for name in MODULE_TABLES:
+            members = found.pop(name, None)
+            found |= dict(dict.items(members)) if isinstance(members, dict) else {}
+    return [("attribute", name, item) for name, item in found.items() if isinstance(name, str)]

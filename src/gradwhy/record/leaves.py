@@ -1,0 +1,124 @@
+"""Parameters and optimizers, known by weak reference only."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+
+from gradwhy.model.facts import Leaf, Optimizer
+from gradwhy.model.places import Site
+from gradwhy.record.torch_api import address_of, read_grad
+
+
+@dataclass(eq=False, slots=True)
+class Tracked:
+    fact: Leaf
+    tensor: weakref.ref[torch.Tensor]
+    written_after: int = 0  # how many passes had run when it was last updated
+
+
+@dataclass(eq=False, slots=True)
+class TrackedOptimizer:
+    fact: Optimizer
+    optimizer: weakref.ref[torch.optim.Optimizer]
+    members: list[Tracked] = field(default_factory=list)
+    waiting: list[Tracked] = field(default_factory=list)  # members that have had no gradient yet
+    sentinel: Tracked | None = None  # one that has
+    size: int = -1
+
+
+class Leaves:
+    def __init__(self) -> None:
+        self._by_id: dict[int, Tracked] = {}
+        self._by_address: dict[int, Tracked] = {}
+        self._optimizers: dict[int, TrackedOptimizer] = {}
+        self._sweep_at = 1024
+        self.trained = 0
+
+    def find(self, tensor: torch.Tensor) -> Tracked | None:
+        tracked = self._by_id.get(id(tensor))
+        return tracked if tracked and tracked.tensor() is tensor else None
+
+    def track(self, tensor: torch.Tensor, site: Site | None = None) -> Tracked:
+        tracked = self.find(tensor)
+        if tracked is None:
+            if len(self._by_id) + len(self._by_address) > self._sweep_at:
+                self._sweep()
+            lazy = torch.nn.parameter.is_lazy(tensor)
+            fact = Leaf(() if lazy else tuple(tensor.shape), isinstance(tensor, torch.nn.Parameter), site)
+            fact.loaded = site is not None and "copy" in site.via
+            tracked = self._by_id[id(tensor)] = Tracked(fact, weakref.ref(tensor))
+        self._by_address[address_of(tensor)] = tracked
+        return tracked
+
+    def at_address(self, address: int) -> Tracked | None:
+        """The leaf whose values start here, which is how a write through `.data` is recognised."""
+        tracked = self._by_address.get(address) if address else None
+        tensor = tracked.tensor() if tracked else None
+        return tracked if tensor is not None and address_of(tensor) == address else None
+
+    def release(self, tensor: torch.Tensor) -> None:
+        """Drop our weak reference: `swap_tensors` refuses a tensor that has one."""
+        tracked = self.find(tensor)
+        if tracked:
+            tracked.tensor = weakref.ref(torch.Tensor())
+
+    def resume(self, tensor: torch.Tensor) -> None:
+        if id(tensor) in self._by_id:
+            self._by_id[id(tensor)].tensor = weakref.ref(tensor)
+
+    def living(self) -> Iterator[tuple[Leaf, torch.Tensor]]:
+        for tracked in list(self._by_id.values()):
+            if (tensor := tracked.tensor()) is not None:
+                yield tracked.fact, tensor
+
+    def _sweep(self) -> None:
+        self._by_id = {key: item for key, item in list(self._by_id.items()) if item.tensor() is not None}
+        self._by_address = {address_of(t): item for item in self._by_id.values() if (t := item.tensor()) is not None}
+        self._sweep_at = 1024 + 4 * len(self._by_id)
+
+    def optimizer(self, optimizer: torch.optim.Optimizer, site: Site | None = None) -> TrackedOptimizer:
+        tracked = self._optimizers.get(id(optimizer))
+        if tracked is None or tracked.optimizer() is not optimizer:
+            if len(self._optimizers) > 256:
+                self._optimizers = {key: item for key, item in self._optimizers.items() if item.optimizer()}
+            tracked = TrackedOptimizer(Optimizer(type(optimizer).__name__, site), weakref.ref(optimizer))
+            self._optimizers[id(optimizer)] = tracked
+        return tracked
+
+    def optimizers(self) -> list[TrackedOptimizer]:
+        return list(self._optimizers.values())
+
+    def enrol(self, tracked: TrackedOptimizer) -> None:
+        """Read which parameters an optimizer holds; programs add and replace them as they go."""
+        groups = getattr(tracked.optimizer(), "param_groups", ())
+        members = [self.track(tensor) for group in groups for tensor in group["params"]]
+        if members == tracked.members:
+            return
+        owner = tracked.fact
+        for member in set(tracked.members) - set(members):
+            member.fact.optimizers = [other for other in member.fact.optimizers if other is not owner]
+        for member in members:
+            if owner not in member.fact.optimizers:
+                member.fact.optimizers = [*member.fact.optimizers[-7:], owner]
+        tracked.members, owner.leaves = members, [member.fact for member in members]
+        tracked.waiting, tracked.size = list(members), len(members)
+
+    def count_idle(self, tracked: TrackedOptimizer) -> None:
+        still = []
+        for member in tracked.waiting:
+            tensor = member.tensor()
+            if tensor is not None and read_grad(tensor) is not None:
+                self.note_trained(member.fact)
+                tracked.sentinel = member
+            elif tensor is not None:
+                member.fact.idle_updates += tensor.requires_grad
+                still.append(member)
+        tracked.waiting = still
+
+    def note_trained(self, leaf: Leaf) -> None:
+        self.trained += not leaf.got_gradient
+        leaf.got_gradient = True

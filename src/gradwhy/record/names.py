@@ -1,0 +1,139 @@
+"""Give tensors the names that the user knows them by."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from gradwhy.model.facts import Holder, Node
+from gradwhy.record import heap, torch_api
+from gradwhy.record.graphs import TooLarge, Walk
+from gradwhy.record.heap import Step
+from gradwhy.record.leaves import Leaves
+
+_ITEMS_SEARCHED = 5000
+_HOLDERS_A_VARIABLE = 64  # beyond those in the graph at fault
+_ITEMS_NAMED = 100
+
+
+def find_holders(
+    frame: FrameType | None, walk: Walk, storages: list[range], namespace: dict[str, Any] | None = None
+) -> list[Holder]:
+    """The names of all tensors that have a graph or lie in `storages`. Their graphs are added to the walk."""
+    holders = []
+    taken: Counter[str] = Counter()
+    in_graph = set(walk.facts)
+    for step in heap.search(frame, _ITEMS_SEARCHED, namespace):
+        if not issubclass(type(step.value), torch.Tensor) or torch.nn.parameter.is_lazy(step.value):
+            continue
+        live, address = torch_api.quiet_grad_fn(step.value), torch_api.address_of(step.value)
+        if live is None and not any(address in storage for storage in storages):
+            continue
+        steps = _from_users_object(step.chain())
+        if not steps:
+            continue
+        variable = heap.spell(_up_to_variable(steps))
+        taken[variable] += live not in in_graph
+        if live in in_graph or taken[variable] <= _HOLDERS_A_VARIABLE:
+            try:
+                holders.append(_holder(steps, walk.add(live) if live is not None else None, address))
+            except TooLarge:
+                break
+    return holders
+
+
+def _from_users_object(steps: list[Step]) -> list[Step]:
+    """A chain that starts inside a framework is cut down to `self.…` of the user's own object on it."""
+    if steps[0].scope is not None:
+        return steps
+    for at in reversed(range(len(steps) - 1)):
+        if heap.is_users_class(type(steps[at].value)):
+            return [steps[at]._replace(kind="local", key="self"), *steps[at + 1 :]]
+    return []
+
+
+def _up_to_variable(steps: list[Step]) -> list[Step]:
+    """Up to the last name before the items: what a statement would assign to, or append to."""
+    named = [at for at, step in enumerate(steps) if step.kind in ("local", "closure", "attribute")]
+    # A long list of records is the store itself; a short list of the user's objects only leads to one.
+    for at in named:
+        value = steps[at].value
+        if at < named[-1] and steps[at + 1].kind == "item" and not isinstance(steps[at + 1].value, torch.nn.Module):
+            if type(value) is deque or (type(value) is list and len(value) > 16):
+                return steps[: at + 1]
+    return steps[: named[-1] + 1]
+
+
+def _holder(steps: list[Step], node: Node | None, address: int) -> Holder:
+    leading = _up_to_variable(steps)
+    last = leading[-1]
+    boxes = [type(before.value) for before, step in zip(steps[len(leading) - 1 :], steps[len(leading) :], strict=False) if step.kind == "item"]
+    container = None
+    if boxes:
+        bounded = any(type(step.value) is deque and step.value.maxlen is not None for step in steps)
+        container = "bounded" if bounded else "dict" if issubclass(boxes[0], dict) else "list"
+    below = len(steps) - len(leading)
+    flat = next((cls.__name__ for cls in (tuple, list, dict) if issubclass(type(last.value), cls)), "object")
+    kind: Literal["local", "attribute", "closure"] = last.kind  # type: ignore[assignment]
+    owner = leading[-2].value if kind == "attribute" else None
+    if issubclass(type(owner), type(torch)):  # a global of one of the user's modules
+        kind, owner = "closure", None
+    return Holder(
+        heap.spell(steps).replace("[Ellipsis]", "[...]"),
+        heap.spell(leading),
+        last.key,
+        kind,
+        last.scope if kind == "local" else None,
+        None if owner is None else type(owner).__name__,
+        container,
+        "tensor" if below == 0 else flat if below == 1 else "nested",
+        node,
+        address,
+    )
+
+
+def name_leaves(frame: FrameType | None, leaves: Leaves, namespace: dict[str, Any] | None = None) -> None:
+    """Name every parameter by its path from the outermost module around it, as in `lookup.weight`."""
+    modules: list[Step] = []
+    optimizers = {id(tracked.optimizer()): tracked.fact for tracked in leaves.optimizers()}
+    best: dict[object, tuple[bool, str]] = {}
+    for step in heap.search(frame, _ITEMS_NAMED, namespace):
+        cls = type(step.value)
+        if issubclass(cls, torch.nn.Module):
+            modules.append(step)
+        elif id(step.value) in optimizers and step.chain()[0].scope:
+            optimizers[id(step.value)].name = heap.spell(step.chain())
+        elif issubclass(cls, torch.Tensor) and (tracked := leaves.find(step.value)) and not tracked.fact.in_module:
+            name = heap.spell(_from_users_object(step.chain()) or step.chain())
+            quality = name in ("p", "param", "parameter"), name  # a loop variable left over says nothing
+            if tracked.fact not in best or quality[0] < best[tracked.fact][0]:
+                best[tracked.fact] = quality
+                tracked.fact.name = name
+            if step.parent is not None and issubclass(type(step.parent.value), torch.nn.Module):
+                tracked.fact.name, tracked.fact.in_module = name, True
+    nested = {id(child) for step in modules for child in torch_api.children_of(step.value).values()}
+    for step in reversed(modules):
+        if id(step.value) not in nested:
+            steps = step.chain()
+            _name_module(step.value, heap.spell(steps) if steps[0].scope else type(step.value).__name__, leaves)
+
+
+def _name_module(root: torch.nn.Module, network: str, leaves: Leaves) -> None:
+    pending, seen = [(root, network)], {id(root)}
+    for module, path in pending:
+        for name, parameter in list(torch_api.parameters_of(module).items()):
+            if parameter is not None and (tracked := leaves.find(parameter)):
+                leaf = tracked.fact
+                leaf.name, leaf.network, leaf.in_module = _join(path, name), network, True
+                leaf.in_eval_mode = vars(module).get("training") is False
+        for name, child in list(torch_api.children_of(module).items()):
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                pending.append((child, _join(path, name)))
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}[{name}]" if name.isdigit() else f"{path}.{name}"

@@ -1,0 +1,86 @@
+"""Turn live frames into interned sites, cheaply."""
+
+from __future__ import annotations
+
+import os
+from itertools import islice
+from types import CodeType, FrameType, TracebackType
+
+from gradwhy.model.places import Frame, Site, Span
+from gradwhy.source import files
+from gradwhy.source.ownership import is_users
+
+_VIA_FUNCTION = {"_call_impl": "module", "__deepcopy__": "copy", "_rebuild_parameter": "copy", "zero_grad": "clear"}
+_VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
+_MOST_KEYS = 20_000
+
+
+class Sites:
+    def __init__(self) -> None:
+        self._by_path: dict[tuple[int, ...], Site] = {}
+        self._by_caller: dict[tuple[int, int], Site] = {}
+        self._interned: dict[tuple[object, ...], Site] = {}
+        self._frames: dict[tuple[int, int], Frame] = {}
+        self._codes: dict[int, CodeType] = {}  # kept alive so that their ids stay theirs
+
+    def at(self, frame: FrameType | None) -> Site:
+        path: list[int] = []
+        walker = frame
+        while walker is not None:
+            path += (id(walker.f_code), walker.f_lasti)
+            walker = walker.f_back
+        key = tuple(path)
+        site = self._by_path.get(key)
+        if site is None:
+            if len(self._by_path) > _MOST_KEYS:
+                self._by_path.clear()  # a recursive model makes a new path for every input
+            running = []
+            while frame is not None:
+                running.append((frame.f_code, frame.f_lasti, frame.f_lineno))
+                frame = frame.f_back
+            site = self._by_path[key] = self._build(running[::-1])
+        return site
+
+    def near(self, frame: FrameType) -> Site:
+        """Like `at`, in constant time for the user's own lines; the callers may be those of an earlier call."""
+        key = id(frame.f_code), frame.f_lasti
+        site = self._by_caller.get(key)
+        if site is None:
+            site = self.at(frame)
+            if site.library is None:
+                self._by_caller[key] = site
+        return site
+
+    def of_traceback(self, traceback: TracebackType | None) -> Site:
+        running = []
+        while traceback is not None:
+            running.append((traceback.tb_frame.f_code, traceback.tb_lasti, traceback.tb_lineno))
+            traceback = traceback.tb_next
+        return self._build(running)
+
+    def _build(self, running: list[tuple[CodeType, int, int]]) -> Site:
+        stack: list[Frame] = []
+        via: set[str] = set()
+        for code, offset, line in running:
+            self._codes[id(code)] = code
+            if is_users(code.co_filename):
+                files.remember(code.co_filename)
+                stack.append(self._frame(code, offset, line))
+            elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
+                via.add(tag)
+        library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
+        parts = tuple(stack), library, frozenset(via)
+        if len(self._interned) > _MOST_KEYS and parts not in self._interned:
+            parts = tuple(stack[-2:]), library, frozenset(via)
+        return self._interned.setdefault(parts, Site(*parts))
+
+    def _frame(self, code: CodeType, offset: int, line: int) -> Frame:
+        key = id(code), offset
+        if key not in self._frames:
+            span = None
+            if hasattr(code, "co_positions") and offset >= 0:
+                first, last, column, end_column = next(islice(code.co_positions(), offset // 2, None))
+                if None not in (first, last, column, end_column):
+                    span = Span(first, column, last, end_column)
+            self._frames[key] = Frame(code.co_filename, line or code.co_firstlineno, code.co_name, span)
+        return self._frames[key]

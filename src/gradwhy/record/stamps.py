@@ -1,0 +1,169 @@
+"""Note the user's line on each new node, and recall it for nodes made while that was off."""
+
+from __future__ import annotations
+
+import weakref
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from threading import get_ident
+from types import FrameType
+
+from gradwhy.model.facts import Node, Pass, Update
+from gradwhy.model.places import Site
+from gradwhy.record.ledger import Ledger, end_of
+from gradwhy.record.sites import Sites
+from gradwhy.record.torch_api import next_sequence
+
+MOST_STAMPS = 100_000  # between two events; beyond it the cost would be felt
+_MOST_REMEMBERED = 200_000  # nodes, over all templates
+_MOST_ALIGNED = 2000
+
+Shape = tuple[Site | None, Site, int]  # the events around an interval, and the nodes made in it
+
+
+@dataclass(eq=False)
+class Interval:
+    """The nodes that one thread made between two events."""
+
+    tick: int
+    start: int
+    sites: list[Site] = field(default_factory=list)
+    step: int | None = None
+    kinds: dict[int, str] | None = None  # by offset, once it serves as a template
+
+
+class Stamp(list[str]):
+    """Lives in a node's metadata, and so dies with it. A list, because anomaly mode expects one."""
+
+    __slots__ = ("__weakref__", "interval", "site")
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+    site: Site
+    interval: Interval
+
+
+@dataclass(eq=False)
+class Usage:
+    alive: set[weakref.ref[Stamp]] = field(default_factory=set)
+    peak: int = 0
+    last_tick: int = 0
+    entered: bool = False
+
+
+class Stamps:
+    def __init__(self, sites: Sites, ledger: Ledger) -> None:
+        self._sites, self._ledger = sites, ledger
+        self._open: dict[int, Interval] = {}
+        self._undated: list[Interval] = []
+        self._templates: dict[Shape, Interval] = {}
+        self._remembered = 0
+        self._origin = {get_ident(): next_sequence()}
+        self.usage: dict[Site, Usage] = {}
+        self.made = 0  # since the last event
+
+    def stamp(self, frame: FrameType) -> list[str]:
+        sequence, thread = next_sequence() - 1, get_ident()
+        interval = self._open.get(thread)
+        expected = interval.start + len(interval.sites) if interval else self._floor(thread)
+        if sequence < expected:
+            return []  # a leaf's node, which takes no number
+        if interval is None or sequence > expected or interval.tick != self._ledger.tick:
+            interval = self._open[thread] = Interval(self._ledger.tick, sequence)
+            self._undated.append(interval)
+        stamp = Stamp()
+        stamp.interval = interval
+        site = stamp.site = self._sites.at(frame)
+        repeated = bool(interval.sites) and interval.sites[-1] is site
+        interval.sites.append(site)
+        self.made += 1
+        usage = self.usage.get(site) or self.usage.setdefault(site, Usage())
+        usage.last_tick = interval.tick
+        if not usage.entered and not repeated:
+            # A callback written in C: Ctrl-C inside a Python one would be swallowed.
+            usage.alive.add(weakref.ref(stamp, usage.alive.discard))
+            usage.peak = max(usage.peak, len(usage.alive))
+        return stamp
+
+    def _floor(self, thread: int) -> int:
+        latest = self._ledger.latest.get(thread)
+        return end_of(latest) if latest else self._origin.get(thread, 0)
+
+    def close(self, previous: Pass | Update | None, event: Pass | Update) -> Shape:
+        """End this thread's interval, and keep it as a template if it is the first of its shape."""
+        shape = self._shape(previous, event)
+        interval = self._open.pop(event.thread, None)
+        if interval and len(interval.sites) == shape[2] and shape not in self._templates:
+            if self._remembered + shape[2] <= _MOST_REMEMBERED:
+                self._remembered += shape[2]
+                interval.kinds = {}
+                self._templates[shape] = interval
+        if self._undated and isinstance(event, Pass):
+            for waiting in self._undated:
+                waiting.step = event.step
+            self._undated.clear()
+        self.made = 0
+        return shape
+
+    def _shape(self, previous: Pass | Update | None, event: Pass | Update) -> Shape:
+        start = end_of(previous) if previous else self._origin.get(event.thread, 0)
+        return previous.site if previous else None, event.site, event.sequence - start
+
+    def last_run(self) -> dict[Site, int]:
+        last = {site: usage.last_tick for site, usage in self.usage.items()}
+        events = [event for event in self._ledger.events if event.thread == get_ident()]
+        latest = {self._shape(before, event): before.tick for before, event in zip(events, events[1:], strict=False)}
+        for shape, tick in latest.items():
+            for site in set(self._templates[shape].sites if shape in self._templates else ()):
+                last[site] = max(last[site], tick)
+        return last
+
+    def recall(self, nodes: list[Node]) -> None:
+        """Date the nodes that carry no stamp, and give them the lines of a step that ran the same operations."""
+        events = [event for event in self._ledger.events if event.thread == get_ident()]
+        starts = [event.sequence for event in events]
+        groups: dict[int, list[Node]] = {}
+        for node in nodes:
+            if node.site is None and node.leaf is None:
+                groups.setdefault(bisect_right(starts, node.sequence), []).append(node)
+        for position, group in groups.items():
+            previous = events[position - 1] if position else None
+            following = next((event for event in events[position:] if isinstance(event, Pass)), None)
+            for node in group:
+                node.tick = previous.tick if previous else 0
+                node.step = following.step if following and (previous or following.number == 1) else None
+                if previous and node.sequence < end_of(previous):  # made by `create_graph=True`
+                    node.site, node.step = previous.site, previous.step
+            group = sorted((node for node in group if node.site is None), key=lambda node: node.sequence)
+            if group and previous and position < len(events):
+                self._match(group, end_of(previous), self._shape(previous, events[position]))
+
+    def _match(self, group: list[Node], start: int, shape: Shape) -> None:
+        template = self._templates.get(shape)
+        if template and all((template.kinds or {}).get(n.sequence - start, n.kind) == n.kind for n in group):
+            found = [(node, template.sites[node.sequence - start]) for node in group]
+        else:
+            similar = [known for (_, closer, _), known in self._templates.items() if closer is shape[1]]
+            found = max((_align(group[-_MOST_ALIGNED:], known) for known in similar[-8:]), key=len, default=[])
+        for node, site in found:
+            node.site, node.recalled = site, True
+
+
+def _align(group: list[Node], template: Interval) -> list[tuple[Node, Site]]:
+    """Pair runs of equal operations; a lone match proves nothing."""
+    kinds = template.kinds or {}
+    offsets = sorted(kinds)[-_MOST_ALIGNED:]
+    matcher = SequenceMatcher(None, [node.kind for node in group], [kinds[at] for at in offsets], autojunk=False)
+    placed = {
+        ours + along: offsets[theirs + along]
+        for ours, theirs, length in matcher.get_matching_blocks()
+        if length > 1
+        for along in range(length)
+    }
+    # Results that no loss used have no kind on record, but they keep their distance from a neighbour that has.
+    for index in range(1, len(group)):
+        if index not in placed and index - 1 in placed:
+            offset = placed[index - 1] + group[index].sequence - group[index - 1].sequence
+            if offset < len(template.sites) and offset not in kinds:
+                placed[index] = offset
+    return [(group[index], template.sites[offset]) for index, offset in placed.items()]

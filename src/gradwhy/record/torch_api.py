@@ -1,0 +1,222 @@
+"""Every use of torch's private API. `tests/test_torch_assumptions.py` checks each one."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torch.fx.traceback
+
+from gradwhy.model.facts import CrashKind, Overwritten
+from gradwhy.record.patches import Patches
+
+AutogradNode = Any
+
+# The number that this thread's next node will get. It dates every node for free.
+next_sequence: Callable[[], int] = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+# Subclasses and modes must not see our own look at a tensor.
+overrides_functions = torch._C._has_torch_function_unary
+without_overrides = torch._C.DisableTorchFunction
+_graph_task = torch._C._current_graph_task_id
+_in_transform = torch._C._are_functorch_transforms_active
+_optimizers = importlib.import_module("torch.optim.optimizer")  # `torch.optim` deletes the attribute
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+read_grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
+
+STAMP_KEY = "traceback_"
+
+
+def inside_backward() -> bool:
+    return _graph_task() != -1
+
+
+def inside_transform() -> bool:
+    """Whether `torch.func` is running, whose graphs are its own."""
+    return _in_transform()
+
+
+def sequence_of(node: AutogradNode) -> int:
+    return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """Where a tensor's values start; 0 for one without plain storage."""
+    try:
+        return tensor.data_ptr() if type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH else 0
+    except RuntimeError:
+        return 0
+
+
+def storage_of(tensor: torch.Tensor) -> range | None:
+    if not address_of(tensor):
+        return None
+    storage = tensor.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
+def quiet_grad_fn(tensor: torch.Tensor) -> AutogradNode:
+    """`grad_fn`, or its base's for a written view, where reading it would make a node."""
+    if tensor._base is not None and tensor._version:
+        return tensor._base.grad_fn
+    return tensor.grad_fn
+
+
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
+    return vars(module).get("_modules", {})  # type: ignore[no-any-return]
+
+
+def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
+    return vars(module).get("_parameters", {})  # type: ignore[no-any-return]
+
+
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+
+
+def wrap_engine(patches: Patches, wrap: Callable[[Any], Any]) -> None:
+    """`backward()` and `grad()` both end in this function, however they were imported."""
+    patches.attribute(torch.autograd, "_engine_run_backward", wrap(torch.autograd._engine_run_backward))  # type: ignore[attr-defined]
+
+
+def hook_updates(patches: Patches, before: Callable[..., None], after: Callable[..., None]) -> None:
+    """Not by `register_*`: that uses up handle numbers, which end up in pickled modules."""
+    patches.entry(_optimizers._global_optimizer_pre_hooks, before)
+    patches.entry(_optimizers._global_optimizer_post_hooks, after)
+
+
+def hook_module_calls(patches: Patches, before: Callable[..., None]) -> None:
+    patches.entry(torch.nn.modules.module._global_forward_pre_hooks, before)
+
+
+class NodeHook:
+    """Calls back for each new node, in every thread, and keeps the answer in the node's metadata.
+
+    This is anomaly mode without its NaN check and with a cheap `format_stack`. The program keeps
+    its own view of that mode: it reads what it set, and gets real stacks when it asks for them.
+    """
+
+    def __init__(self, patches: Patches, stamp: Callable[[], list[str]]) -> None:
+        self._switch = torch.set_anomaly_enabled
+        self._theirs = torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()
+        self._ours = False
+        real_stack = torch.fx.traceback.format_stack
+
+        def format_stack() -> list[str]:
+            answer = stamp() if self._ours else []
+            if self._theirs[0] or not self._ours:
+                lines = real_stack()
+                answer[:] = lines[:-1] if lines and __file__ in lines[-1] else lines
+            return answer
+
+        def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
+            self._switch(enabled, check_nan)
+            self._theirs = enabled, check_nan
+            self.enable(self._ours)
+
+        patches.attribute(torch.fx.traceback, "format_stack", format_stack)
+        patches.attribute(torch, "set_anomaly_enabled", set_anomaly_enabled)
+        patches.attribute(torch, "is_anomaly_enabled", lambda: self._theirs[0])
+        patches.attribute(torch, "is_anomaly_check_nan_enabled", lambda: self._theirs[1])
+
+    def enable(self, wanted: bool) -> None:
+        self._ours = wanted
+        self._switch(*((True, False) if wanted and not self._theirs[0] else self._theirs))
+
+
+class NodeType(NamedTuple):
+    kind: str
+    is_leaf: bool
+    saved: tuple[str, ...]  # the names of its saved tensors
+    opaque: bool  # it may save tensors that Python cannot see, as `CopySlices` does
+
+
+_node_types: dict[type, NodeType] = {}
+
+
+def type_of(node: AutogradNode) -> NodeType:
+    cls = type(node)
+    if cls not in _node_types:
+        saved = tuple(name.removeprefix("_raw_saved_") for name in dir(cls) if name.startswith("_raw_saved_"))
+        is_leaf = cls.__name__ == "AccumulateGrad"
+        opaque = not saved and cls.__name__ in ("CopySlices", "CppFunction")
+        _node_types[cls] = NodeType(cls.__name__, is_leaf, saved, opaque)
+    return _node_types[cls]
+
+
+@dataclass
+class Saved:
+    name: str
+    tensors: tuple[torch.Tensor, ...] = ()
+    freed: bool = False
+    overwritten: Overwritten | None = None
+
+
+class SavedTensors:
+    """Reads what a node saved, without ever running the program's unpack hooks."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._hooks_visible = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
+        self.hooks_used = False
+        if not self._hooks_visible:
+            hooks = torch.autograd.graph.saved_tensors_hooks
+            enter = hooks.__enter__
+
+            def __enter__(context: Any) -> None:
+                self.hooks_used = True
+                enter(context)
+
+            patches.attribute(hooks, "__enter__", __enter__)
+
+    def of(self, node: AutogradNode) -> Iterator[Saved]:
+        custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        for name in type_of(node).saved:
+            raws: tuple[Any, ...] = ()
+            try:
+                raws = _as_tuple(getattr(node, f"_raw_saved_{name}"))
+                if self.hooks_used or any(getattr(raw, "unpack_hook", None) for raw in raws):
+                    continue
+                yield Saved(name, _as_tuple(node.saved_tensors if custom else getattr(node, f"_saved_{name}")))
+            except RuntimeError as error:
+                described = overwritten_in(str(error))
+                stored = [getattr(raw, "data", None) for raw in raws]
+                matching = tuple(
+                    tensor
+                    for tensor in stored
+                    if described and isinstance(tensor, torch.Tensor) and tensor._version == described.version
+                )
+                yield Saved(name, matching, crash_kind(error) == "freed", described)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(item for item in (value if isinstance(value, tuple | list) else (value,)) if item is not None)
+
+
+# Autograd raises plain RuntimeErrors, so only the words tell their kind. The cause never comes from them.
+_WORDS: dict[CrashKind, str] = {
+    "freed": r"backward through the graph a second time",
+    "overwritten": r"has been modified by an inplace operation",
+    "no-graph": r"element \d+ of tensors does not require grad",
+    "unused-input": r"differentiated Tensors?.* (not have been used in the graph|does not require grad)",
+    "illegal-write": r"leaf Variable that requires grad is being used in an in-place operation"
+    r"|is being modified inplace|view of its base has been modified inplace",
+}
+
+
+def crash_kind(error: BaseException) -> CrashKind | None:
+    if type(error) is not RuntimeError:
+        return None
+    return next((kind for kind, words in _WORDS.items() if re.search(words, str(error))), None)
+
+
+def overwritten_in(message: str) -> Overwritten | None:
+    found = re.search(r"\[([\d, ]*)\]\].* is at version (\d+); expected version (\d+)", message)
+    if not found:
+        return None
+    return Overwritten(tuple(map(int, re.findall(r"\d+", found[1]))), int(found[2]), int(found[3]))

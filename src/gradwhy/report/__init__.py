@@ -1,0 +1,1 @@
+"""Writing findings for people and for tools."""

@@ -1,0 +1,42 @@
+"""Findings as JSON, schema 1."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from gradwhy import __version__
+from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.places import Frame
+from gradwhy.report.terminal import columns_of
+from gradwhy.report.text import short_path
+
+SCHEMA = 1
+
+
+def location(frame: Frame) -> dict[str, Any]:
+    first, last = columns_of(frame)
+    return {"file": short_path(frame.file), "line": frame.line, "column": first + 1, "end_column": last + 1, "function": frame.function}
+
+
+def finding_document(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.message,
+        "variable": finding.variable,
+        "count": finding.count,
+        "cause": location(finding.cause),
+        "related": [
+            {"role": label.role, **location(label.frame), "step": label.step, "message": label.text} for label in finding.labels
+        ],
+        "notes": finding.notes,
+        "help": [asdict(advice) for advice in finding.helps],
+        "evidence": finding.evidence,
+    }
+
+
+def to_json(findings: list[Finding], summary: Summary | None = None, **extra: Any) -> str:
+    document = {"schema": SCHEMA, "version": __version__, "findings": [finding_document(f) for f in findings]}
+    return json.dumps(document | ({"summary": asdict(summary)} if summary else {}) | extra, indent=1) + "\n"

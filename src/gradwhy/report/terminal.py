@@ -1,0 +1,169 @@
+"""Findings as annotated source, in the manner of rustc.
+
+Not with Rich: importing it draws from Python's global random generator, in the middle of the user's training.
+"""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+from gradwhy.model.findings import UNEXPLAINED, Finding, Label, Summary
+from gradwhy.model.places import Frame
+from gradwhy.report.text import cells, place, printable
+from gradwhy.source.files import load
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "frame": "1;34", "bold": "1", "code": "32", "help": "1;36"}
+_NARROWEST = 30
+
+
+@dataclass(frozen=True)
+class Style:
+    width: int = 120
+    colour: bool = False
+
+    @classmethod
+    def of(cls, stream: TextIO) -> Style:
+        try:
+            columns = os.get_terminal_size(stream.fileno()).columns
+            terminal = True
+        except (OSError, ValueError, AttributeError):
+            columns, terminal = 0, False
+        asked = os.environ.get("COLUMNS", "")
+        width = int(asked) if asked.isdigit() and int(asked) else columns or cls.width
+        wanted = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
+        return cls(max(_NARROWEST, min(width, 160)), wanted and not os.environ.get("NO_COLOR"))
+
+    def paint(self, text: str, role: str) -> str:
+        return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self.colour and text else text
+
+    def paragraph(self, lead: str, text: str, role: str = "bold", indent: int | None = None) -> list[str]:
+        hang = " " * (len(lead) if indent is None else indent)
+        lines = textwrap.wrap(printable(text), self.width, initial_indent=lead, subsequent_indent=hang, break_on_hyphens=False, break_long_words=False)
+        return [self.paint(lead, role) + lines[0][len(lead) :] if lead.strip() else lines[0], *lines[1:]] if lines else []
+
+
+def render(finding: Finding, style: Style, fix_command: str = "") -> str:
+    labels = finding.labels or [Label("cause", finding.cause, "")]
+    gutter = max(len(str(label.frame.line)) for label in labels)
+    lines = style.paragraph(f"{finding.severity}[{finding.rule}]: ", finding.message, finding.severity, 4)
+    by_file: dict[str, list[Label]] = {finding.cause.file: []}
+    for label in labels:
+        by_file.setdefault(label.frame.file, []).append(label)
+    for path, group in by_file.items():
+        head = finding.cause if path == finding.cause.file else min(label.frame for label in group)
+        arrow = "-->" if path == finding.cause.file else ":::"
+        lines.append(f"{' ' * gutter}{style.paint(arrow, 'frame')} {printable(place(head))}")
+        lines += _snippet(finding, group, gutter, style)
+    for note in finding.notes:
+        lines += style.paragraph("note: ", note)
+    for advice in finding.helps:
+        lines += style.paragraph("help: ", advice.text + (":" if advice.code else ""), "help")
+        lines += [" " * 10 + style.paint(printable(code), "code") for code in advice.code.split("\n") if code]
+        lines += style.paragraph(" " * 6, advice.effect)
+    if finding.rule != UNEXPLAINED:
+        tries = f"`{fix_command}` tries repairs for you; " if fix_command else ""
+        lines += style.paragraph(" " * 6, f"{tries}`gradwhy explain {finding.rule}` gives the background")
+    return "\n".join(lines) + "\n"
+
+
+def _snippet(finding: Finding, labels: list[Label], gutter: int, style: Style) -> Iterator[str]:
+    bar = style.paint(" " * gutter + " |", "frame")
+    yield bar
+    numbers = sorted({label.frame.line for label in labels})
+    texts = {number: _shown(load(labels[0].frame.file).line(number)) for number in numbers}
+    margin = min((len(text) - len(text.lstrip()) for text in texts.values() if text.strip()), default=0)
+    margin = max(0, margin - 4) if style.width > 60 else margin
+    room = style.width - gutter - 3
+    for previous, number in zip([None, *numbers], numbers, strict=False):
+        if previous is not None and number > previous + 1:
+            yield style.paint("...", "frame")
+        marks = _marks(finding, [label for label in labels if label.frame.line == number])
+        text = texts[number]
+        # A long line is shown from where its first mark still fits.
+        start = margin if cells(text) - margin <= room else max(margin, min(m[0] for m in marks) - room // 3)
+        shown = ("..." + text[start + 3 :]) if start > margin and text[:start].strip() else text[start:]
+        shown = shown if cells(shown) <= room else shown[: room - 3] + "..."
+        yield f"{style.paint(f'{number:>{gutter}} |', 'frame')} {shown}".rstrip()
+        for first, last, words, primary in marks:
+            left = min(max(0, cells(text[:first]) - cells(text[:start])), room - 1)
+            underline = ("^" if primary else "-") * max(1, min(cells(text[first:last]), room - left))
+            role = finding.severity if primary else "frame"
+            if left + len(underline) + 1 + cells(words) <= room:
+                yield f"{bar} {' ' * left}{style.paint(f'{underline} {words}'.rstrip(), role)}"
+            else:
+                yield f"{bar} {' ' * left}{style.paint(underline, role)}"
+                indent = max(0, min(left, room - cells(words)))
+                yield from (f"{bar} {' ' * indent}{style.paint(part, role)}" for part in textwrap.wrap(words, room - indent))
+    yield bar
+
+
+def _shown(text: str) -> str:
+    return printable(text.replace("\t", "    "))
+
+
+def columns_of(frame: Frame) -> tuple[int, int]:
+    """The characters of its first line that a frame covers; without columns, the whole statement's."""
+    file = load(frame.file)
+    text = file.line(frame.line)
+    first, last = len(text) - len(text.lstrip()), len(text.rstrip())
+    span = frame.span
+    if span is None and (statement := file.statement_at(frame)) is not None:
+        span = file.frame_of(statement).span
+    if span is not None and span.line == frame.line:
+        first = file.characters(frame.line, span.column)
+    if span is not None and span.end_line == frame.line:
+        last = file.characters(frame.line, span.end_column)
+    return first, last
+
+
+def _marks(finding: Finding, labels: list[Label]) -> list[tuple[int, int, str, bool]]:
+    """One underline for each stretch of a line, with the words of all its labels."""
+    merged: dict[tuple[int, int], list[Label]] = {}
+    for label in labels:
+        text = load(label.frame.file).line(label.frame.line)
+        first, last = (len(_shown(text[:column])) for column in columns_of(label.frame))
+        merged.setdefault((first, last), []).append(label)
+    on_cause = [stretch for stretch, group in merged.items() if group[0].frame[:2] == finding.cause[:2]]
+    exact = [stretch for stretch in on_cause if any(label.frame == finding.cause for label in merged[stretch])]
+    primary = (exact or on_cause or [None])[0]
+    return [
+        (*stretch, printable(", and ".join(dict.fromkeys(label.text for label in group if label.text))), stretch == primary)
+        for stretch, group in merged.items()
+    ]
+
+
+def counted(findings: list[Finding]) -> str:
+    counts = {kind: sum(finding.severity == kind for finding in findings) for kind in ("error", "warning")}
+    return " and ".join(_count(count, kind) for kind, count in counts.items() if count)
+
+
+def _count(count: int, noun: str, many: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def closing(findings: list[Finding], summary: Summary, style: Style, died: bool = False) -> str:
+    """The last word of a run: what was found, what was checked, and what could not be."""
+    passes = _count(summary.passes, "backward pass", "backward passes")
+    if findings:
+        text = counted(findings)
+    elif not summary.passes:
+        text = "no backward pass ran in this process, so nothing was checked"
+    elif died:
+        text = f"no autograd fault found in {passes}; the program ended for another reason"
+    elif not summary.updates:
+        text = f"no faults found in {passes}, but no update was seen; graphs of up to {_count(summary.graph_nodes, 'node')}"
+    else:
+        trained, size = _count(summary.parameters_trained, "parameter"), _count(summary.graph_nodes, "node")
+        text = f"no faults found in {_count(summary.steps, 'step')}: {trained} trained, graphs of up to {size}"
+    if summary.suppressed:
+        text += f" ({summary.suppressed} silenced)"
+    if summary.blind_spots and not findings and summary.passes:
+        text = text.replace("no faults found", "incomplete check; no faults found")
+    lines = style.paragraph("gradwhy: ", text)
+    for spot in summary.blind_spots:
+        lines += style.paragraph("gradwhy: ", f"note: {spot}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,32 @@
+"""Make the user's text safe to show, and name places as they would."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+
+from gradwhy.model.places import Frame
+
+_START = os.getcwd()  # the program may change directory
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that source text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text)
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal a text takes."""
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def short_path(path: str) -> str:
+    full = os.path.normpath(path)
+    inside = os.path.join(_START, "")
+    return full[len(inside) :] if full.startswith(inside) else path
+
+
+def place(frame: Frame) -> str:
+    return f"{short_path(frame.file)}:{frame.line}"

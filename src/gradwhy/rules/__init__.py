@@ -1,0 +1,1 @@
+"""Turning facts into findings. Rules never see a live tensor."""

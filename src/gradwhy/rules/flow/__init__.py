@@ -1,0 +1,1 @@
+"""Gradients do not reach the weights, or reach the wrong update."""

@@ -1,0 +1,1 @@
+"""A tensor that a graph has saved is changed before the backward pass."""

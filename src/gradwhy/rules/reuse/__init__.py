@@ -1,0 +1,1 @@
+"""A backward pass enters a graph that an earlier one went through."""

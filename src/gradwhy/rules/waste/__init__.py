@@ -1,0 +1,1 @@
+"""Memory or time is spent on graphs that train nothing."""

@@ -1,0 +1,1 @@
+"""The user's text: files, syntax trees, and what can be read from them."""

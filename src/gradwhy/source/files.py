@@ -1,0 +1,168 @@
+"""Source files as they were when the program ran them."""
+
+from __future__ import annotations
+
+import ast
+import io
+import linecache
+import re
+import tokenize
+import warnings
+from builtins import open as _open  # programs and their tests replace `open`
+from collections.abc import Iterator
+from functools import cached_property
+
+from gradwhy.model.places import Frame, Span
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Scope = ast.Module | Function
+
+_LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no line in Python
+
+
+def decode(data: bytes) -> str:
+    """Decode source as Python does, by its BOM or coding line."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    return data.decode(encoding)
+
+
+def span_of(node: ast.AST) -> Span:
+    return Span(node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)  # type: ignore[attr-defined]
+
+
+def parse(text: str, path: str = "<source>") -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python has already warned of odd escapes
+        return ast.parse(text, path)
+
+
+class SourceFile:
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.text = text
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return _LINE_END.split(self.text)
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        try:
+            return parse(self.text, self.path)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def statements(self) -> list[ast.stmt]:
+        found = (node for node in self.parents if isinstance(node, ast.stmt))
+        return sorted(found, key=lambda node: (node.lineno, node.col_offset))
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
+    def characters(self, line: int, column: int) -> int:
+        """Convert a column in bytes to one in characters."""
+        return len(self.line(line).encode("utf-8", "replace")[:column].decode("utf-8", "ignore"))
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def scope_of(self, node: ast.AST) -> Scope:
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, Function)), self.tree)
+
+    def class_of(self, node: ast.AST) -> ast.ClassDef | None:
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef)), None)
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt))
+
+    def statements_in(self, scope: Scope) -> list[ast.stmt]:
+        return self._by_scope.get(scope, [])
+
+    @cached_property
+    def _by_scope(self) -> dict[Scope, list[ast.stmt]]:
+        grouped: dict[Scope, list[ast.stmt]] = {}
+        for statement in self.statements:
+            grouped.setdefault(self.scope_of(statement), []).append(statement)
+        return grouped
+
+    def frame_of(self, node: ast.AST) -> Frame:
+        span = span_of(node)
+        return Frame(self.path, span.line, getattr(self.scope_of(node), "name", "<module>"), span)
+
+    def statement_at(self, frame: Frame) -> ast.stmt | None:
+        """The innermost statement that covers a position."""
+        point = (frame.span.line, frame.span.column) if frame.span else (frame.line, 1 << 30)
+        found = None
+        for statement in self.statements:
+            span = span_of(statement)
+            if (span.line, span.column) > point:
+                break
+            if span.end_line >= point[0]:
+                found = statement
+        return found
+
+    def expression_at(self, frame: Frame) -> ast.expr | None:
+        """The expression that was being evaluated, where the frame has columns."""
+        statement = self.statement_at(frame)
+        if statement is None or frame.span is None:
+            return None
+        # For a method call over several lines, Python moves the start to the method's name.
+        ending = [n for n in own_expressions(statement) if span_of(n)[2:] == frame.span[2:]]
+        exact = [node for node in ending if span_of(node) == frame.span]
+        moved = [node for node in ending if isinstance(node, ast.Call | ast.Attribute) and node.lineno < frame.line]
+        return exact[0] if exact else moved[-1] if moved else None
+
+    def expressions_at(self, frame: Frame) -> list[ast.expr]:
+        """What may have been evaluated: one expression where columns tell, else all on the line."""
+        exact = self.expression_at(frame)
+        statement = self.statement_at(frame)
+        if exact or statement is None:
+            return [exact] if exact else []
+        return [node for node in own_expressions(statement) if node.lineno <= frame.line <= span_of(node).end_line]
+
+
+def own_expressions(statement: ast.stmt) -> Iterator[ast.expr]:
+    """The expressions of a statement, outermost first, without those of its body."""
+    queue: list[ast.AST] = [statement]
+    for node in queue:
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
+                queue.append(child)
+                if isinstance(child, ast.expr):
+                    yield child
+
+
+_files: dict[str, SourceFile] = {}
+_users: dict[str, SourceFile] = {}
+
+
+def load(path: str) -> SourceFile:
+    """A file's source, read once; empty where there is none."""
+    if path not in _files:
+        try:
+            with _open(path, "rb") as stream:
+                text = decode(stream.read())
+        except (OSError, SyntaxError, ValueError):
+            text = "".join(linecache.getlines(path))
+        _files[path] = SourceFile(path, text)
+    return _files[path]
+
+
+def remember(path: str) -> None:
+    """Read one of the user's files now, because they may edit it while the program trains."""
+    _users[path] = load(path)
+
+
+def remembered() -> list[SourceFile]:
+    return list(_users.values())
+
+
+def statement_at(frame: Frame) -> ast.stmt | None:
+    return load(frame.file).statement_at(frame)

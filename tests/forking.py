@@ -1,0 +1,92 @@
+"""Run programs in children of this process, which has paid for importing torch once."""
+
+import atexit
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+import warnings
+from dataclasses import dataclass
+
+import torch
+import torch._dynamo  # the first optimizer imports it, which takes seconds
+
+from gradwhy.hosts import cli
+from gradwhy.report import text
+
+torch.set_num_threads(1)
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+
+def spawned(folder, *words, env=None, timeout=180):
+    """A real interpreter, for what a fork cannot show."""
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+    done = subprocess.run(
+        [sys.executable, *map(str, words)], cwd=folder, env=environment, capture_output=True, text=True, timeout=timeout
+    )
+    return Done(done.returncode, done.stdout, done.stderr)
+
+
+def forked(folder, action, env=None):
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            child = os.fork()
+        if not child:
+            _in_child(folder, action, out, err, env or {})
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        out.seek(0), err.seek(0)
+        return Done(status, out.read().decode(), err.read().decode())
+
+
+def _in_child(folder, action, out, err, env):
+    status = 1
+    try:
+        signal.alarm(170)
+        atexit._clear()
+        os.chdir(folder)
+        text._START = os.getcwd()
+        for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR"):
+            os.environ.pop(name, None)
+        os.environ.update({"GRADWHY_DEBUG": "1", **env})
+        os.dup2(out.fileno(), 1), os.dup2(err.fileno(), 2)
+        sys.stdout, sys.stderr = (open(number, "w", closefd=False, encoding="utf-8") for number in (1, 2))
+        sys.excepthook, threading.excepthook = sys.__excepthook__, threading.__excepthook__
+        sys.dont_write_bytecode = True
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore")
+        status = action() or 0
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush(), sys.stderr.flush()
+        os._exit(status)
+
+
+def gradwhy(folder, *words, env=None):
+    if not hasattr(os, "fork"):
+        return spawned(folder, "-m", "gradwhy", *words, env=env)
+    return forked(folder, lambda: cli.main(list(words)), env)
+
+
+def plain(folder, script="train.py"):
+    if not hasattr(os, "fork"):
+        return spawned(folder, script)
+
+    def action():
+        sys.path[0], sys.argv[:] = os.getcwd(), [script]
+        runpy.run_path(script, run_name="__main__")
+
+    return forked(folder, action)
