@@ -32,9 +32,13 @@ def labels(case):
     found = {}
     for file in case.glob("bug*.py"):
         source = file.read_text()
-        simple = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt) and not hasattr(node, "body")]
+        simple = [
+            node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt) and not hasattr(node, "body")
+        ]
         for number, line in enumerate(source.splitlines(), 1):
-            spans = [range(node.lineno, node.end_lineno + 1) for node in simple if node.lineno <= number <= node.end_lineno]
+            spans = [
+                range(node.lineno, node.end_lineno + 1) for node in simple if node.lineno <= number <= node.end_lineno
+            ]
             for label in LABEL.findall(line):
                 name = "train.py" if file.name == "bug.py" else file.name
                 found.setdefault(label, set()).update((name, at) for at in (spans[0] if spans else [number]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import weakref
 from collections import Counter
@@ -40,12 +41,13 @@ class Session:
         settings: Settings,
         announce: Callable[[Finding], None] = lambda finding: None,
         warn: Callable[[str], None] = lambda text: None,
-        checkpoint: Callable[[], None] = lambda: None,
+        update_limit: float = math.inf,
+        limit_reached: Callable[[], None] = lambda: None,
     ) -> None:
         self.settings = settings
         self.findings: list[Finding] = []
         self.recorder: Recorder | None = None
-        self.checkpoint = checkpoint
+        self.update_limit, self.limit_reached = update_limit, limit_reached
         self._announce, self._warn = announce, warn
         self._audit: Audit | None = None
         self._seen: set[tuple[str, str, int]] = set()
@@ -173,10 +175,16 @@ class Session:
         if (recorder := self.recorder) is not None:
             ledger = recorder.ledger
             summary.steps = ledger.step if ledger.updates else 0
-            summary.passes, summary.updates, summary.inspected_passes = ledger.passes, ledger.updates, recorder.inspected
+            summary.passes, summary.updates, summary.inspected_passes = (
+                ledger.passes,
+                ledger.updates,
+                recorder.inspected,
+            )
             summary.parameters_trained, summary.graph_nodes = recorder.leaves.trained, recorder.largest
             if recorder.too_large:
-                summary.blind_spots.append(f"{recorder.too_large} of the graphs were too large to inspect for silent faults")
+                summary.blind_spots.append(
+                    f"{recorder.too_large} of the graphs were too large to inspect for silent faults"
+                )
         return summary
 
 
@@ -187,4 +195,8 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
         if id(link) not in seen:
             seen.add(id(link))
             yield link
-            pending += [other for other in (link.__cause__, link.__context__, *getattr(link, "exceptions", ())) if isinstance(other, BaseException)]
+            pending += [
+                other
+                for other in (link.__cause__, link.__context__, *getattr(link, "exceptions", ()))
+                if isinstance(other, BaseException)
+            ]

@@ -35,7 +35,9 @@ def _add_reports(command: argparse.ArgumentParser) -> None:
 
 def _add_program(command: argparse.ArgumentParser) -> None:
     command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    command.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its own arguments")
+    command.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its own arguments"
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -85,7 +87,9 @@ def _run(options: argparse.Namespace) -> int:
 def _explain(options: argparse.Namespace) -> int:
     from gradwhy.rules import pages
 
-    text = pages.page(options.rule) if options.rule else "".join(f"{rule:22}{pages.summary(rule)}\n" for rule in FAMILIES)
+    text = (
+        pages.page(options.rule) if options.rule else "".join(f"{rule:22}{pages.summary(rule)}\n" for rule in FAMILIES)
+    )
     write_output(text.encode())
     return 0
 

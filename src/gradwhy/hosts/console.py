@@ -19,4 +19,4 @@ class Console:
             self._stream.flush()
 
     def say(self, text: str) -> None:
-        self.write("\n".join(self.style.paragraph("gradwhy: ", text)) + "\n")
+        self.write(self.style.remark(text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
@@ -25,9 +26,9 @@ class Enough(BaseException):
 
 class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
-        self._program, self._reports, self._steps = program, reports, steps
+        self._program, self._reports = program, reports
         self._console = Console()
-        self._session = Session(settings, self._announce, self._console.say, self._checkpoint)
+        self._session = Session(settings, self._announce, self._console.say, steps or math.inf, self._stop)
         self._process = os.getpid()
         self._stopping = False
 
@@ -83,9 +84,7 @@ class Run:
         self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")
         self._reports.write(self._session.findings, self._session.summary())  # the job may be killed before it ends
 
-    def _checkpoint(self) -> None:
-        if self._steps is None or self._session.updates < self._steps:
-            return
+    def _stop(self) -> None:
         swallowed, self._stopping = self._stopping, True
         if not swallowed and threading.current_thread() is threading.main_thread():
             raise Enough

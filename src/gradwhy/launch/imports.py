@@ -20,7 +20,9 @@ def check_torch() -> None:
     """Refuse a torch that is missing or too old, without importing it."""
     spec = importlib.util.find_spec("torch")
     if spec is None:
-        raise UsageError(f"torch is not installed for {sys.executable}; install gradwhy beside the torch that you train with")
+        raise UsageError(
+            f"torch is not installed for {sys.executable}; install gradwhy beside the torch that you train with"
+        )
     try:
         with open(os.path.join(os.path.dirname(spec.origin or ""), "version.py"), encoding="utf-8") as stream:
             found = re.search(r"""__version__\b.*?["']((\d+)\.(\d+)[^"']*)""", stream.read())

@@ -33,7 +33,11 @@ class Program:
         """Refuse what cannot run, before anything does."""
         if self.is_module:
             top = self.target.partition(".")[0]
-            if not top or not (top in sys.modules or importlib.machinery.PathFinder.find_spec(top, [os.getcwd(), *sys.path]) or _findable(top)):
+            if not top or not (
+                top in sys.modules
+                or importlib.machinery.PathFinder.find_spec(top, [os.getcwd(), *sys.path])
+                or _findable(top)
+            ):
                 raise UsageError(f"no module named `{self.target}`")
         elif not os.path.exists(self.target):
             raise UsageError(f"cannot run {self.target}: no such file")

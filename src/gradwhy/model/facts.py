@@ -62,7 +62,7 @@ class Pass:
     accumulates: bool  # False for `autograd.grad()`
     in_closure: bool = False
     cleared_by: Optimizer | None = None  # whose `zero_grad()` came last before it
-    end_sequence: int = 0
+    end_sequence: int = 0  # `create_graph=True` makes nodes during the pass
     root_sequence: int = -1
     inspected: bool = False
     size: int = 0
@@ -79,6 +79,7 @@ class Update:
     site: Site
     thread: int
     sequence: int
+    end_sequence: int
     optimizer: Optimizer | None
     leaves: set[Leaf] = field(default_factory=set)  # for an optimizer, known only in inspected steps
 
@@ -212,11 +213,18 @@ class Crash:
     overwritten: Overwritten | None = None  # as PyTorch's message describes it
     grad_enabled: bool = True
     all_frozen: bool = False
+    tapped: bool = False  # the whole step was inspected
 
 
 @dataclass(frozen=True)
 class Gap:
     """Inspection pauses here: what happens to gradients next is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pile:
+    results: int  # the most that were alive at once
+    ticks: int  # how many passes and updates lay between them
 
 
 Event = Graph | Update | Cleared | Read | Gap
@@ -238,8 +246,8 @@ class Probe(Protocol):
     def held(self) -> list[Pass]:
         """The inspected passes whose own step's graph still exists."""
 
-    def piles(self) -> dict[Site, int]:
-        """For each site that no backward pass went through, the most results of it that were alive at once."""
+    def piles(self) -> dict[Site, Pile]:
+        """For each site that no backward pass went through, how its results have piled up."""
 
     def entered_sites(self) -> list[Site]: ...
 

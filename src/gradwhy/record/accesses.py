@@ -20,10 +20,12 @@ from gradwhy.record.taps import Switch, tap
 from gradwhy.source.syntax import is_write_name
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
-_CUTS = ("detach", "detach_", "item", "tolist", "__float__", "argmax", "argmin", "long", "int", "bool")
+_OPTIMIZERS_OWN = ("lerp_", "addcmul_", "addcdiv_")  # called for every parameter in every step, and rarely elsewhere
+_CUTS = ("detach_", "item", "tolist", "__float__", "argmax", "argmin", "long", "int", "bool")
 _COMPARISONS = ("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__")
 _WRITES_KEPT = 4096
-_CUT_WALKS = 2  # a site's graph is looked at this often, and only up to this size
+_CUT_LOOKS = 16  # how often a site's tensor is looked at
+_CUT_WALKS = 2  # how often its graph is, and up to which size
 _CUT_NODES = 20_000
 _LEAVES_A_CUT = 2048
 
@@ -40,7 +42,7 @@ class Accesses:
     ) -> None:
         self._sites, self._ledger, self._leaves, self._switch = sites, ledger, leaves, switch
         self._emit, self._begin_update = emit, begin_update
-        self._grad_patches = Patches()
+        self._detail_patches, self._grad_patches = Patches(), Patches()
         self._by_hand: Update | None = None
         self.detailed = True
         self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
@@ -50,14 +52,21 @@ class Accesses:
     def install(self, patches: Patches) -> None:
         writes = [name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")]
         for name in (*writes, "__setitem__", *(f"__i{operator}__" for operator in _OPERATORS)):
-            tap(patches, self._switch, torch.Tensor, name, self._wrote)
-        for name in (*_CUTS, *_COMPARISONS):
-            tap(patches, self._switch, torch.Tensor, name, self._cut)
+            if name not in _OPTIMIZERS_OWN:
+                tap(patches, self._switch, torch.Tensor, name, self._wrote)
+        tap(patches, self._switch, torch.Tensor, "detach", self._cut)
         tap(patches, self._switch, torch.Tensor, "data", self._cut, self._replaced)
 
-    def watch_gradients(self, wanted: bool) -> None:
-        """Optimizers read `.grad` so often that this tap is in place only while it is needed."""
-        if not wanted:
+    def attend(self, detailed: bool, gradients: bool) -> None:
+        """Some methods are used so often that their taps are in place only while they are needed."""
+        self.detailed = detailed
+        if not detailed:
+            self._detail_patches.undo()
+        elif not self._detail_patches:
+            for name in (*_OPTIMIZERS_OWN, *_CUTS, *_COMPARISONS):
+                note = self._wrote if name in _OPTIMIZERS_OWN else self._cut
+                tap(self._detail_patches, self._switch, torch.Tensor, name, note)
+        if not (detailed or gradients):
             self._grad_patches.undo()
         elif not self._grad_patches:
             tap(self._grad_patches, self._switch, torch.Tensor, "grad", self._read_grad, self._set_grad)
@@ -110,6 +119,8 @@ class Accesses:
         if not torch.is_grad_enabled() and operation in ("data", "detach"):
             return
         cut.times += 1
+        if cut.times > _CUT_LOOKS and not tensor.is_leaf:
+            return
         node = torch_api.quiet_grad_fn(tensor)
         if node is None:
             if len(cut.leaves) < _LEAVES_A_CUT and (tracked := self._leaves.find(tensor)):

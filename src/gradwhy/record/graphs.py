@@ -15,6 +15,7 @@ from gradwhy.record.torch_api import STAMP_KEY, AutogradNode, SavedTensors
 
 MARK_KEY = "gradwhy"
 _VIEW_HOPS = 3
+_SHALLOW = 1000  # nodes that any thread's stack can free recursively
 
 
 class Mark:
@@ -52,7 +53,10 @@ class Walk:
         while pending:
             live = pending.pop()
             inputs = facts[live].inputs
-            for child, _ in live.next_functions:
+            edges = live.next_functions
+            if len(facts) > _SHALLOW:
+                torch_api.free_without_recursion(live, edges)
+            for child, _ in edges:
                 fact = facts.get(child)
                 if fact is None and child is not None:
                     fact = facts[child] = self._describe(child)

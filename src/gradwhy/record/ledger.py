@@ -11,6 +11,8 @@ from gradwhy.record.torch_api import next_sequence
 
 _LENGTH = 4096
 
+Shape = tuple[Site | None, Site, int]  # the events around an interval, and the nodes made in it
+
 
 class Ledger:
     def __init__(self) -> None:
@@ -22,6 +24,9 @@ class Ledger:
         self.updated = False  # since the last pass
         self.cleared_by: Optimizer | None = None
         self.latest: dict[int, Pass | Update] = {}  # by thread
+        self.previous: Pass | Update | None = None  # what came before the last event, in its thread
+        self.shape: Shape | None = None  # of the interval that the last pass ended
+        self.origins = {get_ident(): next_sequence()}
         self._round: set[Site] = set()  # the passes of this step
         self._finished: set[Site] = set()  # those of them that an update has followed
         self._fresh_start = False
@@ -42,8 +47,13 @@ class Ledger:
         self.passes += 1
         self.updated = False
         thread = get_ident()
-        event = Pass(self.tick, self.step, self.passes, site, thread, next_sequence(), retains, creates_graph, accumulates)
+        event = Pass(
+            self.tick, self.step, self.passes, site, thread, next_sequence(), retains, creates_graph, accumulates
+        )
         event.cleared_by = self.cleared_by
+        event.root_sequence = event.end_sequence = event.sequence
+        self.previous = self.latest.get(thread)
+        self.shape = self.shape_of(self.previous, event)
         self.events.append(event)
         self.latest[thread] = event
         return event
@@ -55,12 +65,14 @@ class Ledger:
         self.updated = True
         self._finished |= self._round
         thread = get_ident()
-        event = Update(self.tick, self.step, site, thread, next_sequence(), optimizer)
+        sequence = next_sequence()
+        event = Update(self.tick, self.step, site, thread, sequence, sequence, optimizer)
+        self.previous = self.latest.get(thread)
         self.events.append(event)
         self.latest[thread] = event
         return event
 
-
-def end_of(event: Pass | Update) -> int:
-    """The sequence number of the first node made after an event."""
-    return max(event.sequence, event.end_sequence) if isinstance(event, Pass) else event.sequence
+    def shape_of(self, previous: Pass | Update | None, event: Pass | Update) -> Shape:
+        if previous is None:
+            return None, event.site, event.sequence - self.origins.get(event.thread, 0)
+        return previous.site, event.site, event.sequence - previous.end_sequence

@@ -70,7 +70,11 @@ def _up_to_variable(steps: list[Step]) -> list[Step]:
 def _holder(steps: list[Step], node: Node | None, address: int) -> Holder:
     leading = _up_to_variable(steps)
     last = leading[-1]
-    boxes = [type(before.value) for before, step in zip(steps[len(leading) - 1 :], steps[len(leading) :], strict=False) if step.kind == "item"]
+    boxes = [
+        type(before.value)
+        for before, step in zip(steps[len(leading) - 1 :], steps[len(leading) :], strict=False)
+        if step.kind == "item"
+    ]
     container = None
     if boxes:
         bounded = any(type(step.value) is deque and step.value.maxlen is not None for step in steps)
@@ -114,11 +118,22 @@ def name_leaves(frame: FrameType | None, leaves: Leaves, namespace: dict[str, An
                 tracked.fact.name = name
             if step.parent is not None and issubclass(type(step.parent.value), torch.nn.Module):
                 tracked.fact.name, tracked.fact.in_module = name, True
+        elif issubclass(cls, torch.Tensor) and step.parent and issubclass(type(step.parent.value), torch.nn.Module):
+            _name_source(step, leaves)
     nested = {id(child) for step in modules for child in torch_api.children_of(step.value).values()}
     for step in reversed(modules):
         if id(step.value) not in nested:
             steps = step.chain()
             _name_module(step.value, heap.spell(steps) if steps[0].scope else type(step.value).__name__, leaves)
+
+
+def _name_source(step: Step, leaves: Leaves) -> None:
+    """`nn.Parameter(...).to(device)` leaves the parameter no name but that of its copy."""
+    node = torch_api.quiet_grad_fn(step.value)
+    source = getattr(node.next_functions[0][0], "variable", None) if node and len(node.next_functions) == 1 else None
+    tracked = None if source is None else leaves.find(source)
+    if tracked and tracked.fact.name is None:
+        tracked.fact.name = heap.spell(step.chain())
 
 
 def _name_module(root: torch.nn.Module, network: str, leaves: Leaves) -> None:

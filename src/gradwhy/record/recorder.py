@@ -15,11 +15,24 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from gradwhy.model.facts import Cleared, Crash, CrashKind, Event, Gap, Graph, History, Leaf, Pass, Update
+from gradwhy.model.facts import (
+    Cleared,
+    Crash,
+    CrashKind,
+    Event,
+    Gap,
+    Graph,
+    History,
+    Leaf,
+    Optimizer,
+    Pass,
+    Pile,
+    Update,
+)
 from gradwhy.model.places import Site
 from gradwhy.record import names, torch_api
 from gradwhy.record.accesses import Accesses
-from gradwhy.record.graphs import Mark, TooLarge, Walk, node_of
+from gradwhy.record.graphs import Mark, TooLarge, Walk
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import Ledger
 from gradwhy.record.patches import Patches
@@ -31,7 +44,7 @@ from gradwhy.record.updates import Updates
 from gradwhy.source import ownership
 
 _MOST_INSPECTED = 200_000  # nodes of a healthy pass; a failed one is walked whatever its size
-_CANARY_EVERY = 4  # passes
+_CANARY_EVERY = 8  # passes
 _CANARY_KEY = "gradwhy-canary"
 _MARKS_KEPT = 2048
 _NAMINGS = 32
@@ -40,7 +53,11 @@ Result = TypeVar("Result")
 
 
 class Listener(Protocol):
-    suspicious: bool  # more inspected steps would settle something
+    update_limit: float
+
+    @property
+    def suspicious(self) -> bool:
+        """Whether more inspected steps would settle something."""
 
     def observe(self, event: Event) -> None: ...
 
@@ -48,8 +65,8 @@ class Listener(Protocol):
 
     def recording_failed(self, error: Exception) -> None: ...
 
-    def checkpoint(self) -> None:
-        """Called before each pass and after each update, outside our guard: it may raise to stop the program."""
+    def limit_reached(self) -> None:
+        """Called outside our guard, so that it may raise to stop the program."""
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +87,7 @@ class Recorder:
         self.active = False
         self.sites, self.ledger, self.leaves, self.schedule = Sites(), Ledger(), Leaves(), Schedule()
         self.stamps = Stamps(self.sites, self.ledger)
-        self.switch = Switch(self._fail)
+        self.switch = Switch(self.fail)
         self.accesses = Accesses(self.sites, self.ledger, self.leaves, self.switch, self.emit, self.begin_update)
         self.updates = Updates(self)
         self.namespace: dict[str, Any] | None = None  # variables to search beside those of running frames
@@ -105,11 +122,12 @@ class Recorder:
         self.switch.quiet = True
         if hasattr(self, "_node_hook"):
             self._node_hook.enable(False)
-        self.accesses.watch_gradients(False)
+        self.accesses.attend(False, False)
+        self.updates.attend(False)
         self._call_patches.undo()
         self._patches.undo()
 
-    def _fail(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
         if self.active:
             self.stop()
             self.listener.recording_failed(error)
@@ -122,7 +140,7 @@ class Recorder:
             with self._lock, torch_api.without_overrides():
                 return action(*arguments)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
             return None
 
     def _stamp(self) -> list[str]:
@@ -131,7 +149,7 @@ class Recorder:
                 self._node_hook.enable(False)
             return self.stamps.stamp(sys._getframe(2))
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
             return []
 
     def _evaluates(self, module: torch.nn.Module, name: str, frame: FrameType) -> None:
@@ -144,9 +162,9 @@ class Recorder:
             self._apply_schedule()
 
     def _apply_schedule(self) -> None:
-        detailed = self.accesses.detailed = self.schedule.open
-        self.accesses.watch_gradients(detailed or self._reads_wanted)
-        self._node_hook.enable(detailed and not self._running)
+        self.accesses.attend(self.schedule.open, self._reads_wanted)
+        self.updates.attend(self.schedule.open)
+        self._node_hook.enable(self.schedule.stamping and not self._running and not torch_api.inside_backward())
 
     def emit(self, event: Event) -> None:
         running = self._running.get(get_ident()) or self._outer_pass()
@@ -162,62 +180,90 @@ class Recorder:
             return None
         return self._running.get(get_ident()) or next(iter(self._running.values()), None)
 
-    def begin_update(self, site: Site, optimizer: Any = None) -> Update:
-        previous = self.ledger.latest.get(get_ident())
+    def begin_update(self, site: Site, optimizer: Optimizer | None = None) -> Update:
         update = self.ledger.add_update(site, optimizer)
-        self.stamps.close(previous, update)
-        if optimizer is None and self.schedule.open:
-            self.emit(update)
+        if self.schedule.open:
+            self.stamps.close(update)
+            if optimizer is None:
+                self.emit(update)
         return update
 
     def _wrap_engine(self, engine: Callable[..., Any]) -> Callable[..., Any]:
+        # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
+        # so a pass that is not inspected makes as few as it can.
+        ledger, schedule = self.ledger, self.schedule
+
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
-            self.listener.checkpoint()
-            running = self.guard(self._begin, roots, arguments, options, sys._getframe(1))
+            if ledger.updates >= self.listener.update_limit:
+                self.listener.limit_reached()
+            fact = running = None
+            try:
+                if not self.active:
+                    pass
+                elif torch_api.current_task() != -1:
+                    self.guard(self._nested, roots, options)
+                else:
+                    fact = self._note_pass(roots, arguments, options, sys._getframe(1))
+                    if schedule.open:
+                        running = self.guard(self._begin, Running(fact, tuple(roots), tuple(arguments[3] or ())))
+            except Exception as error:
+                self.fail(error)
             try:
                 result = engine(roots, *arguments, **options)
             except BaseException as error:
-                if running is not None:
+                if fact is not None:
+                    running = running or Running(fact, tuple(roots), tuple(arguments[3] or ()))
                     self.guard(self._failed, running, error, sys._getframe(1))
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
-            if running is not None:
-                self.guard(self._end, running)
+            if fact is not None:
+                fact.end_sequence = torch_api.next_sequence()
+                if running is not None:
+                    self.guard(self._end, running)
+                elif fact.step >= schedule.due_step or fact.number >= schedule.due_pass:
+                    self.guard(self._reopen)
             return result
 
         return run
 
-    def _begin(self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType) -> Running | None:
-        _, retains, creates_graph, inputs = arguments[:4]
-        accumulates = bool(options.get("accumulate_grad"))
-        outer = self._outer_pass()
-        if outer is not None:  # reentrant checkpointing runs a pass within the pass
-            if outer.walk is not None and accumulates:
-                inner = Walk(self.leaves)
-                for root in roots:
-                    inner.add_root(root)
-                outer.fact.leaves |= {leaf for leaf in inner.tensors if leaf.is_parameter or leaf.optimizers}
-            return None
-        in_closure = self.updates.before_pass(frame)
-        thread = get_ident()
-        previous = self.ledger.latest.get(thread)
-        fact = self.ledger.add_pass(self.sites.at(frame), bool(retains), bool(creates_graph), accumulates)
-        fact.in_closure = in_closure
-        running = self._running[thread] = Running(fact, tuple(roots), tuple(inputs or ()))
-        shape = self.stamps.close(previous, fact)
-        if self.schedule.is_new((shape, retains)):
+    def _note_pass(self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType) -> Pass:
+        in_closure = bool(self.updates.stepping or self.updates.versions) and self.guard(
+            self.updates.before_pass, frame
+        )
+        retains, ledger = arguments[1], self.ledger
+        fact = ledger.add_pass(self.sites.at(frame), retains, arguments[2], options["accumulate_grad"])
+        fact.in_closure = bool(in_closure)
+        if (ledger.shape, retains) not in self.schedule.seen and self.schedule.is_new((ledger.shape, retains)):
             self.request("new call" if self.schedule.is_new((fact.site, retains)) else "new graph")
-        root = node_of(roots[0]) if roots else None
-        if root is not None:
-            fact.root_sequence = torch_api.sequence_of(root) if len(roots) == 1 else fact.sequence
-            if not fact.number % _CANARY_EVERY:
-                self._leave_canary(root, fact)
-        if self.schedule.open:
-            self._node_hook.enable(False)  # in a backward pass, anomaly mode prints and keeps nodes alive
-            if not torch_api.inside_transform():
-                self._inspect(running)
+        if len(roots) == 1 and type(roots[0]) is torch.Tensor and not torch_api.overrides_functions(roots[0]):
+            root = roots[0].grad_fn
+            if root is not None:
+                fact.root_sequence = torch_api.sequence_of(root)
+                if not fact.number % _CANARY_EVERY:
+                    self._leave_canary(root, fact)
+        return fact
+
+    def _nested(self, roots: Any, options: dict[str, Any]) -> None:
+        """Reentrant checkpointing runs a pass within the pass."""
+        outer = self._outer_pass()
+        if outer is not None and outer.walk is not None and options["accumulate_grad"]:
+            inner = Walk(self.leaves)
+            for root in roots:
+                inner.add_root(root)
+            outer.fact.leaves |= {leaf for leaf in inner.tensors if leaf.is_parameter or leaf.optimizers}
+
+    def _begin(self, running: Running) -> Running:
+        self._running[running.fact.thread] = running
+        self.stamps.close(running.fact)
+        self._node_hook.enable(False)  # in a backward pass, anomaly mode prints and keeps nodes alive
+        if not torch_api.inside_transform():
+            self._inspect(running)
         return running
+
+    def _reopen(self) -> None:
+        self.schedule.reopen(self.ledger.step, self.ledger.passes)
+        self._apply_schedule()
 
     def _leave_canary(self, root: Any, fact: Pass) -> None:
         """A loss that is still alive several passes later is worth a closer look."""
@@ -259,24 +305,21 @@ class Recorder:
 
     def _end(self, running: Running) -> None:
         fact, graph = running.fact, running.graph
-        fact.end_sequence = torch_api.next_sequence()
         del self._running[fact.thread]
-        was_open = self.schedule.open
         if running.walk is not None and graph is not None:
             self._record_inspected(running, running.walk, graph)
-        elif was_open:
+            self.updates.after_pass(running.walk)
+        else:
             self.listener.observe(Gap())
         for event in running.during:
             self.listener.observe(event)
-        if self._call_patches and self.ledger.step >= self._calls_until:
-            self._call_patches.undo()
-        self.updates.after_pass(running.walk)
         self.schedule.review(self.ledger.step, self.ledger.passes, fact.size, self.listener.suspicious)
-        if was_open or self.schedule.open:
-            if not self.schedule.open:
-                self._confirming = False
-                self.listener.observe(Gap())
-            self._apply_schedule()
+        if self.ledger.step >= self._calls_until or not self.schedule.open:
+            self._call_patches.undo()
+        if not self.schedule.open:
+            self._confirming = False
+            self.listener.observe(Gap())
+        self._apply_schedule()
 
     def _record_inspected(self, running: Running, walk: Walk, graph: Graph) -> None:
         fact, usage = running.fact, self.stamps.usage
@@ -300,7 +343,7 @@ class Recorder:
     def _failed(self, running: Running, error: BaseException, frame: FrameType) -> None:
         running.fact.end_sequence = torch_api.next_sequence()
         running.fact.inspected = False  # it freed nodes, but left no marks
-        del self._running[running.fact.thread]
+        self._running.pop(running.fact.thread, None)
         self.listener.observe(Gap())
         kind = torch_api.crash_kind(error)
         if kind is not None:
@@ -328,6 +371,7 @@ class Recorder:
             graph,
             described and walk.identify(described),
             grad_enabled=torch.is_grad_enabled(),
+            tapped=self.schedule.covers(fact.number),
             all_frozen=bool(trainable) and not any(trainable),
         )
 
@@ -350,7 +394,7 @@ class Recorder:
             self.optimizers(),
         )
 
-    def optimizers(self) -> list[Any]:
+    def optimizers(self) -> list[Optimizer]:
         return [tracked.fact for tracked in self.leaves.optimizers()]
 
     def with_holders(self, graph: Graph) -> Graph:
@@ -368,8 +412,8 @@ class Recorder:
     def held(self) -> list[Pass]:
         return [fact for fact, own, _ in self._marks if own()]
 
-    def piles(self) -> dict[Site, int]:
-        return {site: usage.peak for site, usage in self.stamps.usage.items() if not usage.entered}
+    def piles(self) -> dict[Site, Pile]:
+        return {site: Pile(usage.peak, usage.ticks) for site, usage in self.stamps.usage.items() if not usage.entered}
 
     def entered_sites(self) -> list[Site]:
         return [site for site, usage in self.stamps.usage.items() if usage.entered]

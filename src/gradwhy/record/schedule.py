@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-_FIRST_STEPS = 12  # at least, however large the graph
-_FIRST_WORK = 6000  # nodes; small programs get many more steps for it
-_LATER_STEPS = 3
+_STEPS = 5  # in a window at least, however large the graph
+_STAMPED_STEPS = 3  # of those; the others recall their lines from these
+_FIRST_WORK = 4000  # nodes; small programs get many more steps for it
 _MOST_STEPS = 64  # that a suspicion may keep a window open
 _PASSES_A_STEP = 32  # stands in for steps where no update is seen
 _PASS_WORK = 30  # the fixed cost of inspecting a pass, in nodes
@@ -16,17 +16,17 @@ _MOST_SHAPES = 4096
 
 class Schedule:
     def __init__(self) -> None:
-        self.open = True
+        self.open = self.stamping = True
+        self.due_step = self.due_pass = 0
         self._opened = 1, 0
-        self._steps, self._work = _FIRST_STEPS, _FIRST_WORK
-        self._due = 0
-        self._seen: set[Hashable] = set()
+        self._work = _FIRST_WORK
+        self.seen: set[Hashable] = set()
         self._patience: dict[str, tuple[int, int]] = {}
 
     def is_new(self, shape: Hashable) -> bool:
-        if shape in self._seen or len(self._seen) > _MOST_SHAPES:
+        if shape in self.seen or len(self.seen) > _MOST_SHAPES:
             return False
-        self._seen.add(shape)
+        self.seen.add(shape)
         return True
 
     def request(self, reason: str, step: int, passes: int) -> None:
@@ -34,21 +34,21 @@ class Schedule:
         not_before, wait = self._patience.get(reason, (0, 8))
         if not self.open and passes >= not_before:
             self._patience[reason] = passes + wait, 2 * wait
-            self._open(step, passes)
+            self.reopen(step, passes)
 
     def review(self, step: int, passes: int, nodes: int, suspicious: bool) -> None:
-        if not self.open:
-            if max(step, passes // _PASSES_A_STEP) >= self._due:
-                self._open(step, passes)
-            return
+        """After an inspected pass."""
         self._work -= nodes + _PASS_WORK
         age = max(step - self._opened[0], (passes - self._opened[1]) // _PASSES_A_STEP)
-        if age >= (_MOST_STEPS if suspicious else self._steps) and self._work <= 0:
-            self.open = False
-            now = max(step, passes // _PASSES_A_STEP)
-            self._due = now + min(now, _WIDEST_GAP)
+        self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS)
+        self.stamping = self.open and (self._work > 0 or suspicious or age < _STAMPED_STEPS)
+        gap = min(3 * max(step, passes // _PASSES_A_STEP), _WIDEST_GAP)
+        self.due_step, self.due_pass = step + gap, passes + gap * _PASSES_A_STEP
 
-    def _open(self, step: int, passes: int) -> None:
-        self.open = True
+    def covers(self, number: int) -> bool:
+        """Whether the window was open all the way up to this pass."""
+        return self.open and self._opened[1] < number
+
+    def reopen(self, step: int, passes: int) -> None:
+        self.open = self.stamping = True
         self._opened = step, passes
-        self._steps, self._work = _LATER_STEPS, 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 
@@ -15,6 +16,14 @@ _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
 _MOST_KEYS = 20_000
 
 
+def _launcher() -> FrameType | None:
+    """The frame that runs the program under `gradwhy run`. Nothing outside it ever changes."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not frame.f_globals.get("__name__", "").startswith("gradwhy.launch.program"):
+        frame = frame.f_back
+    return frame
+
+
 class Sites:
     def __init__(self) -> None:
         self._by_path: dict[tuple[int, ...], Site] = {}
@@ -22,11 +31,12 @@ class Sites:
         self._interned: dict[tuple[object, ...], Site] = {}
         self._frames: dict[tuple[int, int], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # kept alive so that their ids stay theirs
+        self._floor = _launcher()
 
     def at(self, frame: FrameType | None) -> Site:
         path: list[int] = []
-        walker = frame
-        while walker is not None:
+        walker, floor = frame, self._floor
+        while walker is not None and walker is not floor:
             path += (id(walker.f_code), walker.f_lasti)
             walker = walker.f_back
         key = tuple(path)
@@ -80,7 +90,7 @@ class Sites:
             span = None
             if hasattr(code, "co_positions") and offset >= 0:
                 first, last, column, end_column = next(islice(code.co_positions(), offset // 2, None))
-                if None not in (first, last, column, end_column):
+                if first is not None and last is not None and column is not None and end_column is not None:
                     span = Span(first, column, last, end_column)
             self._frames[key] = Frame(code.co_filename, line or code.co_firstlineno, code.co_name, span)
         return self._frames[key]

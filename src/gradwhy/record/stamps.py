@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -11,15 +12,13 @@ from types import FrameType
 
 from gradwhy.model.facts import Node, Pass, Update
 from gradwhy.model.places import Site
-from gradwhy.record.ledger import Ledger, end_of
+from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
 from gradwhy.record.torch_api import next_sequence
 
 MOST_STAMPS = 100_000  # between two events; beyond it the cost would be felt
 _MOST_REMEMBERED = 200_000  # nodes, over all templates
 _MOST_ALIGNED = 2000
-
-Shape = tuple[Site | None, Site, int]  # the events around an interval, and the nodes made in it
 
 
 @dataclass(eq=False)
@@ -47,6 +46,7 @@ class Stamp(list[str]):
 class Usage:
     alive: set[weakref.ref[Stamp]] = field(default_factory=set)
     peak: int = 0
+    ticks: int = 0  # the most intervals that had a result alive at once
     last_tick: int = 0
     entered: bool = False
 
@@ -58,7 +58,6 @@ class Stamps:
         self._undated: list[Interval] = []
         self._templates: dict[Shape, Interval] = {}
         self._remembered = 0
-        self._origin = {get_ident(): next_sequence()}
         self.usage: dict[Site, Usage] = {}
         self.made = 0  # since the last event
 
@@ -82,16 +81,20 @@ class Stamps:
         if not usage.entered and not repeated:
             # A callback written in C: Ctrl-C inside a Python one would be swallowed.
             usage.alive.add(weakref.ref(stamp, usage.alive.discard))
-            usage.peak = max(usage.peak, len(usage.alive))
+            count = len(usage.alive)
+            if count > usage.peak:
+                usage.peak = count
+                if not count & (count - 1):  # at each doubling, which keeps the cost linear
+                    usage.ticks = len({kept.interval.tick for ref in list(usage.alive) if (kept := ref()) is not None})
         return stamp
 
     def _floor(self, thread: int) -> int:
         latest = self._ledger.latest.get(thread)
-        return end_of(latest) if latest else self._origin.get(thread, 0)
+        return latest.end_sequence if latest else self._ledger.origins.get(thread, 0)
 
-    def close(self, previous: Pass | Update | None, event: Pass | Update) -> Shape:
+    def close(self, event: Pass | Update) -> None:
         """End this thread's interval, and keep it as a template if it is the first of its shape."""
-        shape = self._shape(previous, event)
+        shape = self._ledger.shape_of(self._ledger.previous, event)
         interval = self._open.pop(event.thread, None)
         if interval and len(interval.sites) == shape[2] and shape not in self._templates:
             if self._remembered + shape[2] <= _MOST_REMEMBERED:
@@ -103,16 +106,11 @@ class Stamps:
                 waiting.step = event.step
             self._undated.clear()
         self.made = 0
-        return shape
-
-    def _shape(self, previous: Pass | Update | None, event: Pass | Update) -> Shape:
-        start = end_of(previous) if previous else self._origin.get(event.thread, 0)
-        return previous.site if previous else None, event.site, event.sequence - start
 
     def last_run(self) -> dict[Site, int]:
         last = {site: usage.last_tick for site, usage in self.usage.items()}
         events = [event for event in self._ledger.events if event.thread == get_ident()]
-        latest = {self._shape(before, event): before.tick for before, event in zip(events, events[1:], strict=False)}
+        latest = {self._ledger.shape_of(before, event): before.tick for before, event in itertools.pairwise(events)}
         for shape, tick in latest.items():
             for site in set(self._templates[shape].sites if shape in self._templates else ()):
                 last[site] = max(last[site], tick)
@@ -132,11 +130,11 @@ class Stamps:
             for node in group:
                 node.tick = previous.tick if previous else 0
                 node.step = following.step if following and (previous or following.number == 1) else None
-                if previous and node.sequence < end_of(previous):  # made by `create_graph=True`
+                if previous and node.sequence < previous.end_sequence:  # made by `create_graph=True`
                     node.site, node.step = previous.site, previous.step
             group = sorted((node for node in group if node.site is None), key=lambda node: node.sequence)
             if group and previous and position < len(events):
-                self._match(group, end_of(previous), self._shape(previous, events[position]))
+                self._match(group, previous.end_sequence, self._ledger.shape_of(previous, events[position]))
 
     def _match(self, group: list[Node], start: int, shape: Shape) -> None:
         template = self._templates.get(shape)

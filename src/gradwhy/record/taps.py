@@ -28,7 +28,7 @@ class Switch:
 
 
 def tap(patches: Patches, switch: Switch, owner: type, name: str, on_get: Note, on_set: Note | None = None) -> None:
-    original = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
+    original: Any = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
     if original is None:
         return
     bind = original.__get__

@@ -21,7 +21,7 @@ next_sequence: Callable[[], int] = torch.autograd._get_sequence_nr  # type: igno
 # Subclasses and modes must not see our own look at a tensor.
 overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
-_graph_task = torch._C._current_graph_task_id
+current_task = torch._C._current_graph_task_id
 _in_transform = torch._C._are_functorch_transforms_active
 _optimizers = importlib.import_module("torch.optim.optimizer")  # `torch.optim` deletes the attribute
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
@@ -31,7 +31,7 @@ STAMP_KEY = "traceback_"
 
 
 def inside_backward() -> bool:
-    return _graph_task() != -1
+    return current_task() != -1
 
 
 def inside_transform() -> bool:
@@ -41,6 +41,14 @@ def inside_transform() -> bool:
 
 def sequence_of(node: AutogradNode) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def free_without_recursion(node: AutogradNode, edges: object) -> None:
+    """In torch 2.13 and 2.14, nodes that Python has seen free one another recursively, and a deep graph overflows the stack.
+
+    Python frees nested tuples without deep recursion. The node owns these edges anyway, so nothing lives longer.
+    """
+    node.metadata["gradwhy-edges"] = edges
 
 
 def version_of(tensor: torch.Tensor) -> int:

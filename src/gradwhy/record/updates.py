@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import wraps
 from threading import get_ident
 from types import FrameType
@@ -31,30 +32,45 @@ class Stepping:
     frame: int  # the id of the frame that runs it; the frame itself would keep a closure's graph alive
     site: Site
     update: Update | None = None
-    versions: list[tuple[Tracked, int]] = field(default_factory=list)
+    versions: Sequence[tuple[Tracked, int]] = ()
 
 
 class Updates:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._stepping: dict[int, Stepping] = {}
-        self._versions: list[tuple[Tracked, int]] = []  # of some leaves, after the last inspected pass
+        self._detail_patches = Patches()
+        self.stepping: dict[int, Stepping] = {}
+        self.versions: list[tuple[Tracked, int]] = []  # of some leaves, after the last inspected pass
 
     def install(self, patches: Patches) -> None:
         recorder, guard = self._recorder, self._recorder.guard
 
-        def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-            closure = arguments[1] if len(arguments) > 1 else options.get("closure")
-            guard(self._before_step, optimizer, callable(closure), sys._getframe(1))
+        ledger, schedule, switch, listener = recorder.ledger, recorder.schedule, recorder.switch, recorder.listener
 
-        def after(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-            guard(self._after_step, sys._getframe(1))
-            recorder.listener.checkpoint()
+        def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if schedule.open or self.stepping or len(arguments) > 1 or options:
+                closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+                guard(self._before_step, optimizer, callable(closure), sys._getframe(1))
+                return
+            try:
+                self._before_routine_step(optimizer, sys._getframe(1))
+            except Exception as error:
+                recorder.fail(error)
+
+        def after(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            stepping = self.stepping.get(get_ident())
+            if stepping is not None and stepping.frame == id(sys._getframe(1)):
+                del self.stepping[get_ident()]
+                switch.quiet = not recorder.active
+                if stepping.versions or stepping.update is None:
+                    guard(self._after_step, stepping)
+                if ledger.updates >= listener.update_limit:
+                    listener.limit_reached()
 
         torch_api.hook_updates(patches, before, after)
-        tap(patches, recorder.switch, torch.optim.Optimizer, "zero_grad", self._clears)
         tap(patches, recorder.switch, torch.optim.Optimizer, "add_param_group", self._grows)
-        make, swap = torch.nn.Parameter.__new__, torch.utils.swap_tensors
+        make: Any = torch.nn.Parameter.__new__
+        swap: Any = torch.utils.swap_tensors
 
         @wraps(make)
         def make_parameter(cls: type, *arguments: Any, **options: Any) -> Any:
@@ -74,6 +90,13 @@ class Updates:
         patches.attribute(torch.nn.Parameter, "__new__", staticmethod(make_parameter))
         patches.attribute(torch.utils, "swap_tensors", swap_tensors)
 
+    def attend(self, detailed: bool) -> None:
+        if not detailed:
+            self._detail_patches.undo()
+            self._recorder.ledger.cleared_by = None
+        elif not self._detail_patches:
+            tap(self._detail_patches, self._recorder.switch, torch.optim.Optimizer, "zero_grad", self._clears)
+
     def _clears(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         self._recorder.ledger.cleared_by = self._recorder.leaves.optimizer(optimizer).fact
 
@@ -85,16 +108,32 @@ class Updates:
 
     def _current(self, frame: FrameType | None) -> Stepping | None:
         """The step that this frame is inside. One that raised never reached its second hook."""
-        stepping = self._stepping.get(get_ident())
+        stepping = self.stepping.get(get_ident())
         if stepping is None:
             return None
         while frame is not None:
             if id(frame) == stepping.frame and frame.f_code.co_name == "wrapper":
                 return stepping
             frame = frame.f_back
-        del self._stepping[get_ident()]
+        del self.stepping[get_ident()]
         self._recorder.switch.quiet = False
         return None
+
+    def _before_routine_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        """A step with no closure, between inspections: the common case, kept short."""
+        recorder = self._recorder
+        tracked = recorder.leaves.optimizer(optimizer)
+        sentinel = tracked.sentinel.tensor() if tracked.sentinel else None
+        if sentinel is None or tracked.waiting or tracked.size < 0 or torch_api.overrides_functions(sentinel):
+            recorder.guard(self._before_step, optimizer, False, frame)
+            return
+        site, fact = recorder.sites.at(frame.f_back), tracked.fact
+        fact.last_update = recorder.ledger.add_update(site, fact)
+        fact.updates += 1
+        self.stepping[get_ident()] = Stepping(tracked, id(frame), site, fact.last_update)
+        recorder.switch.quiet = True
+        if torch_api.read_grad(sentinel) is None:
+            recorder.request("no gradient")
 
     def _before_step(self, optimizer: torch.optim.Optimizer, has_closure: bool, frame: FrameType) -> None:
         recorder = self._recorder
@@ -105,7 +144,7 @@ class Updates:
             tracked.fact.updates += 1
             recorder.leaves.count_idle(tracked)
             return
-        stepping = self._stepping[get_ident()] = Stepping(tracked, id(frame), recorder.sites.at(frame))
+        stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), recorder.sites.at(frame.f_back))
         if recorder.schedule.open:
             living = ((member, member.tensor()) for member in tracked.members)
             stepping.versions = [(m, torch_api.version_of(tensor)) for m, tensor in living if tensor is not None]
@@ -127,17 +166,9 @@ class Updates:
             if zero:
                 recorder.emit(Cleared(zero, None, certain=False))
             recorder.emit(update)
-        elif tracked.sentinel and (tensor := tracked.sentinel.tensor()) is not None:
-            if torch_api.read_grad(tensor) is None:
-                recorder.request("no gradient")
         return update
 
-    def _after_step(self, frame: FrameType) -> None:
-        stepping = self._stepping.get(get_ident())
-        if stepping is None or stepping.frame != id(frame):
-            return
-        del self._stepping[get_ident()]
-        self._recorder.switch.quiet = False
+    def _after_step(self, stepping: Stepping) -> None:
         update = stepping.update or self._record(stepping)
         for member, version in stepping.versions:
             tensor = member.tensor()
@@ -147,26 +178,26 @@ class Updates:
     def before_pass(self, frame: FrameType) -> bool:
         """Notice updates that no hook saw, such as `torch._foreach_add_`. Returns whether a closure is running."""
         recorder = self._recorder
-        if self._stepping and self._current(frame):
+        if self.stepping and self._current(frame):
             recorder.switch.quiet = False
             return True
-        if not recorder.ledger.updated and recorder.accesses.last_read:
-            for at, (member, version) in enumerate(self._versions):
-                tensor = member.tensor()
-                if tensor is not None and torch_api.version_of(tensor) != version:
-                    self._versions[at] = member, torch_api.version_of(tensor)
-                    recorder.accesses.changed_by_hand(member, recorder.accesses.last_read, False)
+        site = recorder.accesses.last_read
+        for at, (member, version) in enumerate(self.versions):
+            tensor = member.tensor()
+            if site is not None and tensor is not None and torch_api.version_of(tensor) != version:
+                self.versions[at] = member, torch_api.version_of(tensor)
+                if not recorder.ledger.updated or recorder.schedule.open:
+                    recorder.accesses.changed_by_hand(member, site, False)
+                if not recorder.schedule.open:
+                    break  # one is enough to count the step
         return False
 
-    def after_pass(self, walk: Walk | None) -> None:
+    def after_pass(self, walk: Walk) -> None:
         leaves = self._recorder.leaves
-        if walk is not None:
-            for tracked in leaves.optimizers():
-                if tracked.size < 0:
-                    leaves.enrol(tracked)
-            loose = (tensor for leaf, tensor in walk.tensors.items() if not leaf.optimizers)
-            self._versions = [(leaves.track(tensor), torch_api.version_of(tensor)) for tensor in loose]
-        elif self._versions:
-            member, _ = self._versions[0]
-            tensor = member.tensor()
-            self._versions = [] if tensor is None else [(member, torch_api.version_of(tensor))]
+        for tracked in leaves.optimizers():
+            if tracked.size < 0:
+                leaves.enrol(tracked)
+        # Only a program that reads gradients can be updating by hand.
+        loose = [tensor for leaf, tensor in walk.tensors.items() if not leaf.optimizers]
+        wanted = self._recorder.accesses.last_read is not None or self._recorder.ledger.passes == 1
+        self.versions = [(leaves.track(tensor), torch_api.version_of(tensor)) for tensor in loose if wanted]

@@ -17,7 +17,13 @@ SCHEMA = 1
 
 def location(frame: Frame) -> dict[str, Any]:
     first, last = columns_of(frame)
-    return {"file": short_path(frame.file), "line": frame.line, "column": first + 1, "end_column": last + 1, "function": frame.function}
+    return {
+        "file": short_path(frame.file),
+        "line": frame.line,
+        "column": first + 1,
+        "end_column": last + 1,
+        "function": frame.function,
+    }
 
 
 def finding_document(finding: Finding) -> dict[str, Any]:
@@ -29,7 +35,8 @@ def finding_document(finding: Finding) -> dict[str, Any]:
         "count": finding.count,
         "cause": location(finding.cause),
         "related": [
-            {"role": label.role, **location(label.frame), "step": label.step, "message": label.text} for label in finding.labels
+            {"role": label.role, **location(label.frame), "step": label.step, "message": label.text}
+            for label in finding.labels
         ],
         "notes": finding.notes,
         "help": [asdict(advice) for advice in finding.helps],

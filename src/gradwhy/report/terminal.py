@@ -40,10 +40,23 @@ class Style:
     def paint(self, text: str, role: str) -> str:
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self.colour and text else text
 
+    def remark(self, text: str) -> str:
+        """One line in our own name, never wrapped, so that logs can be searched for it."""
+        return f"{self.paint('gradwhy:', 'bold')} {printable(text)}\n"
+
     def paragraph(self, lead: str, text: str, role: str = "bold", indent: int | None = None) -> list[str]:
         hang = " " * (len(lead) if indent is None else indent)
-        lines = textwrap.wrap(printable(text), self.width, initial_indent=lead, subsequent_indent=hang, break_on_hyphens=False, break_long_words=False)
-        return [self.paint(lead, role) + lines[0][len(lead) :] if lead.strip() else lines[0], *lines[1:]] if lines else []
+        lines = textwrap.wrap(
+            printable(text),
+            self.width,
+            initial_indent=lead,
+            subsequent_indent=hang,
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        return (
+            [self.paint(lead, role) + lines[0][len(lead) :] if lead.strip() else lines[0], *lines[1:]] if lines else []
+        )
 
 
 def render(finding: Finding, style: Style, fix_command: str = "") -> str:
@@ -97,7 +110,9 @@ def _snippet(finding: Finding, labels: list[Label], gutter: int, style: Style) -
             else:
                 yield f"{bar} {' ' * left}{style.paint(underline, role)}"
                 indent = max(0, min(left, room - cells(words)))
-                yield from (f"{bar} {' ' * indent}{style.paint(part, role)}" for part in textwrap.wrap(words, room - indent))
+                yield from (
+                    f"{bar} {' ' * indent}{style.paint(part, role)}" for part in textwrap.wrap(words, room - indent)
+                )
     yield bar
 
 
@@ -129,9 +144,13 @@ def _marks(finding: Finding, labels: list[Label]) -> list[tuple[int, int, str, b
         merged.setdefault((first, last), []).append(label)
     on_cause = [stretch for stretch, group in merged.items() if group[0].frame[:2] == finding.cause[:2]]
     exact = [stretch for stretch in on_cause if any(label.frame == finding.cause for label in merged[stretch])]
-    primary = (exact or on_cause or [None])[0]
+    primary = next(iter(exact or on_cause), None)
     return [
-        (*stretch, printable(", and ".join(dict.fromkeys(label.text for label in group if label.text))), stretch == primary)
+        (
+            *stretch,
+            printable(", and ".join(dict.fromkeys(label.text for label in group if label.text))),
+            stretch == primary,
+        )
         for stretch, group in merged.items()
     ]
 
@@ -163,7 +182,4 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
         text += f" ({summary.suppressed} silenced)"
     if summary.blind_spots and not findings and summary.passes:
         text = text.replace("no faults found", "incomplete check; no faults found")
-    lines = style.paragraph("gradwhy: ", text)
-    for spot in summary.blind_spots:
-        lines += style.paragraph("gradwhy: ", f"note: {spot}")
-    return "\n".join(lines) + "\n"
+    return "".join(map(style.remark, [text, *(f"note: {spot}" for spot in summary.blind_spots)]))

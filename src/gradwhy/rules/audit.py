@@ -33,7 +33,8 @@ class Audit:
     @property
     def suspicious(self) -> bool:
         watchers = self._growth, self._held, self._retained, self._stale, self._discarded
-        return self._parameters.pending or any(watcher.suspicious for watcher in watchers)
+        severing = any(count < _SEVERED_PASSES for count in self._empty.values())
+        return severing or self._parameters.pending or any(watcher.suspicious for watcher in watchers)
 
     def observe(self, event: Event) -> list[Finding]:
         """The findings that this event has made certain."""
@@ -86,9 +87,11 @@ class Audit:
         optimizers = self._probe.optimizers()
         self._probe.describe(leaf for optimizer in optimizers for leaf in optimizer.leaves)
         cuts = [cut for cut in self._probe.history().cuts if cut.leaves]
-        finding = severed.severed_loss(now.site, now.step, cuts, "reached no parameter")
+        finding = severed.severed_loss(now.site, None, cuts, "reaches no parameter")
         if finding is None or finding.evidence["cut"] == "constant":  # a stand-in for an empty batch is meant
             return None
-        finding.notes.append("the loss was given `requires_grad=True` again, so PyTorch does not complain, but nothing learns")
+        finding.notes.append(
+            "the loss was given `requires_grad=True` again, so PyTorch does not complain, but nothing learns"
+        )
         self._explained |= {o for o in optimizers if not any(leaf.got_gradient for leaf in o.leaves)}
         return finding

@@ -92,7 +92,9 @@ def reuse_findings(graph: Graph, history: History, culprits: dict[Node, Spoiled]
 
 
 def _writes(crash: Crash, graph: Graph, updated: dict[Node, Spoiled]) -> list[Finding]:
-    pairs = [(node, item) for node in graph.nodes if node not in updated for item in node.overwritten if not item.silently]
+    pairs = [
+        (node, item) for node in graph.nodes if node not in updated for item in node.overwritten if not item.silently
+    ]
     distinct = {(node.site or node.kind, item.is_result): (node, item) for node, item in pairs}
     found = [overwrite.inplace_write(node, item, graph, crash.history) for node, item in distinct.values()]
     if not pairs and not updated and crash.overwritten:  # `CopySlices` hides what it saved

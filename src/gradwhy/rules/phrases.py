@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import takewhile
 
 from gradwhy.model.facts import Leaf, Node, Optimizer, Pass, Update
 from gradwhy.model.findings import Label
@@ -50,7 +51,8 @@ def listing(leaves: Iterable[Leaf]) -> str:
 def common_name(leaves: Iterable[Leaf]) -> str | None:
     """The innermost module, or the one parameter, that covers all of these."""
     names = [leaf.name or "" for leaf in leaves]
-    parts = os.path.commonprefix([name.replace("[", ".[").split(".") for name in names])
+    columns = zip(*(name.replace("[", ".[").split(".") for name in names), strict=False)
+    parts = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
     return ".".join(parts).replace(".[", "[") or None
 
 

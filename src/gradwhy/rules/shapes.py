@@ -46,6 +46,14 @@ def above(starts: Iterable[Node], users: dict[Node, list[Node]]) -> dict[Node, N
     return origin
 
 
+def consumers(leaf: Node, users: dict[Node, list[Node]]) -> list[Node]:
+    """The operations that compute with a parameter, looking through views such as `weight.t()`."""
+    found = users.get(leaf, [])
+    while found and all(len(user.inputs) == 1 and not user.saves for user in found):
+        found = [outer for user in found for outer in users.get(user, ())]
+    return found
+
+
 def leaves_below(starts: Iterable[Node]) -> set[Leaf]:
     return {node.leaf for node in below(starts) if node.leaf}
 

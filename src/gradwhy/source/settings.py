@@ -32,7 +32,9 @@ class Settings:
         return not _silences(finding.cause.file, finding.cause.line, finding.rule)
 
 
-def settings_for(start: str, select: list[str] | None = None, ignore: list[str] | None = None, strict: bool = False) -> Settings:
+def settings_for(
+    start: str, select: list[str] | None = None, ignore: list[str] | None = None, strict: bool = False
+) -> Settings:
     """Flags over the nearest `pyproject.toml` at or above `start`. `--select` replaces; `--ignore` adds."""
     path, table = _find_table(start)
     for key in table:

@@ -7,6 +7,7 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from gradwhy.model.places import Frame, Stack
 from gradwhy.source.callees import callees
@@ -59,8 +60,8 @@ class _Value:
     position: int | None = None  # which element of a tuple is meant
     behind: Suspect | None = None
 
-    def step(self, node: ast.expr, cost: int = 1, **changes: object) -> _Value:
-        return replace(self, **{"node": node, "distance": self.distance + cost, "position": None, **changes})  # type: ignore[arg-type]
+    def step(self, node: ast.expr, cost: int = 1, **changes: Any) -> _Value:
+        return replace(self, **{"node": node, "distance": self.distance + cost, "position": None, **changes})
 
 
 def suspects_behind(stack: Stack, node: ast.expr, observed: Callable[[SourceFile, ast.expr], bool]) -> list[Suspect]:
@@ -95,7 +96,7 @@ def _cut_kind(value: _Value) -> tuple[str | None, ast.expr]:
     if isinstance(node, ast.Call):
         receiver = last_name(node.func.value) if isinstance(node.func, ast.Attribute) else None
         returned = isinstance(value.file.parents.get(node), ast.Return | ast.IfExp | ast.Assign)
-        if name in DETACHING or (name == "float" and receiver is None):
+        if name in DETACHING or name == "state_dict" or (name == "float" and receiver is None):
             kind = "detach"
         elif name in DISCRETE or (name in _WITH_INDICES and value.position == 1):
             kind = "discrete"
@@ -154,7 +155,9 @@ def _results(value: _Value, call: ast.Call) -> Iterator[_Value]:
             if isinstance(statement, ast.Expr):
                 result = result.value if isinstance(result, ast.Yield) else None
             if result is not None:
-                yield value.step(result, file=file, callers=(*value.callers, (value.file, call)), position=value.position)
+                yield value.step(
+                    result, file=file, callers=(*value.callers, (value.file, call)), position=value.position
+                )
     if functions:
         return
     if isinstance(call.func, ast.Attribute):
@@ -165,10 +168,12 @@ def _results(value: _Value, call: ast.Call) -> Iterator[_Value]:
 
 
 def _stores(file: SourceFile, statements: list[ast.stmt], name: str) -> list[Store]:
-    return [store for statement in statements for store in stores_in(file, statement) if last_name(store.variable) == name]
+    return [
+        store for statement in statements for store in stores_in(file, statement) if last_name(store.variable) == name
+    ]
 
 
-def _stored(value: _Value, store: Store, **changes: object) -> _Value:
+def _stored(value: _Value, store: Store, **changes: Any) -> _Value:
     position = None
     if isinstance(store.statement, ast.Assign) and store.value is store.statement.value:
         whole = store.statement.targets[0]
@@ -194,7 +199,9 @@ def _definitions(value: _Value, name: ast.Name) -> Iterator[_Value]:
         yield from (_stored(value, store) for store in reaching)
         if complete:
             return
-        if isinstance(scope, Function) and any(isinstance(a, ast.arg) and a.arg == name.id for a in ast.walk(scope.args)):
+        if isinstance(scope, Function) and any(
+            isinstance(a, ast.arg) and a.arg == name.id for a in ast.walk(scope.args)
+        ):
             yield from _arguments(value, scope, name.id)
             return
         if stores:
@@ -222,7 +229,9 @@ def _reaching(file: SourceFile, stores: list[Store], use: ast.Name, around: list
             block = file.parents[block]
         if block in around and not store.fills and not isinstance(store.statement, ast.AugAssign):
             inner = [loop for loop in loops_around(file, use) if loop not in loops_around(file, store.statement)]
-            later = [s for s in stores if s not in earlier and any(loop in file.ancestors(s.statement) for loop in inner)]
+            later = [
+                s for s in stores if s not in earlier and any(loop in file.ancestors(s.statement) for loop in inner)
+            ]
             return reaching + later, True
     return reaching + [store for store in stores if store not in earlier and loops_around(file, use)], False
 

@@ -53,7 +53,9 @@ def is_write_name(name: str) -> bool:
 
 def writes_in_place(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and (
-        is_write_name(last_name(node)) or keyword(node, "out") is not None or is_constant(keyword(node, "inplace"), True)
+        is_write_name(last_name(node))
+        or keyword(node, "out") is not None
+        or is_constant(keyword(node, "inplace"), True)
     )
 
 
@@ -124,8 +126,9 @@ def loops_around(file: SourceFile, node: ast.AST) -> list[ast.AST]:
     for outer in file.ancestors(node):
         if isinstance(outer, Function):
             break
-        if isinstance(outer, Loop | Comprehension):
+        if isinstance(outer, Loop | Comprehension) and node is not getattr(outer, "iter", None):
             found.insert(0, outer)
+        node = outer
     return found
 
 

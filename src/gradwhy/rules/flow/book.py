@@ -15,7 +15,9 @@ from gradwhy.source.syntax import is_write_name, last_name
 _PENDING_KEPT = 8
 _GRAPHS_KEPT = 32
 _OUTCOMES_KEPT = 1024
-_SUMMARIES = frozenset({"norm", "vector_norm", "mean", "std", "max", "min", "sum", "item", "isnan", "isfinite", "any", "all"})
+_SUMMARIES = frozenset(
+    {"norm", "vector_norm", "mean", "std", "max", "min", "sum", "item", "isnan", "isfinite", "any", "all"}
+)
 _LOGGING = frozenset({"print", "add_histogram", "Histogram", "log", "info", "debug"})
 
 
@@ -143,7 +145,7 @@ class Book:
 
     def _consume(self, leaf: Leaf, use: Use) -> None:
         self.unused.pop(leaf, None)
-        pending = self._pending.get(leaf, ())
+        pending = self._pending.get(leaf, [])
         for outcome in pending:
             before = outcome.used.get(leaf)
             outcome.used[leaf] = use.update
@@ -220,7 +222,9 @@ def _purpose(frame: Frame) -> str:
 
 
 def _is_receiver(node: ast.expr, statement: ast.stmt) -> bool:
-    calls = (part for part in own_expressions(statement) if isinstance(part, ast.Call) and is_write_name(last_name(part)))
+    calls = (
+        part for part in own_expressions(statement) if isinstance(part, ast.Call) and is_write_name(last_name(part))
+    )
     return any(node in ast.walk(call.func) for call in calls)
 
 

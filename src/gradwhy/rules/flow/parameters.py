@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterable
 
 from gradwhy.model.facts import Cut, Leaf, Optimizer, Probe
@@ -11,8 +12,9 @@ from gradwhy.rules import phrases
 from gradwhy.rules.flow import severed
 from gradwhy.rules.flow.book import Book, Unused
 from gradwhy.rules.waste import branches
-from gradwhy.source.files import load, statement_at
+from gradwhy.source.files import load, remembered, statement_at
 from gradwhy.source.slices import Suspect
+from gradwhy.source.stores import stores_in
 from gradwhy.source.syntax import call_at, last_name, no_grad_around
 
 _UNTRAINED_STEPS = 8
@@ -41,8 +43,12 @@ class Parameters:
             if record.steps == 1 and record.outcome.backward.step < step - 1 and not leaf.optimizers:
                 del unused[leaf]
                 if leaf.is_parameter and leaf.site is not None and "module" in leaf.site.via:
-                    self._remade.setdefault(leaf.site, (set(), leaf, record))[0].add(record.outcome.backward.step % 1024)
-        idle = {leaf for leaf, record in unused.items() if record.steps >= _SUSPECT and not _updated_since(leaf, record)}
+                    self._remade.setdefault(leaf.site, (set(), leaf, record))[0].add(
+                        record.outcome.backward.step % 1024
+                    )
+        idle = {
+            leaf for leaf, record in unused.items() if record.steps >= _SUSPECT and not _updated_since(leaf, record)
+        }
         starving = {leaf for leaf in self._starving(2) if leaf not in self._watched}
         if (idle | starving) - self._named:
             self._named |= idle | starving
@@ -72,7 +78,9 @@ class Parameters:
         if replaced:
             found.append(_replaced(replaced, copies))
         if any(leaf.got_gradient for optimizer in self._probe.optimizers() for leaf in optimizer.leaves):
-            found += [_never_used(group) for group in _grouped((leaf for leaf in uncut if leaf not in replaced), _made_at)]
+            found += [
+                _never_used(group) for group in _grouped((leaf for leaf in uncut if leaf not in replaced), _made_at)
+            ]
         return found + self._never_updated({leaf: record for leaf, record in unused.items() if leaf not in copies})
 
     def _cut_off(self, starved: list[Leaf], cuts: list[Cut]) -> tuple[list[Finding], list[Leaf]]:
@@ -97,7 +105,8 @@ class Parameters:
         return found, uncut
 
     def _never_updated(self, unused: dict[Leaf, Unused]) -> list[Finding]:
-        found, forgotten = [], {}
+        found = []
+        forgotten: dict[Leaf, tuple[Unused, set[Leaf]]] = {}
         for record in {record.outcome.backward.site: record for record in unused.values()}.values():
             outcome = record.outcome
             idle = {leaf for leaf in unused if leaf in outcome.backward.leaves}
@@ -108,7 +117,9 @@ class Parameters:
             wasted, branch = branches.off_the_way(outcome.graph, trained, fixed) if trained and fixed else (set(), [])
             if wasted and not outcome.hooked:
                 sign = next(filter(None, (_sign_of_intent(leaf, trained) for leaf in wasted)), "")
-                finding = branches.wasted_backward(outcome.graph, wasted, branch, f"no update uses them, and that seems meant: {sign}")
+                finding = branches.wasted_backward(
+                    outcome.graph, wasted, branch, f"no update uses them, and that seems meant: {sign}"
+                )
                 if finding is not None:
                     finding.count = record.steps
                     found.append(finding)
@@ -145,10 +156,30 @@ def _grouped(leaves: Iterable[Leaf], key: Callable[[Leaf], object]) -> list[list
     return list(groups.values())
 
 
+def _creation(leaf: Leaf) -> Site | None:
+    """Where a leaf is given its place, not the helper that builds it. A plain tensor is found by its name."""
+    if leaf.site and leaf.site.stack:
+        stack = leaf.site.stack
+        while len(stack) > 1 and (
+            isinstance(statement_at(stack[-1]), ast.Return) or stack[-1].function.endswith(("comp>", "expr>"))
+        ):
+            stack = stack[:-1]
+        return Site(stack)
+    name = (leaf.name or "").rpartition(".")[2]
+    found = [
+        store
+        for file in remembered()
+        for statement in file.statements
+        for store in stores_in(file, statement)
+        if last_name(store.target) == name and "requires_grad" in ast.unparse(store.value)
+    ]
+    return Site((found[0].frame,)) if len(found) == 1 else None
+
+
 def _made_at(leaf: Leaf) -> Frame | None:
-    site = leaf.site if leaf.site and leaf.site.stack else leaf.optimizers[-1].site if leaf.optimizers else None
+    site = _creation(leaf) or (leaf.optimizers[-1].site if leaf.optimizers else None)
     statement = statement_at(site.frame) if site else None
-    return load(site.frame.file).frame_of(statement) if site and statement else site and site.frame
+    return load(site.frame.file).frame_of(statement) if site and statement else site.frame if site else None
 
 
 def _get(leaves: list[Leaf]) -> str:
@@ -176,14 +207,20 @@ def _without_grad(site: Site | None) -> Suspect | None:
 
 
 def _optimizer_label(optimizer: Optimizer | None, text: str) -> list[Label]:
-    return [phrases.label("optimizer", optimizer.site, text)] if optimizer and optimizer.site and optimizer.site.stack else []
+    return (
+        [phrases.label("optimizer", optimizer.site, text)]
+        if optimizer and optimizer.site and optimizer.site.stack
+        else []
+    )
 
 
 def _as_starved(finding: Finding, leaves: list[Leaf]) -> Finding:
     optimizer = leaves[0].optimizers[-1]
     updates = max(leaf.idle_updates for leaf in leaves)
     finding.severity, finding.variable, finding.count = "warning", phrases.common_name(leaves), updates
-    finding.labels += _optimizer_label(optimizer, "expects to train " + ("it" if len(leaves) == 1 else "them"))
+    finding.labels += _optimizer_label(
+        optimizer, f"holds {phrases.listing(leaves)}" if leaves[0].name else "holds the unused ones"
+    )
     finding.notes.insert(0, f"none of {updates:,} updates found a gradient there")
     finding.evidence |= {"parameters": phrases.leaf_names(leaves), "updates": updates, "optimizer": optimizer.name}
     return finding
@@ -191,9 +228,11 @@ def _as_starved(finding: Finding, leaves: list[Leaf]) -> Finding:
 
 def _never_used(leaves: list[Leaf]) -> Finding:
     cause = _made_at(leaves[0]) or Frame("<unknown>", 0)
-    finding = Finding("starved-parameter", "warning", f"{phrases.listing(leaves)} never {_get(leaves)} a gradient", cause)
-    if leaves[0].site and leaves[0].site.stack:
-        finding.labels = [phrases.label("created", leaves[0].site, "made here, but no loss depends on it")]
+    finding = Finding(
+        "starved-parameter", "warning", f"{phrases.listing(leaves)} never {_get(leaves)} a gradient", cause
+    )
+    if made := _creation(leaves[0]):
+        finding.labels = [phrases.label("created", made, "made here, but no loss depends on it")]
     finding.helps = [
         Help("use it in the forward pass, if it is meant to learn"),
         Help("otherwise remove it, or freeze it with `.requires_grad_(False)`", effect="what is learnt stays the same"),
@@ -217,10 +256,14 @@ def _replaced(leaves: list[Leaf], copies: set[Leaf]) -> Finding:
     finding = _as_starved(Finding("starved-parameter", "warning", message, cause), leaves)
     site = next((leaf.site for leaf in sorted(copies, key=phrases.leaf_name) if leaf.site and leaf.site.stack), None)
     if site is not None:
-        finding.labels.append(phrases.label("created", site, "the ones in use are made here; they get gradients, but no update"))
+        finding.labels.append(
+            phrases.label("created", site, "the ones in use are made here; they get gradients, but no update")
+        )
     finding.variable = phrases.common_name(copies)
     finding.evidence["replaced_by"] = phrases.leaf_names(copies)
-    finding.helps = [Help("make the optimizer last, from the parameters that the model really uses", effect="those will then learn")]
+    finding.helps = [
+        Help("make the optimizer last, from the parameters that the model really uses", effect="those will then learn")
+    ]
     return finding
 
 
@@ -228,7 +271,10 @@ def _trainer_of(leaf: Leaf, trained: set[Leaf]) -> Optimizer | None:
     """The optimizer that would be expected to hold a leaf."""
     if leaf.optimizers:
         return leaf.optimizers[-1]
-    ranked = sorted((other for other in trained if other.optimizers), key=lambda other: (other.network != leaf.network, other.name or ""))
+    ranked = sorted(
+        (other for other in trained if other.optimizers),
+        key=lambda other: (other.network != leaf.network, other.name or ""),
+    )
     return ranked[0].optimizers[-1] if ranked else None
 
 
@@ -250,28 +296,45 @@ def _untrained(leaves: list[Leaf], record: Unused, trained: set[Leaf]) -> Findin
     first, backward = leaves[0], record.outcome.backward
     reason, _ = _left_out_at(first, trained)
     optimizer = _trainer_of(first, trained)
-    made = first.site if first.site and first.site.stack else None
-    holder = optimizer.site if optimizer else None
+    made = _creation(first)
+    by_hand = next((leaf.last_write.site for leaf in trained if leaf.last_write), None)
+    holder = optimizer.site if optimizer else by_hand
     blamed = (holder or made if reason in ("never-stepped", "left-out") else made or holder) or backward.site
     them = "it" if len(leaves) == 1 else "them"
     message = f"{phrases.listing(leaves)} {_get(leaves)} gradients, but nothing ever updates {them}"
-    finding = Finding("untrained-parameter", "warning", message, blamed.frame, phrases.common_name(leaves), record.steps)
+    finding = Finding(
+        "untrained-parameter", "warning", message, blamed.frame, phrases.common_name(leaves), record.steps
+    )
     finding.labels = [phrases.label("created", made, "made here")] if made else []
-    finding.labels += _optimizer_label(optimizer, f"holds {them}, but its `step()` is never called" if first.optimizers else f"does not hold {them}")
+    finding.labels += _optimizer_label(
+        optimizer, f"holds {them}, but its `step()` is never called" if first.optimizers else f"does not hold {them}"
+    )
     finding.labels.append(phrases.event_label("backward", backward, "computes those gradients"))
-    name = finding.variable or "the layer"
+    name = finding.variable
     advice = {
         "never-stepped": f"call `{phrases.optimizer_name(optimizer)}.step()` after the backward pass",
-        "unregistered": "register it with its module: `nn.ModuleList` or `nn.ModuleDict` for layers in a plain container, "
+        "unregistered": "register it with its module: `nn.ModuleList` or `nn.ModuleDict` for layers in a plain"
+        " container, "
         "and `.to(...)` inside `nn.Parameter(...)`, not after it",
-        "late": "make it before the optimizer, and give it to the optimizer",
-        "left-out": f"give the optimizer the parameters of `{name}` too",
+        "late": "make it before the optimizer, and give it to the optimizer"
+        if optimizer
+        else "include it in the update",
+        "left-out": f"give the optimizer `{name}{'.parameters()' * (len(leaves) > 1)}` too"
+        if finding.variable
+        else "give them to the optimizer too",
     }[reason]
     finding.helps = [
         Help(f"if it should learn, {advice}", effect="it will then be trained with the rest"),
-        Help("if it is meant to stay fixed, freeze it with `.requires_grad_(False)`", effect="what is learnt stays the same"),
+        Help(
+            "if it is meant to stay fixed, freeze it with `.requires_grad_(False)`",
+            effect="what is learnt stays the same",
+        ),
     ]
-    finding.evidence = {"parameters": phrases.leaf_names(leaves), "reason": reason, "optimizer": optimizer and optimizer.name}
+    finding.evidence = {
+        "parameters": phrases.leaf_names(leaves),
+        "reason": reason,
+        "optimizer": optimizer and optimizer.name,
+    }
     return finding
 
 
@@ -279,6 +342,8 @@ def _remade(site: Site, steps: int, record: Unused) -> Finding:
     message = "this makes new parameters in every forward pass, so they are never trained"
     finding = Finding("untrained-parameter", "warning", message, site.frame, count=steps, evidence={"reason": "remade"})
     finding.labels = [phrases.label("created", site, f"made anew in each of {steps} inspected steps")]
-    finding.labels.append(phrases.event_label("backward", record.outcome.backward, "computes gradients that no update uses"))
+    finding.labels.append(
+        phrases.event_label("backward", record.outcome.backward, "computes gradients that no update uses")
+    )
     finding.helps = [Help("make the layer once, in `__init__`", effect="the optimizer will then find it and train it")]
     return finding

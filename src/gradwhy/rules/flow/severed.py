@@ -30,9 +30,16 @@ def cut_at(cuts: Iterable[Cut], file: SourceFile, node: ast.expr) -> Cut | None:
         if frame.span is not None:
             if frame.span[2:] in ends:
                 return cut
-        elif span.line <= frame.line <= span.end_line and (cut.operation.startswith("__") or cut.operation == last_name(node)):
+        elif span.line <= frame.line <= span.end_line and _is_spelled(cut, node):
             return cut
     return None
+
+
+def _is_spelled(cut: Cut, node: ast.expr) -> bool:
+    """Without columns, only the name tells which expression of a line made a cut."""
+    if cut.operation.startswith("__"):
+        return isinstance(node, ast.Compare) != (cut.operation == "__float__")
+    return cut.operation == last_name(node) or (cut.site.library is not None and last_name(node) == "state_dict")
 
 
 def _observer(cuts: list[Cut]) -> Callable[[SourceFile, ast.expr], bool]:
@@ -57,7 +64,7 @@ def suspects_of(site: Site, cuts: list[Cut]) -> list[Suspect]:
     return suspects_behind(site.stack, loss, _observer(cuts)) if loss else []
 
 
-def likeliest(suspects: list[Suspect]) -> Suspect | None:
+def likeliest(suspects: list[Suspect], tapped: bool) -> Suspect | None:
     """The nearest cut that was seen to lose a graph, or that no tap can see and has none such behind it."""
     explained = set()
     for suspect in suspects:
@@ -65,14 +72,16 @@ def likeliest(suspects: list[Suspect]) -> Suspect | None:
         while outer is not None:
             explained.add(outer.node)
             outer = outer.behind
-    possible = [s for s in suspects if s.observed or (s.node not in explained and _can_hide(s))]
+    possible = [s for s in suspects if s.observed or (s.node not in explained and _can_hide(s, tapped))]
     doubt = {"constant": 6, "rebuild": 4, "discrete": 2, "no_grad": 2}
     return min(possible, key=lambda s: s.distance + (0 if s.observed else doubt.get(s.kind, 0)), default=None)
 
 
-def _can_hide(suspect: Suspect) -> bool:
-    """Tensor methods are tapped, so one that was not seen to cut a graph did not."""
+def _can_hide(suspect: Suspect, tapped: bool) -> bool:
+    """In an inspected step tensor methods are tapped, so one that was not seen to cut a graph did not."""
     node = suspect.node
+    if not tapped and last_name(node) not in ("detach", "data"):
+        return True
     if suspect.kind in ("detach", "grad") or isinstance(node, ast.Compare):
         return False
     if suspect.kind == "discrete" and isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
@@ -86,7 +95,11 @@ def describe(rule: str, subject: str, suspect: Suspect, cuts: list[Cut]) -> Find
     targets = targets_of(statement)
     variable = ast.unparse(targets[0]) if len(targets) == 1 else None
     what = f"`{brief(suspect.node, 48)}`"
-    message = f"{what} gives {subject} no path to the weights" if suspect.kind == "constant" else f"{what} cuts {subject} off from the weights"
+    message = (
+        f"{what} gives {subject} no path to the weights"
+        if suspect.kind == "constant"
+        else f"{what} cuts {subject} off from the weights"
+    )
     finding = Finding(rule, "error", message, suspect.frame, variable)
     finding.labels = [Label("cut", suspect.frame, wording.CUT_LABELS[suspect.kind])]
     finding.helps = [wording.reconnect(suspect.kind, suspect.node)]
@@ -97,12 +110,14 @@ def describe(rule: str, subject: str, suspect: Suspect, cuts: list[Cut]) -> Find
     if suspect.behind is not None and suspect.behind.frame.line != suspect.frame.line:
         finding.labels.append(Label("rebuilt", suspect.behind.frame, "a new tensor, with no history, is made here"))
     if not suspect.observed:
-        finding.notes.append("this line was found by following the loss back through the source; the cut itself was not observed")
+        finding.notes.append(
+            "this line was found by following the loss back through the source; the cut itself was not observed"
+        )
     return finding
 
 
-def severed_loss(site: Site, step: int, cuts: list[Cut], outcome: str) -> Finding | None:
-    suspect = likeliest(suspects_of(site, cuts))
+def severed_loss(site: Site, step: int | None, cuts: list[Cut], outcome: str, tapped: bool = True) -> Finding | None:
+    suspect = likeliest(suspects_of(site, cuts), tapped)
     if suspect is None:
         return None
     loss = loss_of(site)
@@ -115,6 +130,7 @@ def severed_loss(site: Site, step: int, cuts: list[Cut], outcome: str) -> Findin
 def no_graph(crash: Crash) -> Finding | None:
     """The loss does not require a gradient, or does not depend on an input of `grad()`."""
     cuts = [cut for cut in crash.history.cuts if cut.times or cut.leaves]
+    finding: Finding | None
     if crash.kind == "unused-input":
         seen = [s for s in suspects_of(crash.site, cuts) if s.observed or s.kind == "no_grad"]
         if not seen:
@@ -123,7 +139,9 @@ def no_graph(crash: Crash) -> Finding | None:
         finding.message = finding.message.replace("the weights", "an input of `grad()`")
         finding.labels.append(phrases.label("needed", crash.site, "found no path to that input", crash.step))
         return finding
-    finding = _switched_off(crash) or severed_loss(crash.site, crash.step, cuts, "found no graph to go through")
+    finding = _switched_off(crash) or severed_loss(
+        crash.site, crash.step, cuts, "found no graph to go through", crash.tapped
+    )
     if finding is not None:
         finding.notes.append("setting `requires_grad=True` on the loss would end the error, but nothing would learn")
     return finding
@@ -142,18 +160,26 @@ def _switched_off(crash: Crash) -> Finding | None:
     if not places:
         return None
     frame, reason = places[0]
-    finding = Finding("severed-graph", "error", f"the loss has no graph, because {reason}", frame, evidence={"cut": "switch"})
+    finding = Finding(
+        "severed-graph", "error", f"the loss has no graph, because {reason}", frame, evidence={"cut": "switch"}
+    )
     finding.labels = [Label("cut", place, "switches gradients off") for place, _ in places[:3]]
-    finding.labels.append(phrases.label("needed", crash.site, f"found no graph to go through{in_step(crash.step)}", crash.step))
+    finding.labels.append(
+        phrases.label("needed", crash.site, f"found no graph to go through{in_step(crash.step)}", crash.step)
+    )
     finding.helps = [Help("switch them on again, for whatever should learn, before the forward pass")]
     return finding
 
 
 def _freezes(file: SourceFile, statement: ast.stmt) -> bool:
-    if any(last_name(s.target) == "requires_grad" and not is_constant(s.value, True) for s in stores_in(file, statement)):
+    if any(
+        last_name(s.target) == "requires_grad" and not is_constant(s.value, True) for s in stores_in(file, statement)
+    ):
         return True
     calls = (node for node in own_expressions(statement) if isinstance(node, ast.Call))
-    return any(last_name(call) == "requires_grad_" and call.args and not is_constant(call.args[0], True) for call in calls)
+    return any(
+        last_name(call) == "requires_grad_" and call.args and not is_constant(call.args[0], True) for call in calls
+    )
 
 
 def constant_terms(graph: Graph) -> list[tuple[Node, int]]:
@@ -175,8 +201,10 @@ def _is_constant(node: Node | None) -> bool:
     for _ in range(3):
         children = [child for child in node.inputs if child] if node else []
         node = children[0] if len(children) == 1 else node
-    leaf = node and node.leaf
-    return node is None or (leaf is not None and not leaf.is_parameter and not leaf.optimizers and leaf.shape in ((), (1,)))
+    leaf = node.leaf if node else None
+    return node is None or (
+        leaf is not None and not leaf.is_parameter and not leaf.optimizers and leaf.shape in ((), (1,))
+    )
 
 
 def severed_term(graph: Graph, trained: set[Leaf], cuts: list[Cut]) -> Finding | None:
@@ -200,7 +228,9 @@ def severed_term(graph: Graph, trained: set[Leaf], cuts: list[Cut]) -> Finding |
         return None
     site, operand, suspect = found[0]
     finding = describe("severed-graph", f"the term `{brief(operand, 40)}`", suspect, cuts)
-    finding.labels.append(phrases.label("used", site, "added to the loss as a constant", frame=load(site.frame.file).frame_of(operand)))
+    finding.labels.append(
+        phrases.label("used", site, "added to the loss as a constant", frame=load(site.frame.file).frame_of(operand))
+    )
     finding.labels.append(phrases.event_label("needed", graph.backward, "gets no gradient from that term"))
     finding.notes.append("the term changes the value of the loss, but not what is learnt")
     return finding
@@ -213,7 +243,8 @@ def _constant_operand(node: Node, position: int) -> ast.expr | None:
     statement = file.statement_at(frame)
     sums = [n for n in file.expressions_at(frame) if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub)]
     if isinstance(statement, ast.AugAssign) and (not sums or file.expression_at(frame) is None):
-        left, right = statement.target, statement.value
+        left: ast.expr = statement.target
+        right = statement.value
     elif len(sums) == 1:
         left, right = sums[0].left, sums[0].right
     else:
@@ -231,7 +262,9 @@ def _constant_operand(node: Node, position: int) -> ast.expr | None:
 
 def _is_total(operand: ast.expr, path: str, statement: ast.stmt | None) -> bool:
     """A running total starts as a constant, and the source cannot tell its first round from the others."""
-    return statement is not None and any(ast.unparse(target) == ast.unparse(operand) for target in targets_of(statement))
+    return statement is not None and any(
+        ast.unparse(target) == ast.unparse(operand) for target in targets_of(statement)
+    )
 
 
 def _made_by(operand: ast.expr, site: Site, file: SourceFile) -> bool:

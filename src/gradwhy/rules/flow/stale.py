@@ -33,7 +33,9 @@ class Stale:
         self._counts = Counter({key: count for key, count in self._counts.items() if key in self._findings})
         self._dropped.clear()
 
-    def _tally(self, kind: str, site: Site, leaves: set[Leaf], build: Callable[[], Finding], needed: int = _RECURS) -> list[Finding]:
+    def _tally(
+        self, kind: str, site: Site, leaves: set[Leaf], build: Callable[[], Finding], needed: int = _RECURS
+    ) -> list[Finding]:
         key = kind, site
         self._counts[key] += 1
         if key in self._findings:
@@ -74,6 +76,8 @@ class Stale:
                 if not theirs or other.read or use.sources[own].isdisjoint(use.sources[other]):
                     continue
                 finished = min(update.tick for update in theirs.values()) < own.backward.tick
+                if _feeds(other, own, set(theirs)):
+                    continue
                 if finished or self._is_adversary(own, other, set(theirs)):
                     return other, own
         return None
@@ -82,16 +86,24 @@ class Stale:
         """The own loss was detached from the other network on purpose, whose loss runs through this one."""
         if not theirs.isdisjoint(own.backward.leaves):
             return False
-        cuts = [cut for cut in self._probe.history().cuts if cut.operation == "detach" and cut.leaves and cut.leaves <= theirs]
+        cuts = [
+            cut
+            for cut in self._probe.history().cuts
+            if cut.operation == "detach" and cut.leaves and cut.leaves <= theirs
+        ]
         inputs = {node.site for node in other.graph.nodes}
-        upstream = shapes.above([n for n in other.graph.nodes if n.leaf in own.used], shapes.users_of(other.graph.nodes))
-        return any(cut.made_at in inputs and not any(node.site is cut.made_at for node in upstream) for cut in cuts)
+        return any(cut.made_at is not None and cut.made_at in inputs for cut in cuts)
 
     def judge_pass(self, outcome: Outcome) -> list[Finding]:
         """A pass whose gradients are all cleared unused, as often in every step."""
         now, site = outcome.backward, outcome.cleared_at
         wasted = outcome.discarded and not (outcome.trained or outcome.looked_at or outcome.hooked)
-        if not wasted or site is None or outcome.followed_by_empty_update or not all(leaf.stepped for leaf in outcome.discarded):
+        if (
+            not wasted
+            or site is None
+            or outcome.followed_by_empty_update
+            or not all(leaf.stepped for leaf in outcome.discarded)
+        ):
             return []
         if any(node.kind.startswith("BackwardHook") for node in outcome.graph.nodes):
             return []
@@ -100,30 +112,56 @@ class Stale:
             run[-1][1] += 1
             return []
         self._counts["dropped", now.site] += 0
-        regular = len(run) >= _RECURS and run[-_RECURS][0] == now.step - _RECURS and len({n for _, n in run[-_RECURS:]}) == 1
+        regular = (
+            len(run) >= _RECURS and run[-_RECURS][0] == now.step - _RECURS and len({n for _, n in run[-_RECURS:]}) == 1
+        )
         each = run[-1][1] if run else 0
         run[:] = [*run[-_RECURS:], [now.step, 1]]
-        return self._tally("dropped", now.site, outcome.discarded, lambda: _dropped(outcome, site, each), 1) if regular else []
+        return (
+            self._tally("dropped", now.site, outcome.discarded, lambda: _dropped(outcome, site, each), 1)
+            if regular
+            else []
+        )
+
+
+def _feeds(other: Outcome, own: Outcome, theirs: set[Leaf]) -> bool:
+    """An encoder learns from its decoder's loss as well as from its own. A generator's own loss crosses its critic."""
+    if not theirs.isdisjoint(own.backward.leaves):
+        return False
+    users = shapes.users_of(other.graph.nodes)
+    downstream = shapes.above([node for node in other.graph.nodes if node.leaf in own.used], users)
+    return any(
+        user in downstream
+        for node in other.graph.nodes
+        if node.leaf in theirs
+        for user in shapes.consumers(node, users)
+    )
 
 
 def _reused(use: Use) -> Finding:
     update = use.update
     before, outcome = next(iter(use.reused.values()))
     newest = max(use.sources, key=lambda source: source.backward.tick).backward
-    first = min((s.backward for s in use.sources if s.backward.tick > before.tick), key=lambda fact: fact.tick, default=newest)
+    first = min(
+        (s.backward for s in use.sources if s.backward.tick > before.tick), key=lambda fact: fact.tick, default=newest
+    )
     message = f"this update uses gradients of {phrases.listing(use.reused)} that an earlier update has already used"
     finding = Finding("stale-gradient", "error", message, update.site.frame)
     finding.labels = [event_label("backward", first, "adds to the gradients that are still there")]
     if before.site.frame != update.site.frame:
         finding.labels.append(event_label("earlier-update", before, "used them first"))
-    finding.labels.append(event_label("update", update, f"uses those of step {outcome.backward.step} again in step {update.step}"))
+    finding.labels.append(
+        event_label("update", update, f"uses those of step {outcome.backward.step} again in step {update.step}")
+    )
     finding.notes = ["`backward()` adds to `.grad`, and nothing cleared it between the two updates"]
     where = f"before {line(first.site.frame, finding.cause)}"
     if update.optimizer:
         finding.helps = [wording.clear_first(phrases.optimizer_name(update.optimizer), where)]
         finding.evidence["optimizer"] = update.optimizer.name
     else:
-        finding.helps = [Help("set each `.grad` to None after this update", effect="each update will then use only new gradients")]
+        finding.helps = [
+            Help("set each `.grad` to None after this update", effect="each update will then use only new gradients")
+        ]
     return finding
 
 
@@ -140,7 +178,12 @@ def _leaked(use: Use, other: Outcome, own: Outcome) -> Finding:
     if other.backward.tick < own.backward.tick:
         finding.helps = [wording.clear_first(name, f"before {line(own.backward.site.frame, finding.cause)}")]
     else:
-        finding.helps = [Help(f"update before {line(other.backward.site.frame, finding.cause)}, or give that call `inputs=` with its own parameters")]
+        finding.helps = [
+            Help(
+                f"update before {line(other.backward.site.frame, finding.cause)}, or give that call `inputs=`"
+                " with its own parameters"
+            )
+        ]
     finding.evidence["optimizer"] = update.optimizer and update.optimizer.name
     return finding
 
@@ -160,8 +203,16 @@ def _cleared(lost: Outcome, use: Use) -> Finding:
 
 def _dropped(outcome: Outcome, site: Site, each: int) -> Finding:
     passes = phrases.plural(each, "backward pass", "backward passes")
-    finding = Finding("stale-gradient", "warning", f"in every step, this clears the gradients of {passes} that no update has seen", site.frame)
-    finding.labels = [event_label("backward", outcome.backward, "computes them"), phrases.label("cleared", site, "clears them")]
+    finding = Finding(
+        "stale-gradient",
+        "warning",
+        f"in every step, this clears the gradients of {passes} that no update has seen",
+        site.frame,
+    )
+    finding.labels = [
+        event_label("backward", outcome.backward, "computes them"),
+        phrases.label("cleared", site, "clears them"),
+    ]
     update = next((o.last_update for leaf in outcome.discarded for o in leaf.optimizers if o.last_update), None)
     if update is not None:
         finding.labels.append(event_label("update", update, "sees only what comes after"))

@@ -25,19 +25,35 @@ def reconnect(kind: str, node: ast.expr) -> Help:
         name, value = ("use_reentrant", False) if kind == "checkpoint" else ("create_graph", True)
         keywords = [item for item in node.keywords if item.arg != name] + [ast.keyword(name, ast.Constant(value))]
         return Help(f"pass `{name}={value}`", brief(ast.Call(node.func, node.args, keywords), 100), _FLOWS)
+    if last_name(node) == "state_dict":
+        return Help("use `named_parameters()`; `state_dict()` gives detached copies", effect=_FLOWS)
     if kind == "no_grad":
         return Help("compute what the loss needs outside of it", effect=_FLOWS)
     if kind == "constant":
-        return Help("skip the backward pass and the update when there is nothing to learn from, or return the prediction's `.sum() * 0.0`")
+        return Help(
+            "skip the backward pass and the update when there is nothing to learn from, or return the"
+            " prediction's `.sum() * 0.0`"
+        )
     if kind == "discrete":
-        return Help("compute the loss from the scores or probabilities themselves; keep hard decisions for metrics", effect=_FLOWS)
+        return Help(
+            "compute the loss from the scores or probabilities themselves; keep hard decisions for metrics",
+            effect=_FLOWS,
+        )
     if kind == "rebuild" or last_name(node) in ("item", "float", "tolist"):
         return Help("keep the values as tensors, and join them with `torch.stack` or `torch.cat`", effect=_FLOWS)
-    return Help(f"drop `.{last_name(node)}`, and compute the loss from the tensor itself with torch's operations", effect=_FLOWS)
+    return Help(
+        f"drop `.{last_name(node)}{'()' * isinstance(node, ast.Call)}`, and compute the loss from the tensor"
+        " itself with torch's operations",
+        effect=_FLOWS,
+    )
 
 
 def clear_first(optimizer: str, where: str) -> Help:
-    return Help(f"clear the gradients {where}", f"{optimizer}.zero_grad()", "each update will then use only the gradients of its own loss")
+    return Help(
+        f"clear the gradients {where}",
+        f"{optimizer}.zero_grad()",
+        "each update will then use only the gradients of its own loss",
+    )
 
 
 def clear_later(where: str) -> Help:

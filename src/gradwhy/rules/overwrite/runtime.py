@@ -43,7 +43,9 @@ def early_update(crossing: Crossing, graph: Graph) -> Finding:
     forward = None
     if saver.site and saver.site.stack:
         forward = phrases.outside_models(saver.site.stack, phrases.divergence(saver.site.stack, update.site.stack))
-        finding.labels.append(phrases.label("saved", saver.site, "this forward pass saved the weights", saver.step, forward))
+        finding.labels.append(
+            phrases.label("saved", saver.site, "this forward pass saved the weights", saver.step, forward)
+        )
     if crossing.user and crossing.user.site:
         finding.labels.append(phrases.label("used", crossing.user.site, "its result enters the loss here", now.step))
     if earlier := crossing.spoiled.earlier:
@@ -51,7 +53,10 @@ def early_update(crossing: Crossing, graph: Graph) -> Finding:
         finding.notes.append(
             f"retain_graph=True on {line(earlier.site.frame, cause)} keeps the graph, but not the weights that it saved"
         )
-    finding.labels += [event_label("update", update, f"overwrote them{in_step(update.step)}"), *_update_caller(update, now.site)]
+    finding.labels += [
+        event_label("update", update, f"overwrote them{in_step(update.step)}"),
+        *_update_caller(update, now.site),
+    ]
     finding.labels.append(event_label("needed", now, "needed the old values"))
     finding.notes += phrases.recall_note([saver])
     silently = all(item.silently for item in changed)
@@ -69,7 +74,9 @@ def _update_caller(update: Update, backward: Site) -> list[Label]:
     depth = phrases.divergence(update.site.stack, backward.stack)
     if depth >= len(update.site.stack) - 1:
         return []
-    return [phrases.label("update-caller", update.site, "the update is called from here", frame=update.site.stack[depth])]
+    return [
+        phrases.label("update-caller", update.site, "the update is called from here", frame=update.site.stack[depth])
+    ]
 
 
 def inplace_write(saver: Node | None, overwritten: Overwritten, graph: Graph, history: History) -> Finding | None:
@@ -83,19 +90,30 @@ def inplace_write(saver: Node | None, overwritten: Overwritten, graph: Graph, hi
         return None
     statement = statement_at(site.frame)
     target = wording.written_by(statement) if site.library is None else None
-    variable = ast.unparse(target) if target else overwritten.leaf.name if overwritten.leaf else _argument_at(site.frame)
+    variable = (
+        ast.unparse(target) if target else overwritten.leaf.name if overwritten.leaf else _argument_at(site.frame)
+    )
     now = graph.backward
     message = f"this changes {quoted(variable)} in place, but the backward pass needs its old values"
     finding = Finding("inplace-write", "error", message, site.frame, variable)
     if saver and saver.site:
         what = "its result" if overwritten.is_result else "the tensor"
-        finding.labels.append(phrases.label("saved", saver.site, f"this saved {what} for the backward pass", saver.step))
-    finding.labels += [phrases.label("write", site, "overwritten here"), event_label("needed", now, f"needed it{in_step(now.step)}")]
+        finding.labels.append(
+            phrases.label("saved", saver.site, f"this saved {what} for the backward pass", saver.step)
+        )
+    finding.labels += [
+        phrases.label("write", site, "overwritten here"),
+        event_label("needed", now, f"needed it{in_step(now.step)}"),
+    ]
     finding.notes = phrases.recall_note([saver])
     finding.helps = [wording.out_of_place(statement if target else None)]
     if saver and saver.site and not overwritten.is_result:
         finding.helps.append(Help(f"or let {line(saver.site.frame, site.frame)} use a `.clone()` of it"))
-    finding.evidence = {"shape": list(overwritten.shape), "version": overwritten.version, "expected_version": overwritten.expected}
+    finding.evidence = {
+        "shape": list(overwritten.shape),
+        "version": overwritten.version,
+        "expected_version": overwritten.expected,
+    }
     if overwritten.leaf:
         finding.evidence["parameters"] = phrases.leaf_names([overwritten.leaf])
     return finding
@@ -122,12 +140,14 @@ def _recorded_write(saver: Node | None, overwritten: Overwritten, history: Histo
             writes = [write for write in writes if write.tick >= max((w.tick for w in writes), default=0)]
         exact = [write for write in writes if write.version == overwritten.expected]
         same_shape = [write for write in exact if tuple(write.shape) == overwritten.shape]
-        writes = same_shape or (exact if len({write.site.frame for write in exact}) == 1 and not overwritten.leaf else [])
+        writes = same_shape or (
+            exact if len({write.site.frame for write in exact}) == 1 and not overwritten.leaf else []
+        )
     return writes[0].site if writes else None
 
 
 def _is_in_place(site: Site | None) -> bool:
-    frame = site and (site.library or site.frame)
+    frame = site.library or site.frame if site else None
     return frame is not None and any(writes_in_place(node) for node in load(frame.file).expressions_at(frame))
 
 
@@ -175,18 +195,26 @@ def illegal_write(crash: Crash) -> Finding:
     statement = statement_at(cause)
     target = wording.written_by(statement)
     variable = ast.unparse(target) if target else _argument_at(cause)
-    finding = Finding("inplace-write", "error", "", cause, variable, evidence={"leaf": "leaf Variable" in crash.message})
+    finding = Finding(
+        "inplace-write", "error", "", cause, variable, evidence={"leaf": "leaf Variable" in crash.message}
+    )
     finding.labels = [phrases.label("write", crash.site, "written here, while autograd is recording", crash.step)]
     if finding.evidence["leaf"]:
         what = "a view of a leaf" if "view of a leaf" in crash.message else "a leaf"
         finding.message = f"this changes {quoted(variable)} in place, which is {what} that requires a gradient"
         code = f"with torch.no_grad():\n    {ast.unparse(statement)}" if target and statement else ""
         finding.helps = [
-            Help("if this sets or updates weights, hide it from autograd", code, "the write will then be no part of any graph"),
+            Help(
+                "if this sets or updates weights, hide it from autograd",
+                code,
+                "the write will then be no part of any graph",
+            ),
             Help("if it is part of the forward pass, compute a new tensor instead"),
         ]
     else:
         finding.message = f"this changes {quoted(variable)} in place, which is a view that autograd cannot follow"
-        finding.notes = ["results of `chunk`, `split`, `unbind` and custom functions, and views made under `no_grad`, are such views"]
+        finding.notes = [
+            "results of `chunk`, `split`, `unbind` and custom functions, and views made under `no_grad`, are such views"
+        ]
         finding.helps = [wording.out_of_place(statement)]
     return finding

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from gradwhy.model.facts import Graph, Node, Probe
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.places import Site
@@ -48,7 +50,7 @@ class Growth:
             self._runs[now.site] = run
             return []
         self._settled.add(now.site)
-        grows = all(before[1] < after[1] for before, after in zip(run, run[1:], strict=False))
+        grows = all(before[1] < after[1] for before, after in itertools.pairwise(run))
         if not grows:  # views and sums save nothing, and may be reused
             old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
         return self._diagnose(graph, old, run, grows) if old else []
@@ -59,10 +61,14 @@ class Growth:
         found = crashes.reuse_findings(self._probe.with_holders(graph), history, crashes.updated_since(graph, history))
         for finding in found:
             if finding.rule != "step-before-backward":
-                finding.notes.append("PyTorch did not notice that update, so it computed wrong gradients without an error")
+                finding.notes.append(
+                    "PyTorch did not notice that update, so it computed wrong gradients without an error"
+                )
         return found
 
-    def _diagnose(self, graph: Graph, old: dict[Node, Spoiled], run: list[tuple[int, int]], grows: bool) -> list[Finding]:
+    def _diagnose(
+        self, graph: Graph, old: dict[Node, Spoiled], run: list[tuple[int, int]], grows: bool
+    ) -> list[Finding]:
         self._probe.describe(graph.backward.leaves)
         history = self._probe.history()
         wanted = ("carried-state", "accumulated-loss") if grows else ("stale-precompute",)
@@ -82,9 +88,14 @@ def _retell(finding: Finding, graph: Graph, run: list[tuple[int, int]]) -> None:
     gain = round((last_size - first_size) / (last_step - first_step))
     finding.evidence |= {"nodes_per_step": gain, "sizes": [list(point) for point in run], "carries": finding.rule}
     finding.rule, finding.severity = "growing-graph", "warning"
-    finding.message = f"{phrases.quoted(finding.variable)} carries the graph along, so every backward pass is longer than the last"
+    finding.message = (
+        f"{phrases.quoted(finding.variable)} carries the graph along, so every backward pass is longer than the last"
+    )
     finding.notes = [
-        f"the graph gains {phrases.plural(gain, 'node')} a step: {first_size:,} in step {first_step}, {last_size:,} in step {last_step}"
+        f"the graph gains {phrases.plural(gain, 'node')} a step: {first_size:,} in step {first_step},"
+        f" {last_size:,} in step {last_step}"
     ]
     if graph.backward.retains:
-        finding.helps.append(Help(f"then remove `retain_graph=True` from {phrases.line(graph.backward.site.frame, finding.cause)}"))
+        finding.helps.append(
+            Help(f"then remove `retain_graph=True` from {phrases.line(graph.backward.site.frame, finding.cause)}")
+        )

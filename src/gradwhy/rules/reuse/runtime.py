@@ -51,7 +51,10 @@ class Story:
         if self.crossing.old.site is None:
             finding.notes.append("the line that computed the old tensor was not recorded")
         holder = self.crossing.holder
-        finding.evidence |= {"structure": holder.structure if holder else None, "parameters": phrases.leaf_names(self.leaves)}
+        finding.evidence |= {
+            "structure": holder.structure if holder else None,
+            "parameters": phrases.leaf_names(self.leaves),
+        }
         if holder:
             finding.evidence["holder"] = holder.expression
         return finding
@@ -63,17 +66,26 @@ class Story:
         step = self.made_step
         if site is None:
             return [Label("stored", self.cause, stored, step)] if store else []
+        if crossing.source is not None and crossing.source in crossing.made:
+            return [phrases.label("made", site, made, step, crossing.source)]
         if crossing.source is not None:
             start = phrases.label("source", site, "its graph begins here", step, crossing.source)
             return [start, phrases.label("made", site, made, step, replace(crossing, source=None).blamed(self.cause))]
-        if store is None or store.statement is statements[-1] or (crossing.rule == "stale-precompute" and store.statement in statements):
+        if (
+            store is None
+            or store.statement is statements[-1]
+            or (crossing.rule == "stale-precompute" and store.statement in statements)
+        ):
             return [phrases.label("made", site, made, step, self.cause)]
         return [phrases.label("made", site, made, step), Label("stored", self.cause, stored, step)]
 
     def _use(self, text: str) -> list[Label]:
         user = self.crossing.user
         if user is None or user.site is None or not user.site.stack:
-            return []
+            # An operation that no recorded step ran: the source still shows where the variable is read.
+            made = self.crossing.made
+            read = self._mention(made) if user and made else None
+            return [Label("used", read, text, self.now.step, made)] if read and read != made[-1] else []
         return [phrases.label("used", user.site, text, self.now.step, self._mention(user.site.stack))]
 
     def _mention(self, stack: tuple[Frame, ...]) -> Frame:
@@ -100,9 +112,15 @@ class Story:
             if same_step and earlier.site.frame == now.site.frame:
                 when = " in an earlier call"
             first = event_label("entered" if earlier.retains else "freed", earlier, f"{verb} that graph{when}")
-            labels += [first if certain else replace(first, step=None), *phrases.callers("freed", earlier.site, now.site)]
+            labels += [
+                first if certain else replace(first, step=None),
+                *phrases.callers("freed", earlier.site, now.site),
+            ]
         again = "needed it again" if earlier else "needed that graph"
-        labels += [event_label("needed", now, again + in_step(now.step)), *phrases.callers("needed", now.site, (earlier or now).site)]
+        labels += [
+            event_label("needed", now, again + in_step(now.step)),
+            *phrases.callers("needed", now.site, (earlier or now).site),
+        ]
         if self.update is not None:
             labels.append(event_label("update", self.update, "changed weights that the old graph used"))
         return labels
@@ -111,7 +129,11 @@ class Story:
         update = self.update and f"the update on {line(self.update.site.frame, self.cause)}"
         if self.earlier and self.earlier.retains:
             kept = f"retain_graph=True on {line(self.earlier.site.frame, self.cause)} only hides the fault"
-            return f"{kept}: it keeps the old graph, but {update} changes its weights" if update else f"{kept}: {otherwise}"
+            return (
+                f"{kept}: it keeps the old graph, but {update} changes its weights"
+                if update
+                else f"{kept}: {otherwise}"
+            )
         if update:
             return f"retain_graph=True will not help: {update} has since changed weights that the old graph used"
         return f"retain_graph=True is not the repair: {otherwise}"
@@ -123,7 +145,9 @@ class Story:
     def _carried(self, finding: Finding) -> None:
         crossing, now, step = self.crossing, self.now, self.made_step
         holder, store = crossing.holder, crossing.store
-        exact = quoted(holder.expression) if holder and holder.container and holder.node in crossing.others else self.name
+        exact = (
+            quoted(holder.expression) if holder and holder.container and holder.node in crossing.others else self.name
+        )
         if step is None or step == now.step:
             finding.message = f"{exact} brings the graph of an earlier backward pass into this one"
         else:
@@ -132,12 +156,19 @@ class Story:
         finding.labels += self._use(f"used again{in_step(now.step)}")
         finding.notes = [self._retain_note("every backward pass would go through all the earlier ones again")]
         if store is not None and store.fills:
-            finding.helps = [wording.detach_stored(self._detached_store(store))]
+            finding.helps = [wording.detach_stored(exact, self._detached_store(store))]
+        elif store is not None and (holder is None or holder.kind == "closure") and self._is_out_of_reach(store):
+            structure = holder.structure if holder else "tensor"
+            use = wording.detached(crossing.variable or "", structure)
+            finding.helps = [Help(f"use `{use}` where the value of the step before is read", effect=wording.TRUNCATED)]
         elif crossing.variable:
             structure = holder.structure if holder else "nested"
             finding.helps = wording.detach_state(self._reachable_name(), structure, self._after_the_pass())
         else:
             finding.helps = [Help("call `.detach()` on it before the next step uses it", effect=wording.TRUNCATED)]
+
+    def _is_out_of_reach(self, store: Store) -> bool:
+        return all(frame.function != store.frame.function for frame in self.now.site.stack)
 
     def _reachable_name(self) -> str:
         """The name by which the training loop knows the variable: `net.hidden`, not `self.hidden`."""
@@ -161,11 +192,15 @@ class Story:
 
     def _accumulated(self, finding: Finding) -> None:
         store = self.crossing.store
-        finding.message = f"{quoted(self.crossing.variable, 'the loss')} still contains terms that were already backpropagated"
+        finding.message = (
+            f"{quoted(self.crossing.variable, 'the loss')} still contains terms that were already backpropagated"
+        )
         site = self.crossing.old.site
         finding.labels = [Label("stored", self.cause, "each new term joins the earlier ones here", self.made_step)]
         if site and site.frame.line != self.cause.line:
-            finding.labels.append(phrases.label("made", site, f"an earlier term, made{in_step(self.made_step)}", self.made_step))
+            finding.labels.append(
+                phrases.label("made", site, f"an earlier term, made{in_step(self.made_step)}", self.made_step)
+            )
         elif site:
             finding.labels[0] = replace(finding.labels[0], stack=site.stack)
         finding.notes = [self._retain_note("the earlier terms would give their gradients a second time")]
@@ -176,8 +211,12 @@ class Story:
         crossing = self.crossing
         finding.message = f"{self.name} is computed once, but every backward pass goes through its graph"
         finding.labels = self._origin("computed here, once", "kept here, with its graph")
-        finding.labels += self._use("used again here" if self.made_step == self.now.step else f"used again{in_step(self.now.step)}")
-        finding.notes = [self._retain_note("it would keep the old values, and go through their graph in every step for nothing")]
+        finding.labels += self._use(
+            "used again here" if self.made_step == self.now.step else f"used again{in_step(self.now.step)}"
+        )
+        finding.notes = [
+            self._retain_note("it would keep the old values, and go through their graph in every step for nothing")
+        ]
         trained = [leaf for leaf in self.leaves if leaf.optimizers or leaf.last_write]
         parameters = [leaf for leaf in self.leaves if leaf.is_parameter]
         finding.evidence["source_is_trained"] = bool(trained)
@@ -197,7 +236,9 @@ class Story:
                 Help("if those parameters should learn, give them to the optimizer and compute it inside the loop"),
             ]
         else:
-            finding.notes.append("it is the result of an operation on a tensor that requires a gradient, and so not a leaf")
+            finding.notes.append(
+                "it is the result of an operation on a tensor that requires a gradient, and so not a leaf"
+            )
             finding.helps = [
                 Help(
                     f"make {self.name} itself the leaf",
@@ -219,14 +260,23 @@ class Story:
         name = quoted(finding.variable, "one forward pass")
         finding.message = f"two backward passes go through {name}, and the first frees its graph"
         if shared.site:
-            frame = phrases.outside_models(shared.site.stack, phrases.divergence(shared.site.stack, self.now.site.stack)) if shared.site.stack else None
+            frame = (
+                phrases.outside_models(shared.site.stack, phrases.divergence(shared.site.stack, self.now.site.stack))
+                if shared.site.stack
+                else None
+            )
             finding.labels.append(phrases.label("made", shared.site, "both passes need this", shared.step, frame))
         if user and user.site:
             finding.labels.append(phrases.label("used", user.site, "it enters the second loss here", self.now.step))
         where = line(self.cause, self.cause)
         call = phrases.text_at(self.cause) or ""
         code = call and f"{call[:-1]}{'' if call.endswith('()') else ', '}retain_graph=True)"
-        code = code if last_name(ast.parse(call or "0", mode="eval").body) in ("backward", "grad") and "retain_graph" not in call else ""
+        code = (
+            code
+            if last_name(ast.parse(call or "0", mode="eval").body) in ("backward", "grad")
+            and "retain_graph" not in call
+            else ""
+        )
         looped = earlier.site is self.now.site and bool(running_loops(earlier.site.stack))
         retain = Help(
             f"keep the graph on {where}" + (", in all but the last round of the loop" if looped else ""),
@@ -237,21 +287,32 @@ class Story:
         if self.update is not None:
             finding.notes = [self._retain_note("")]
             finding.helps = [
-                Help(f"if only one loss should train what computed it, use `{finding.variable or 'tensor'}.detach()` in the other"),
-                Help("if both should, run the forward pass again after the update, or update after both backward passes"),
+                Help(
+                    "if only one loss should train what computed it, use"
+                    f" `{finding.variable or 'tensor'}.detach()` in the other"
+                ),
+                Help(
+                    "if both should, run the forward pass again after the update, or update after both backward passes"
+                ),
             ]
         elif between:
             finding.notes = [
-                f"retain_graph=True would run, but may be needless: the update on {line(between[0].site.frame, self.cause)}"
+                "retain_graph=True would run, but may be needless: the update on"
+                f" {line(between[0].site.frame, self.cause)}"
                 " changes nothing that computed it, so the first loss does not seem to train that part"
             ]
-            detach = Help(f"use `{finding.variable or 'tensor'}.detach()` in the first loss", effect="only the second loss will then train what computed it")
+            detach = Help(
+                f"use `{finding.variable or 'tensor'}.detach()` in the first loss",
+                effect="only the second loss will then train what computed it",
+            )
             finding.helps = [detach, retain]
         else:
             finding.notes = [f"retain_graph=True is right on {where}: no weights change between the two passes"]
             finding.helps = [retain]
             if earlier.accumulates and self.now.accumulates:
-                finding.helps.append(Help("or add the losses and call `backward()` once, for the same gradients in less time"))
+                finding.helps.append(
+                    Help("or add the losses and call `backward()` once, for the same gradients in less time")
+                )
 
     def _shared_edge(self) -> tuple[Node, Node | None]:
         """The newest tensor that both passes go through, for preference one with a name."""
@@ -263,7 +324,11 @@ class Story:
             if child is not None and child.entered_by is self.earlier
         ]
         named = {holder.node for holder in self.graph.holders}
-        return max(edges, key=lambda edge: (edge[0] in named, edge[0].sequence), default=(self.crossing.old, self.crossing.user))
+        return max(
+            edges,
+            key=lambda edge: (edge[0] in named, edge[0].sequence),
+            default=(self.crossing.old, self.crossing.user),
+        )
 
 
 def findings_of(crossings: list[Crossing], graph: Graph, history: History) -> list[Finding]:

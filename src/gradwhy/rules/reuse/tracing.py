@@ -185,23 +185,31 @@ def _graph_source(crossing: Crossing) -> Frame | None:
     last = crossing.blamed(crossing.made[-1])
     depth = next((at for at, frame in enumerate(crossing.made) if statement_at(frame) is statement_at(last)), None)
     if depth is None or _is_memoised(crossing):
-        return None
+        return _cached_frame(crossing)
     nodes = sorted(shapes.below([crossing.old]), key=lambda node: -node.sequence)
     weighted = (node.site.stack for node in nodes if node.site and any(child and child.leaf for child in node.inputs))
     stack = next(weighted, ())
-    if stack[:depth] != crossing.made[:depth] or len(stack) <= depth or statement_at(stack[depth]) is statement_at(last):
+    if (
+        stack[:depth] != crossing.made[:depth]
+        or len(stack) <= depth
+        or statement_at(stack[depth]) is statement_at(last)
+    ):
         return None
     return stack[depth]
 
 
-def _is_memoised(crossing: Crossing) -> bool:
+def _cached_frame(crossing: Crossing) -> Frame | None:
     for frame in crossing.made:
         file = load(frame.file)
         statement = file.statement_at(frame)
         scope = file.scope_of(statement) if statement else None
         if isinstance(scope, Function) and any("cache" in last_name(item) for item in scope.decorator_list):
-            return True
-    return crossing.store is not None and stores.is_cache(crossing.store)
+            return frame
+    return None
+
+
+def _is_memoised(crossing: Crossing) -> bool:
+    return _cached_frame(crossing) is not None or (crossing.store is not None and stores.is_cache(crossing.store))
 
 
 def _classify(crossing: Crossing, graph: Graph, history: History, terms: set[Node]) -> str:
@@ -215,9 +223,10 @@ def _classify(crossing: Crossing, graph: Graph, history: History, terms: set[Nod
         or any(node.site is old.site and node.sequence > old.sequence and node.tick >= spoiled.tick for node in twins)
     )
     each_round = same_call and bool(call_loops) and call_loops[-1] in made_loops and not now.in_closure
-    if old.site is None and crossing.store is not None:
+    if old.site is None and crossing.store is not None and (same_call or old.step != now.step):
         each_round = crossing.store.lasting or stores.is_loop_carried(crossing.store)
     recurring = (remade or each_round) and not _is_memoised(crossing)
+    recurring &= not (same_call and earlier is not None and _for_another_network(earlier, now))
     summed = old in terms and crossing.user is not None and shapes.adds_up(crossing.user)
     if summed and earlier and (recurring or _adding_store(crossing)):
         return "accumulated-loss"
@@ -236,9 +245,15 @@ def _each_round_uses_it(crossing: Crossing, graph: Graph, updates: list[Update],
     assert earlier is not None
     if crossing.user is None and earlier.root_sequence != now.root_sequence:
         return False  # all the losses were computed first
-    new_forward = any(child and child.leaf for node in graph.nodes if node.tick >= earlier.tick for child in node.inputs)
+    new_forward = any(
+        child and child.leaf for node in graph.nodes if node.tick >= earlier.tick for child in node.inputs
+    )
     if once:
         return bool(updates) or now.in_closure or new_forward
-    other_network = None not in (earlier.cleared_by, now.cleared_by) and earlier.cleared_by is not now.cleared_by
     cached = _is_memoised(crossing)
-    return cached or (same_call and not other_network and (bool(updates) or now.in_closure))
+    return cached or (same_call and not _for_another_network(earlier, now) and (bool(updates) or now.in_closure))
+
+
+def _for_another_network(earlier: Pass, now: Pass) -> bool:
+    """A loop over networks, each with its own optimizer, is one round however often it calls `backward()`."""
+    return None not in (earlier.cleared_by, now.cleared_by) and earlier.cleared_by is not now.cleared_by

@@ -26,8 +26,10 @@ def detach_state(variable: str, structure: str, where: str) -> list[Help]:
     ]
 
 
-def detach_stored(code: str) -> Help:
-    return Help("store the values without their history", code, "stored entries will then be constants to later steps")
+def detach_stored(name: str, code: str) -> Help:
+    return Help(
+        f"call `.detach()` on what is stored as {name}", code, "stored entries will then be constants to later steps"
+    )
 
 
 def reset_total(variable: str, is_list: bool, where: str) -> list[Help]:
@@ -37,7 +39,9 @@ def reset_total(variable: str, is_list: bool, where: str) -> list[Help]:
             f"{variable}.clear()" if is_list else f"{variable} = 0.0",
             "each term will then give its gradient exactly once",
         ),
-        Help(f"if `{variable}` is only for reporting, add `.item()` values to it and call `backward()` on the new term"),
+        Help(
+            f"if `{variable}` is only for reporting, add `.item()` values to it and call `backward()` on the new term"
+        ),
     ]
 
 
@@ -50,5 +54,7 @@ def recompute(name: str) -> Help:
 
 def freeze(name: str, code: str) -> Help:
     return Help(
-        f"if {name} is meant to be a constant, drop its history", code, "whatever computed it will then not be trained by it"
+        f"if {name} is meant to be a constant, drop its history",
+        code,
+        "whatever computed it will then not be trained by it",
     )

@@ -27,12 +27,8 @@ def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[
     useful = shapes.above([node for node in graph.nodes if node.leaf in trained], users)
     crossed = {network_of(leaf) for leaf in trained}
     for node in graph.nodes:
-        if node.leaf in idle and node.leaf is not None:
-            consumers = users.get(node, [])
-            while consumers and all(len(user.inputs) == 1 and not user.saves for user in consumers):
-                consumers = [outer for user in consumers for outer in users.get(user, ())]  # through `weight.t()`
-            if any(user in useful for user in consumers):
-                crossed.add(network_of(node.leaf))
+        if node.leaf is not None and node.leaf in idle and any(u in useful for u in shapes.consumers(node, users)):
+            crossed.add(network_of(node.leaf))
     wasted = {leaf for leaf in idle if network_of(leaf) not in crossed and leaf.shape not in ((), (1,))}
     serving = shapes.above([node for node in graph.nodes if node.leaf in wasted], users)
     return wasted, [node for node in graph.nodes if node in serving and node not in useful]
@@ -41,8 +37,7 @@ def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[
 def wasted_backward(graph: Graph, wasted: set[Leaf], branch: list[Node], fate: str) -> Finding | None:
     inside = set(branch)
     users = shapes.users_of(graph.nodes)
-    weighted = {user for node in branch if node.leaf for user in users.get(node, ())}
-    weighted |= {outer for user in weighted if not user.saves for outer in users.get(user, ())}
+    weighted = {user for node in branch if node.leaf for user in shapes.consumers(node, users)}
     last = next((node for node in branch if node in weighted and node.site and node.site.stack), None)
     entry = next((user for node in branch for user in users.get(node, ()) if user not in inside and user.site), None)
     if last is None or last.site is None or not any(node.saves for node in branch):
@@ -61,7 +56,11 @@ def wasted_backward(graph: Graph, wasted: set[Leaf], branch: list[Node], fate: s
         variable = variable if frame.line != cause.line else None
     finding.labels.append(phrases.event_label("backward", graph.backward, "goes through it, but trains something else"))
     share = len(branch) / len(graph.nodes)
-    finding.notes = [f"{len(branch):,} of the {len(graph.nodes):,} nodes of this pass ({share:.0%}) serve only {phrases.listing(wasted)}", fate]
+    finding.notes = [
+        f"{len(branch):,} of the {len(graph.nodes):,} nodes of this pass ({share:.0%}) serve only"
+        f" {phrases.listing(wasted)}",
+        fate,
+    ]
     finding.helps = [wording.skip_branch(variable)]
     finding.evidence = {"parameters": phrases.leaf_names(wasted), "share_of_nodes": round(share, 3)}
     return finding
@@ -88,7 +87,11 @@ class Discarded:
         site, trained = outcome.backward.site, outcome.trained
         if not outcome.discarded:
             return []
-        idle = {leaf for leaf in outcome.discarded if leaf.stepped or leaf.last_write and leaf.got_gradient and not leaf.loaded}
+        idle = {
+            leaf
+            for leaf in outcome.discarded
+            if leaf.stepped or (leaf.last_write and leaf.got_gradient and not leaf.loaded)
+        }
         key = outcome.graph, len(trained), len(idle)
         if not idle or not trained or outcome.hooked or key in self._sound or outcome.cleared_at is None:
             return []

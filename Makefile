@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+CONDA ?= micromamba
+
+.PHONY: demo test lint bench compat
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+# The example is meant to crash; the demo succeeds if the crash is explained.
+demo: $(READY)
+	-$(BIN)/gradwhy run --json .venv/demo.json examples/carried_state.py
+	@grep -q '"carried-state"' .venv/demo.json
+
+test: $(READY)
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/bench.py $(SECTIONS)
+
+# The oldest and the newest supported versions, as PYTHON-TORCH.
+compat: compat-3.10-2.4.1 compat-3.13-2.14.1
+
+compat-%:
+	test -d .compat/$* || $(CONDA) create --yes --quiet --prefix $(CURDIR)/.compat/$* --channel conda-forge \
+		pip python=$(word 1,$(subst -, ,$*)) pytorch-cpu=$(word 2,$(subst -, ,$*))
+	.compat/$*/bin/python -m pip install --quiet --editable '.[test]'
+	.compat/$*/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8

@@ -1,0 +1,115 @@
+"""Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+WATCHED = ["-m", "gradwhy", "run"]
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
+REPEATS = 3
+LOOP_SECONDS = 5
+
+
+def one_core():
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def start(*words, pinned=False):
+    return subprocess.Popen(
+        [sys.executable, *map(str, words)],
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=one_core if pinned and os.name == "posix" else None,
+    )
+
+
+def numbers(process):
+    out, err = process.communicate()
+    if process.returncode or "incomplete check" in err:
+        raise SystemExit(f"{process.args} failed:\n{err}")
+    return [float(word) for word in out.split()]
+
+
+def together(*commands):
+    """Start the programs at once on one core; run in turn, equal programs differ by up to 20%."""
+    with tempfile.TemporaryDirectory() as folder:
+        running = [start(*words, "--meet", folder, len(commands), pinned=True) for words in commands]
+        return [numbers(process)[0] for process in running]
+
+
+def report(name, value, limit, unit="x"):
+    print(f"{name:58}{value:8.3f} {unit:3} target {limit:<5} {'met' if value <= limit else 'MISSED'}", flush=True)
+
+
+def loops():
+    script = HERE / "loops.py"
+    for model, trial, limit in (("mlp", 2000, 1.10), ("recurrent", 50, 1.10), ("transformer", 40, 1.03)):
+        steps = round(trial * LOOP_SECONDS / numbers(start(script, model, trial))[0])
+        pairs = [together([script, model, steps], [*WATCHED, script, model, steps]) for _ in range(REPEATS)]
+        name = f"{model}, {steps} steps of {1000 * LOOP_SECONDS / steps:.2f} ms"
+        report(f"{name}: gradwhy run", statistics.median(watched / plain for plain, watched in pairs), limit)
+        plain, anomaly = together([script, model, steps // 4], [script, model, steps // 4, "--anomaly"])
+        print(f"{name + ': set_detect_anomaly':58}{anomaly / plain:8.3f} x", flush=True)
+
+
+def cpu_time(process):
+    process.stdout.read(), process.stderr.read()
+    usage = os.wait4(process.pid, 0)[2]
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def startup():
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "imports.py")
+        script.write_text("import torch\n")
+        extra = []
+        for _ in range(3 * REPEATS):
+            plain, watched = start(script, pinned=True), start(*WATCHED, script, pinned=True)
+            extra.append(cpu_time(watched)[0] - cpu_time(plain)[0])
+    report("start-up, added to `import torch`", statistics.median(extra), 0.15, "s")
+
+
+def memory():
+    script = HERE / "inspection.py"
+    plain, watched = start(script, "memory", 100_000), start(*WATCHED, script, "memory", 100_000)
+    early, late = (ours - theirs for ours, theirs in zip(numbers(watched), numbers(plain), strict=True))
+    report("our records after 100,000 steps, against 10,000", round(late / early, 2), 1.0)
+    loop = [HERE / "loops.py", "recurrent", 300]
+    plain, watched = start(*loop), start(*WATCHED, *loop)
+    report(
+        "peak resident memory added to the recurrent loop", (cpu_time(watched)[1] - cpu_time(plain)[1]) / 1e6, 20, "MB"
+    )
+
+
+def scaling():
+    def cost(length):
+        words = [HERE / "inspection.py", "chain", length]
+        return statistics.median(
+            numbers(start(*WATCHED, *words))[0] - numbers(start(*words))[0] for _ in range(REPEATS)
+        )
+
+    report("inspecting 50,000 nodes, against 5,000", cost(50_000) / cost(5_000), 12)
+
+
+def wall_time(*words, folder=None):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, words)], cwd=folder, env=ENVIRONMENT, capture_output=True)
+    return time.perf_counter() - began
+
+
+SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling)}
+
+if __name__ == "__main__":
+    unknown = [name for name in sys.argv[1:] if name not in SECTIONS]
+    if unknown:
+        raise SystemExit(f"no section named {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    for name in sys.argv[1:] or SECTIONS:
+        SECTIONS[name]()

@@ -1,0 +1,69 @@
+"""A training loop to measure: `loops.py MODEL STEPS [--anomaly] [--meet FOLDER COUNT]`. Prints its CPU time."""
+
+import argparse
+import itertools
+import os
+import time
+
+import torch
+import torch._dynamo  # else the first optimizer imports it
+from torch import nn
+
+
+def mlp():
+    net = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+    inputs, labels = torch.randn(64, 32), torch.randint(10, (64,))
+    return net, lambda: nn.functional.cross_entropy(net(inputs), labels)
+
+
+def recurrent():
+    net = nn.ModuleDict({"cell": nn.LSTMCell(16, 64), "head": nn.Linear(64, 16)})
+    series = torch.randn(51, 16, 16)
+
+    def loss():
+        state, total = None, 0
+        for now, following in itertools.pairwise(series):
+            state = net["cell"](now, state)
+            total = total + nn.functional.mse_loss(net["head"](state[0]), following)
+        return total
+
+    return net, loss
+
+
+def transformer():
+    net = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    tokens = torch.randn(8, 64, 128)
+    return net, lambda: nn.functional.mse_loss(net(tokens), tokens)
+
+
+def meet(folder, count):
+    """Wait for the programs that this one is compared with, so that all loops share the same noise."""
+    open(os.path.join(folder, str(os.getpid())), "w").close()
+    while len(os.listdir(folder)) < int(count):
+        time.sleep(0.005)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("model", choices=["mlp", "recurrent", "transformer"])
+    parser.add_argument("steps", type=int)
+    parser.add_argument("--anomaly", action="store_true")
+    parser.add_argument("--meet", nargs=2)
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    net, loss = globals()[options.model]()
+    optimizer = torch.optim.Adam(net.parameters(), lr=1e-4)
+    torch.autograd.set_detect_anomaly(options.anomaly)
+    if options.meet:
+        meet(*options.meet)
+    start = time.process_time()
+    for _ in range(options.steps):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+    print(time.process_time() - start)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+import torch
+
+MAX_STRETCH = 3.0
+
+
+def decode(offsets, anchor):
+    shift, log_stretch = offsets[:, :2], offsets[:, 2:]
+    stretch = torch.exp(log_stretch)
+    stretch = stretch.clamp(max=MAX_STRETCH)
+    return torch.cat([shift * anchor, stretch * anchor], dim=1)

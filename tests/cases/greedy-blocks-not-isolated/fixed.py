@@ -1,0 +1,30 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class LocalBlock(nn.Module):
+    """A block that learns from a classifier of its own."""
+
+    def __init__(self, fan_in, width):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(fan_in, width), nn.ReLU(), nn.Linear(width, width), nn.Tanh())
+        self.probe = nn.Linear(width, 3)
+        self.opt = torch.optim.Adam(self.parameters(), lr=0.01)
+
+    def learn(self, x, y):
+        h = self.body(x)
+        self.opt.zero_grad()
+        F.cross_entropy(self.probe(h), y).backward()
+        self.opt.step()
+        return h.detach()
+
+
+torch.manual_seed(209)
+blocks = nn.ModuleList([LocalBlock(6, 12), LocalBlock(12, 12), LocalBlock(12, 8)])
+for step in range(30):
+    signal = torch.randn(20, 6)
+    y = signal[:, ::2].argmax(1)
+    for block in blocks:
+        signal = block.learn(signal, y)
+print("result %.8f" % sum(float(w.detach().double().norm()) for w in blocks.parameters()))

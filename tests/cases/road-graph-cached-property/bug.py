@@ -1,0 +1,35 @@
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class RoadNet(nn.Module):
+    def __init__(self, junctions):
+        super().__init__()
+        self.place = nn.Parameter(0.5 * torch.randn(junctions, 4))
+        self.read = nn.Linear(3, 1)
+
+    @cached_property  # cause: stale-precompute
+    def adjacency(self):  # cause: stale-precompute
+        return torch.softmax(self.place @ self.place.T, dim=1)  # cause: stale-precompute
+
+    def forward(self, speeds):
+        return self.read(self.adjacency @ speeds).squeeze(-1)  # cause: stale-precompute
+
+
+def main():
+    torch.manual_seed(106)
+    net = RoadNet(9)
+    opt = torch.optim.AdamW(net.parameters(), lr=0.02)
+    for step in range(40):
+        speeds = torch.randn(16, 9, 3)
+        loss = F.l1_loss(net(speeds), speeds[..., -1].roll(1, 1))
+        opt.zero_grad()
+        loss.backward()
+        opt.step()
+    print("result", f"{sum(w.detach().double().abs().sum().item() for w in net.parameters()):.8f}")
+
+
+main()

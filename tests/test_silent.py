@@ -1,0 +1,181 @@
+"""When silent findings appear, what they measure, and how they are silenced."""
+
+import forking
+import pytest
+from test_cli import NEEDLESS
+from test_crashes import NET
+
+LEAK = (
+    NET
+    + """
+losses = []
+for step in range(STEPS):
+    loss = net(data).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    if step >= FROM:
+        losses.append(loss)  # to blame
+"""
+)
+
+
+def leak(steps, start=0):
+    return LEAK.replace("STEPS", str(steps)).replace("FROM", str(start))
+
+
+def test_leak_is_reported_once_before_the_job_is_killed(project):
+    done = project.write(leak(100) + "import os\nos._exit(9)\n").report()
+    assert (done.status, done.err.count("warning[held-graph]")) == (9, 1)
+    assert done.findings[0]["evidence"]["nodes_per_step"] == 8
+
+
+def test_leak_that_starts_late_is_found(project):
+    assert project.write(leak(3060, 3000)).report().places == [("held-graph", project.line())]
+
+
+def test_steps_stops_an_endless_program(project):
+    done = project.write(leak(10**9) + "    print(step)\n").report("run", "--steps", "25")
+    assert (done.status, done.document["summary"]["updates"]) == (0, 25)
+    assert done.places == [("held-graph", project.line())]
+
+
+def test_steps_stops_a_program_that_swallows_every_exception(project):
+    done = project.write(
+        """
+        weight = torch.ones(3, requires_grad=True)
+        while True:
+            try:
+                weight.square().sum().backward()
+                with torch.no_grad():
+                    torch._foreach_add_([weight], [weight.grad], alpha=-0.1)
+                weight.grad = None
+            except BaseException:
+                pass
+        """
+    ).report("run", "--steps", "300")
+    assert (done.status, done.findings) == (0, [])
+    assert done.document["summary"]["updates"] == 300
+
+
+@pytest.mark.parametrize(
+    ("comment", "silenced"),
+    [("gradwhy: ignore[needless-retain]", True), ("gradwhy: ignore", True), ("gradwhy: ignore[held-graph]", False)],
+)
+def test_comment_silences_its_line(comment, silenced, project):
+    done = project.write(NEEDLESS.replace("to blame", comment)).report()
+    assert (not done.findings, "1 silenced" in done.err) == (silenced, silenced)
+
+
+def test_flags_and_pyproject(project):
+    project.write(NEEDLESS)
+    assert not project.report("run", "--ignore", "held-graph,needless-retain").findings
+    assert not project.report("run", "--select", "held-graph").findings
+    project.write('[tool.gradwhy]\nignore = ["needless-retain"]\n', "pyproject.toml", prelude="")
+    assert not project.report().findings
+    assert project.report("run", "--select", "needless-retain").findings
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("ignor = []", "did you mean `ignore`?"),
+        ('select = ["held-grahp"]', "did you mean `held-graph`?"),
+        ('select = "held-graph"', "must be a list"),
+        ("select = [", "cannot read"),
+    ],
+)
+def test_wrong_configuration_is_an_error(table, cause, project):
+    project.write(f"[tool.gradwhy]\n{table}\n", "pyproject.toml", prelude="")
+    done = project.write("print('ran')").gradwhy("run", "train.py")
+    assert (done.status, done.out) == (2, "") and cause in done.err
+
+
+def test_unknown_rule_in_a_comment_is_an_error(project):
+    done = project.write("print('ran')  # gradwhy: ignore[held]").gradwhy("run", "train.py")
+    assert (done.status, done.out) == (2, "") and "train.py:4" in done.err
+
+
+def test_healthy_step_runs_no_operation_of_ours(project):
+    """So it reads no values, and would force no synchronisation on an accelerator."""
+    project.write(
+        NET
+        + """
+from collections import Counter
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    for step in range(30):
+        optimizer.zero_grad(set_to_none=step % 2 == 0)
+        net(data).square().mean().backward()
+        optimizer.step()
+print(sorted(Counter(event.name for event in profile.events()).items()))
+"""
+    )
+    done = project.report()
+    assert "aten::addmm" in done.out and done.out == forking.plain(project.folder).out
+
+
+LOOK_ALIKES = {
+    "gradients zeroed through an alias": """
+flat = torch.zeros(sum(p.numel() for p in net.parameters()))
+for p, part in zip(net.parameters(), flat.split([p.numel() for p in net.parameters()])):
+    p.grad = part.view_as(p).data
+for step in range(40):
+    flat.numpy()[:] = 0
+    net(data).sum().backward()
+    optimizer.step()
+""",
+    "an adversarial pass for the input's gradient": """
+for step in range(40):
+    probe = data.clone().requires_grad_()
+    net(probe).sum().backward()
+    optimizer.zero_grad()
+    net(data + 0.1 * probe.grad.sign()).sum().backward()
+    optimizer.step()
+""",
+    "a scaler that skips updates": """
+scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127)
+for step in range(60):
+    optimizer.zero_grad()
+    scaler.scale(1e4 * net(data).sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+""",
+    "a layer that joins the optimizer late": """
+optimizer = torch.optim.SGD(net[2].parameters(), lr=0.01)
+for step in range(600):
+    if step == 500:
+        optimizer.add_param_group({"params": net[0].parameters()})
+    net.zero_grad()
+    net(data).sum().backward()
+    optimizer.step()
+""",
+    "an update inside the backward pass": """
+own = {p: torch.optim.SGD([p], lr=0.01) for p in net.parameters()}
+for p in own:
+    p.register_post_accumulate_grad_hook(lambda p: own[p].step() or own[p].zero_grad())
+for step in range(40):
+    net(data).sum().backward()
+""",
+    "a library's own retain_graph": """
+for step in range(40):
+    torch.autograd.functional.jacobian(net, data)
+    optimizer.zero_grad()
+    net(data).sum().backward()
+    optimizer.step()
+""",
+    "the last few losses": """
+from collections import deque
+recent = deque(maxlen=20)
+for step in range(60):
+    recent.append(net(data).sum())
+    optimizer.zero_grad()
+    recent[-1].backward()
+    optimizer.step()
+""",
+}
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_good_practice_draws_no_finding(name, project):
+    done = project.write(NET + LOOK_ALIKES[name]).report()
+    assert (done.status, done.findings) == (0, []), done.err

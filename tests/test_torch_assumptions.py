@@ -1,0 +1,135 @@
+"""What `record/torch_api.py` takes for granted about torch. `make compat` runs these on the oldest and newest."""
+
+import threading
+
+import pytest
+import torch
+
+from gradwhy.record import torch_api
+from gradwhy.record.patches import Patches
+
+
+@pytest.fixture
+def patches():
+    made = Patches()
+    yield made
+    made.undo()
+
+
+def leaf():
+    return torch.ones(3, requires_grad=True)
+
+
+def in_thread(action):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(action()))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
+def test_sequence_numbers_count_the_nodes_of_each_thread():
+    before = torch_api.next_sequence()
+    assert torch_api.sequence_of(leaf().exp().grad_fn) == before == torch_api.next_sequence() - 1
+    assert in_thread(torch_api.next_sequence) == 0
+
+
+def test_both_calls_end_in_one_engine_function_with_these_arguments(patches):
+    calls = []
+
+    def wrap(engine):
+        return lambda *arguments, **options: calls.append((arguments[2:5], options)) or engine(*arguments, **options)
+
+    torch_api.wrap_engine(patches, wrap)
+    x = leaf()
+    x.sum().backward(retain_graph=True)
+    torch.autograd.grad(x.sum(), x, create_graph=True)
+    assert calls[0][0] == (True, False, ()) and calls[0][1]["accumulate_grad"] is True
+    assert calls[1][0][:2] == (True, True) and calls[1][0][2][0] is x and calls[1][1]["accumulate_grad"] is False
+
+
+def test_node_hook_stamps_in_every_thread_and_stays_hidden(patches):
+    hook = torch_api.NodeHook(patches, lambda: ["stamp"])
+    hook.enable(True)
+    try:
+        assert not torch.is_anomaly_enabled()
+        assert in_thread(lambda: leaf().exp()).grad_fn.metadata[torch_api.STAMP_KEY] == ["stamp"]
+    finally:
+        hook.enable(False)
+    assert torch_api.STAMP_KEY not in leaf().exp().grad_fn.metadata
+
+
+def test_saved_tensors_tell_freed_from_overwritten_from_absent(patches):
+    saved = torch_api.SavedTensors(patches)
+    freed, written = leaf().exp(), leaf().exp()
+    freed.sum().backward()
+    node = written.grad_fn
+    written.add_(1)
+    assert [item.freed for item in saved.of(freed.grad_fn)] == [True]
+    (item,) = saved.of(node)
+    assert (item.freed, item.overwritten.shape, item.overwritten.version, item.overwritten.expected) == (
+        False,
+        (3,),
+        1,
+        0,
+    )
+    without_bias = torch.nn.functional.layer_norm(leaf(), (3,))
+    assert not any(item.freed for item in saved.of(without_bias.grad_fn))
+
+
+def twice():
+    y = leaf().exp().sum()
+    y.backward()
+    y.backward()
+
+
+@pytest.mark.parametrize(
+    ("kind", "action"),
+    [
+        ("freed", twice),
+        ("overwritten", lambda: leaf().exp().add_(1).sum().backward()),
+        ("no-graph", lambda: torch.ones(()).backward()),
+        ("unused-input", lambda: torch.autograd.grad(leaf().sum(), leaf())),
+        ("unused-input", lambda: torch.autograd.grad(leaf().sum(), torch.ones(1))),
+        ("illegal-write", lambda: leaf().add_(1)),
+        ("illegal-write", lambda: leaf()[0].add_(1)),
+        ("illegal-write", lambda: leaf().exp().chunk(3)[0].add_(1)),
+        (None, lambda: leaf().exp().backward()),
+    ],
+)
+def test_errors_are_told_apart(kind, action):
+    with pytest.raises(RuntimeError) as raised:
+        action()
+    assert torch_api.crash_kind(raised.value) == kind
+
+
+def test_update_and_module_hooks_see_every_instance(patches):
+    seen = []
+    torch_api.hook_updates(patches, lambda *_: seen.append("before"), lambda *_: seen.append("after"))
+    torch_api.hook_module_calls(patches, lambda module, _: seen.append(type(module).__name__))
+    torch.optim.SGD([leaf()]).step()
+    torch.nn.Tanh()(leaf())
+    assert seen == ["before", "after", "Tanh"]
+
+
+def test_being_inside_a_pass_or_a_transform_is_known():
+    seen, x = [], leaf()
+    x.register_hook(lambda _: seen.append(torch_api.inside_backward()))
+    x.sum().backward()
+    torch.func.grad(lambda y: seen.append(torch_api.inside_transform()) or y.sum())(torch.ones(1))
+    assert seen == [True, True] and not torch_api.inside_backward() and not torch_api.inside_transform()
+
+
+def test_data_shares_the_address_but_not_the_version():
+    x = leaf()
+    x.data.add_(1)
+    assert torch_api.version_of(x) == 0 and torch_api.address_of(x.data) in torch_api.storage_of(x)
+    assert torch_api.address_of(x.to_sparse()) == 0
+
+
+def test_looking_at_a_written_view_makes_no_node():
+    base = leaf() * 2
+    view = base[:2]
+    base.add_(1)
+    before = torch_api.next_sequence()
+    assert torch_api.quiet_grad_fn(view) is base.grad_fn and torch_api.next_sequence() == before
