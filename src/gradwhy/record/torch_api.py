@@ -44,7 +44,7 @@ def sequence_of(node: AutogradNode) -> int:
 
 
 def free_without_recursion(node: AutogradNode, edges: object) -> None:
-    """In torch 2.13 and 2.14, nodes that Python has seen free one another recursively, and a deep graph overflows the stack.
+    """In torch 2.13 and 2.14, nodes that Python has seen free one another recursively, which can overflow the stack.
 
     Python frees nested tuples without deep recursion. The node owns these edges anyway, so nothing lives longer.
     """

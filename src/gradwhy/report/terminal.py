@@ -174,7 +174,8 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
     elif died:
         text = f"no autograd fault found in {passes}; the program ended for another reason"
     elif not summary.updates:
-        text = f"no faults found in {passes}, but no update was seen; graphs of up to {_count(summary.graph_nodes, 'node')}"
+        size = _count(summary.graph_nodes, "node")
+        text = f"no faults found in {passes}, but no update was seen; graphs of up to {size}"
     else:
         trained, size = _count(summary.parameters_trained, "parameter"), _count(summary.graph_nodes, "node")
         text = f"no faults found in {_count(summary.steps, 'step')}: {trained} trained, graphs of up to {size}"

@@ -22,7 +22,7 @@ def network_of(leaf: Leaf) -> object:
 
 
 def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[Leaf], list[Node]]:
-    """The idle networks that the pass does not cross on its way to a trained leaf, and the nodes that serve only them."""
+    """The idle networks that the pass does not cross on its way to a trained leaf, and the nodes that serve them."""
     users = shapes.users_of(graph.nodes)
     useful = shapes.above([node for node in graph.nodes if node.leaf in trained], users)
     crossed = {network_of(leaf) for leaf in trained}
