@@ -1,0 +1,205 @@
+"""Change the view, failing as the operating system would."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+from gradwhy.launch.containment import real
+from gradwhy.launch.containment.view import MARKS, Entry, View
+
+LARGE = 32 << 20  # bytes; such a file is copied only to change its contents
+_FICLONE = 0x40049409
+
+
+def for_writing(view: View, entry: Entry, flags: int) -> str:
+    """Where to open the entry with these flags."""
+    if entry.is_device:
+        return entry.location
+    if entry.status is None:
+        if not flags & os.O_CREAT:
+            raise real.error(errno.ENOENT)
+        return for_creating(view, entry)
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        raise real.error(errno.EEXIST)
+    if entry.is_folder:
+        return own_folder(view, entry)  # an error, unless this asks for a nameless file in it
+    if entry.in_upper or not stat.S_ISREG(entry.status.st_mode):
+        return entry.location
+    if not real.access(entry.location, os.W_OK):
+        raise real.error(errno.EACCES)
+    return own(view, entry, contents=not flags & os.O_TRUNC)
+
+
+def for_creating(view: View, entry: Entry) -> str:
+    if entry.status is not None:
+        raise real.error(errno.EEXIST)
+    if not entry.is_device:
+        _own_parent(view, entry)
+    return entry.upper
+
+
+def own_folder(view: View, folder: Entry) -> str:
+    """Give the folder an upper place, which starts empty."""
+    if not folder.in_upper and folder.status is not None:
+        if folder.parent is not None:
+            own_folder(view, folder.parent)
+        with contextlib.suppress(FileExistsError):  # another process was first
+            real.mkdir(folder.upper)
+            real.chmod(folder.upper, stat.S_IMODE(folder.status.st_mode) | stat.S_IRWXU)
+            real.utime(folder.upper, ns=(folder.status.st_atime_ns, folder.status.st_mtime_ns))
+        view.changed()
+    return folder.upper
+
+
+def own(view: View, entry: Entry, contents: bool = True) -> str:
+    """Give an entry that exists an upper place."""
+    if entry.in_upper:
+        return entry.upper
+    if entry.status is None:
+        raise real.error(errno.ENOENT)
+    if entry.is_folder or entry.parent is None:
+        return own_folder(view, entry)
+    own_folder(view, entry.parent)
+    if stat.S_ISLNK(entry.status.st_mode):
+        real.symlink(real.readlink(entry.location), entry.upper)
+        return entry.upper
+    with _draft(view) as draft:
+        _copy(entry.location if contents and stat.S_ISREG(entry.status.st_mode) else os.devnull, draft)
+        real.utime(draft, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
+        real.chmod(draft, stat.S_IMODE(entry.status.st_mode))
+        try:
+            real.link(draft, entry.upper)  # unlike a rename, this keeps a copy that another process is writing to
+        except OSError:
+            if real.status(entry.upper) is None:
+                real.replace(draft, entry.upper)
+    return entry.upper
+
+
+def is_large(entry: Entry) -> bool:
+    return not entry.in_upper and not entry.is_folder and entry.status is not None and entry.status.st_size > LARGE
+
+
+def remove_file(view: View, entry: Entry) -> None:
+    if entry.is_device:
+        raise real.error(errno.EPERM)
+    if entry.status is None:
+        raise real.error(errno.ENOENT)
+    if entry.is_folder:
+        raise real.error(errno.EISDIR if sys.platform == "linux" else errno.EPERM)
+    _own_parent(view, entry)
+    hide(view, entry)
+
+
+def hide(view: View, entry: Entry) -> None:
+    _set_lower(view, entry, None)
+    if entry.in_upper:
+        real.unlink(entry.upper)
+    view.changed()
+
+
+def remove_folder(view: View, entry: Entry) -> None:
+    if view.names(entry):
+        raise real.error(errno.ENOTEMPTY)
+    _own_parent(view, entry)
+    _set_lower(view, entry, None)
+    if entry.in_upper:
+        marks = os.path.join(entry.upper, MARKS)
+        if real.status(marks):
+            for name in real.listdir(marks):
+                real.unlink(os.path.join(marks, name))
+            real.rmdir(marks)
+        real.rmdir(entry.upper)
+    view.changed()
+
+
+def rename(view: View, source: Entry, target: Entry) -> None:
+    if source.is_device or target.is_device:
+        raise real.error(errno.EXDEV)
+    if source.status is None:
+        raise real.error(errno.ENOENT)
+    if target.status is not None and os.path.samestat(source.status, target.status):
+        return
+    if real.beneath(target.path, source.path):
+        raise real.error(errno.EINVAL)
+    if real.beneath(source.path, target.path):
+        raise real.error(errno.ENOTEMPTY)
+    if target.status is not None and source.is_folder != target.is_folder:
+        raise real.error(errno.ENOTDIR if source.is_folder else errno.EISDIR)
+    _own_parent(view, source)
+    _own_parent(view, target)
+    if target.is_folder:
+        remove_folder(view, target)
+    if source.in_upper:
+        real.replace(source.upper, target.upper)
+    _set_lower(view, target, source.lower)
+    if not source.in_upper and target.in_upper and not target.is_folder:
+        real.unlink(target.upper)
+    _set_lower(view, source, None)
+    view.changed()
+
+
+def link(view: View, source: Entry, target: Entry) -> None:
+    if source.status is None and not source.is_device:
+        raise real.error(errno.ENOENT)
+    place = for_creating(view, target)
+    if source.is_folder:
+        raise real.error(errno.EPERM)
+    if is_large(source):
+        _set_lower(view, target, source.lower)
+    elif os.name == "nt":
+        real.link(own(view, source), place)
+    else:
+        real.link(own(view, source), place, follow_symlinks=source.is_device)
+
+
+def _own_parent(view: View, entry: Entry) -> None:
+    folder = entry.parent
+    if folder is None or entry.path == view.scratch:
+        raise real.error(errno.EBUSY)
+    if folder.lower is not None and not real.access(folder.lower, os.W_OK):
+        raise real.error(errno.EACCES)
+    own_folder(view, folder)
+
+
+def _set_lower(view: View, entry: Entry, lower: str | None) -> None:
+    assert entry.parent is not None
+    name = os.path.basename(entry.path)
+    marks = os.path.join(own_folder(view, entry.parent), MARKS)
+    if lower is None and not (entry.parent.lower and real.status(os.path.join(entry.parent.lower, name))):
+        with contextlib.suppress(FileNotFoundError):
+            real.unlink(os.path.join(marks, name))
+        return
+    with contextlib.suppress(FileExistsError):
+        real.mkdir(marks)
+    with _draft(view) as draft:
+        with real.open(draft, "wb") as stream:
+            stream.write(os.fsencode(lower or ""))
+        real.replace(draft, os.path.join(marks, name))
+
+
+@contextlib.contextmanager
+def _draft(view: View) -> Iterator[str]:
+    """A place to prepare a file, so that other processes never see half of it."""
+    path = os.path.join(view.home, os.urandom(8).hex())
+    try:
+        yield path
+    finally:
+        with contextlib.suppress(OSError):
+            real.unlink(path)
+
+
+def _copy(source: str, target: str) -> None:
+    with real.open(source, "rb") as reader, real.open(target, "wb") as writer:
+        if sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # Btrfs and XFS share the blocks instead
+                fcntl.ioctl(writer.fileno(), _FICLONE, reader.fileno())
+                return
+        while block := reader.read(1 << 20):
+            writer.write(block)

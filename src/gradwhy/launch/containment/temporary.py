@@ -1,0 +1,66 @@
+"""Put temporary files and compiler caches where native code can write them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any
+
+from gradwhy.launch.imports import after_import
+
+_CACHES = (
+    "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "PYTORCH_KERNEL_CACHE_PATH",
+    "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR",
+)  # fmt: skip
+_LONGEST_SOCKET_PATH = 100
+
+
+def usual_folder() -> str:
+    """What `tempfile.gettempdir` would choose, without the file that it writes to find out."""
+    tempfile: Any = __import__("tempfile")
+    candidates = [tempfile.tempdir] if tempfile.tempdir else tempfile._candidate_tempdir_list()
+    usable = (folder for folder in candidates if os.path.isdir(folder) and os.access(folder, os.W_OK))
+    return os.path.abspath(os.fsdecode(next(usable, os.curdir)))
+
+
+def install(scratch: str, usual: str) -> None:
+    folder = os.path.join(scratch, "tmp")
+    os.makedirs(folder, exist_ok=True)
+    os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), folder))
+    os.environ.update({name: os.path.join(folder, name.lower()) for name in _CACHES})
+    after_import("tempfile", functools.partial(_patch_tempfile, folder, usual))
+    after_import("multiprocessing.connection", functools.partial(_patch_sockets, scratch))
+    if "multiprocessing.process" in sys.modules:  # the parent's folder is outside the scratch folder
+        sys.modules["multiprocessing.process"].current_process()._config.pop("tempdir", None)
+
+
+def _patch_tempfile(folder: str, usual: str) -> None:
+    """`gettempdir` stays as it was, since programs keep files there between runs. Only new names move."""
+    tempfile: Any = sys.modules["tempfile"]
+    tempfile.tempdir = usual
+    original = tempfile._sanitize_params
+
+    def sanitize(prefix: Any, suffix: Any, dir: Any) -> Any:
+        prefix, suffix, chosen, kind = original(prefix, suffix, dir)
+        if os.fsdecode(chosen) == usual:
+            chosen = os.fsencode(folder) if kind is bytes else folder
+        return prefix, suffix, chosen, kind
+
+    tempfile._sanitize_params = sanitize
+
+
+def _patch_sockets(scratch: str) -> None:
+    """DataLoader workers pass tensors through a socket, whose path has a short limit."""
+    connection: Any = sys.modules["multiprocessing.connection"]
+    original = connection.arbitrary_address
+
+    def address(family: str) -> Any:
+        if family != "AF_UNIX":
+            return original(family)
+        path = os.path.join(scratch, os.urandom(5).hex())
+        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH and sys.platform == "linux":
+            return f"\0gradwhy-{os.urandom(16).hex()}"
+        return path
+
+    connection.arbitrary_address = address
