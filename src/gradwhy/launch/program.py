@@ -108,6 +108,11 @@ def _set_first_path(folder: str, always: bool = False) -> None:
 def without_launcher(traceback: types.TracebackType | None) -> types.TracebackType | None:
     """A traceback as plain Python would show it, without the frames that started the program."""
     package = os.path.dirname(os.path.dirname(__file__))
-    while traceback is not None and traceback.tb_frame.f_code.co_filename.startswith(package):
+    kept = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_code.co_filename.startswith(package):
+            kept.append(traceback)
         traceback = traceback.tb_next
+    for entry in reversed(kept):  # Python 3.10 also leaves our wrapper of the engine in the middle
+        entry.tb_next, traceback = traceback, entry
     return traceback

@@ -9,7 +9,7 @@ import re
 import tokenize
 import warnings
 from builtins import open as _open  # programs and their tests replace `open`
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from gradwhy.model.places import Frame, Span
@@ -40,10 +40,15 @@ class SourceFile:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.text = text
+        self.namespace = [self]  # the files that share its global names, as the cells of a notebook do
 
     @cached_property
     def lines(self) -> list[str]:
         return _LINE_END.split(self.text)
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *(ending.end() for ending in _LINE_END.finditer(self.text))]
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -158,6 +163,20 @@ def load(path: str) -> SourceFile:
 def remember(path: str) -> None:
     """Read one of the user's files now, because they may edit it while the program trains."""
     _users[path] = load(path)
+
+
+def supply(path: str, text: str) -> None:
+    """Give a file's text, for one that is not on disk or not as it is there."""
+    if path not in _files or _files[path].text != text:
+        _files[path] = SourceFile(path, text)
+
+
+def consider(texts: Mapping[str, str]) -> None:
+    """Take these, and no others, for the user's files."""
+    _users.clear()
+    for path, text in texts.items():
+        supply(path, text)
+        remember(path)
 
 
 def remembered() -> list[SourceFile]:

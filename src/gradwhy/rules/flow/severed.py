@@ -17,6 +17,7 @@ from gradwhy.source.stores import stores_at, stores_in
 from gradwhy.source.syntax import brief, call_at, is_constant, last_name, switches_grad_off, targets_of
 
 _PASSED_THROUGH = ("DivBackward", "NegBackward")
+_ARITHMETIC = ("AddB", "SubB", "RsubB", "MulB", "DivB", "PowB", "MmB")
 
 
 def cut_at(cuts: Iterable[Cut], file: SourceFile, node: ast.expr) -> Cut | None:
@@ -255,9 +256,9 @@ def _constant_operand(node: Node, position: int) -> ast.expr | None:
     live = node.inputs[0]
     if live is None or live.site is None:
         return None
-    if _made_by(right, live.site, file):
-        return None if _is_total(left, frame.file, statement) or _made_by(left, live.site, file) else left
-    return right if _made_by(left, live.site, file) else None
+    if _made_by(right, live, file):
+        return None if _is_total(left, frame.file, statement) or _made_by(left, live, file) else left
+    return right if _made_by(left, live, file) else None
 
 
 def _is_total(operand: ast.expr, path: str, statement: ast.stmt | None) -> bool:
@@ -267,12 +268,15 @@ def _is_total(operand: ast.expr, path: str, statement: ast.stmt | None) -> bool:
     )
 
 
-def _made_by(operand: ast.expr, site: Site, file: SourceFile) -> bool:
+def _made_by(operand: ast.expr, node: Node, file: SourceFile) -> bool:
     span = span_of(operand)
-    for frame in site.stack:
+    for frame in node.site.stack if node.site else ():
         if isinstance(operand, ast.Name | ast.Attribute):
             if any(last_name(store.variable) == last_name(operand) for store in stores_at(frame)):
                 return True
-        elif frame.file == file.path and (frame.span[2:] == span[2:] if frame.span else frame.line == span.line):
-            return True
+        elif frame.file == file.path and frame.span:
+            if frame.span[2:] == span[2:]:
+                return True
+        elif frame[:2] == (file.path, span.line):  # without columns, the operation tells a line's operands apart
+            return isinstance(operand, ast.BinOp) == node.kind.startswith(_ARITHMETIC)
     return False
