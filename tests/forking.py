@@ -16,6 +16,7 @@ import torch
 import torch._dynamo  # the first optimizer imports it, which takes seconds
 
 from gradwhy.hosts import cli
+from gradwhy.repair import runner, server
 from gradwhy.report import text
 
 torch.set_num_threads(1)
@@ -78,7 +79,34 @@ def _in_child(folder, action, out, err, env):
 def gradwhy(folder, *words, env=None):
     if not hasattr(os, "fork"):
         return spawned(folder, "-m", "gradwhy", *words, env=env)
-    return forked(folder, lambda: cli.main(list(words)), env)
+
+    def action():
+        if sys.platform == "linux":
+            runner.start_server = ForkedServer
+        return cli.main(list(words))
+
+    return forked(folder, action, env)
+
+
+class ForkedServer:
+    """The real server of trials, without another import of torch."""
+
+    def __init__(self):
+        requests, answers = os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.dup2(requests[0], 0), os.dup2(answers[1], 1)
+                for descriptor in (*requests, *answers):
+                    os.close(descriptor)
+                server.Server().main()
+            finally:
+                os._exit(0)
+        os.close(requests[0]), os.close(answers[1])
+        self.stdin, self.stdout = open(requests[1], "wb"), open(answers[0], "rb")
+
+    def wait(self):
+        os.waitpid(self.pid, 0)
 
 
 def plain(folder, script="train.py"):

@@ -8,7 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.facts import Crash, Event
@@ -56,6 +56,7 @@ class Session:
         self._blind_spots: list[str] = []
         self._suppressed = 0
         self._crashed = False
+        self._namespace: dict[str, Any] | None = None
 
     def start(self) -> None:
         """Begin recording; torch must be importable."""
@@ -64,6 +65,7 @@ class Session:
             from gradwhy.rules.audit import Audit
 
             self.recorder = Recorder(self)
+            self.recorder.namespace = self._namespace
             self._audit = Audit(self.recorder)
         except Exception as error:
             self.recording_failed(error)
@@ -72,6 +74,12 @@ class Session:
         if hasattr(os, "register_at_fork"):  # DataLoader workers run the program's code, not ours
             stop = weakref.WeakMethod(self.stop)
             os.register_at_fork(after_in_child=lambda: (stop() or bool)())
+
+    def search_also(self, namespace: dict[str, Any]) -> None:
+        """Variables that belong to no running frame between cells, as a notebook's."""
+        self._namespace = namespace
+        if self.recorder is not None:
+            self.recorder.namespace = namespace
 
     def stop(self) -> None:
         if self.recorder is not None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from typing import NoReturn
 
 from gradwhy import __version__
+from gradwhy.hosts.console import write_output
 from gradwhy.launch.program import Program
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import FAMILIES
@@ -27,6 +27,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdigit() or not 0 < float(text) < 1e6:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a positive number of seconds below a million")
+    return float(text)
+
+
 def _add_reports(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", metavar="FILE", help="also write the findings as JSON")
     command.add_argument("--select", metavar="RULES", action="append", help="report only these rules (comma-separated)")
@@ -44,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gradwhy", description="Explain PyTorch autograd faults, down to the line and the variable.")
     parser.add_argument("--version", action="version", version=f"gradwhy {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    program = "[OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"
+    program = "[OPTIONS] (SCRIPT | -m MODULE | NOTEBOOK) [ARGS...]"
 
     about = "run a program unchanged and explain its faults"
     run = commands.add_parser("run", help=about, description=about, usage=f"gradwhy run {program}", allow_abbrev=False)
@@ -53,6 +59,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--steps", metavar="N", type=_positive, help="stop the program after N updates, and report")
     _add_program(run)
     run.set_defaults(action=_run)
+
+    about = "try repairs in contained runs, and print the verified diff"
+    fix = commands.add_parser("fix", help=about, description=about, usage=f"gradwhy fix {program}", allow_abbrev=False)
+    _add_reports(fix)
+    fix.add_argument("--apply", action="store_true", help="write the verified repair to the source files")
+    fix.add_argument("--pick", metavar="N", type=_positive, help="choose among repairs that train differently")
+    fix.add_argument("--steps", metavar="N", type=_positive, help="stop each run after N updates")
+    fix.add_argument("--timeout", metavar="SECONDS", type=_seconds, default=300.0, help="for each run (default: 300)")
+    _add_program(fix)
+    fix.set_defaults(action=_fix)
 
     about = "say what a rule means and how to repair it"
     explain = commands.add_parser("explain", help=about, description=about)
@@ -84,6 +100,15 @@ def _run(options: argparse.Namespace) -> int:
     return Run(program, _settings(options, program.folder), _reports(options), options.steps).main()
 
 
+def _fix(options: argparse.Namespace) -> int:
+    from gradwhy.hosts.fix import Fix
+    from gradwhy.repair.trial import Request
+
+    program = _program(options)
+    request = Request(program, _settings(options, program.folder), options.timeout, options.steps)
+    return Fix(request, _reports(options), options.apply, options.pick).main()
+
+
 def _explain(options: argparse.Namespace) -> int:
     from gradwhy.rules import pages
 
@@ -92,14 +117,6 @@ def _explain(options: argparse.Namespace) -> int:
     )
     write_output(text.encode())
     return 0
-
-
-def write_output(data: bytes) -> None:
-    try:
-        sys.stdout.buffer.write(data)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 import sys
 import threading
 from contextlib import suppress
@@ -31,6 +32,7 @@ class Run:
         self._session = Session(settings, self._announce, self._console.say, steps or math.inf, self._stop)
         self._process = os.getpid()
         self._stopping = False
+        self._fix_command = shlex.join(["gradwhy", "fix", *program.words])
 
     def main(self) -> int:
         self._program.check()
@@ -58,7 +60,7 @@ class Run:
 
     def _execute(self) -> BaseException | None:
         try:
-            self._program.run()
+            self._program.run(self._session.search_also)
         except BaseException as error:
             return error.with_traceback(without_launcher(error.__traceback__))
         return None
@@ -81,7 +83,7 @@ class Run:
         return status or int(session.settings.strict and bool(session.findings))
 
     def _announce(self, finding: Finding) -> None:
-        self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")
+        self._console.write("\n" + terminal.render(finding, self._console.style, self._fix_command) + "\n")
         self._reports.write(self._session.findings, self._session.summary())  # the job may be killed before it ends
 
     def _stop(self) -> None:

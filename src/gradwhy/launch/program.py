@@ -9,10 +9,12 @@ import pkgutil
 import runpy
 import sys
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import files, ownership
+from gradwhy.source import files, notebooks, ownership
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,12 @@ class Program:
             raise UsageError(f"cannot run {self.target}: no such file")
         elif not os.access(self.target, os.R_OK):
             raise UsageError(f"cannot run {self.target}: permission denied")
+        elif notebooks.is_notebook(self.target):
+            from gradwhy.launch import notebook
 
-    def run(self) -> None:
+            notebook.read(self.target)
+
+    def run(self, share: Callable[[dict[str, Any]], None], contained: bool = False) -> None:
         """Execute it in a real `__main__`, which stays in place for exit handlers and pickles."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
@@ -53,6 +59,13 @@ class Program:
             _set_first_path(os.getcwd())
             sys.argv[:] = ["-m", *self.arguments]
             self._run_module(main, self.target)
+        elif notebooks.is_notebook(self.target):
+            from gradwhy.launch import notebook
+
+            _set_first_path(os.path.dirname(os.path.realpath(self.target)))
+            sys.argv[:] = [self.target, *self.arguments]
+            share(vars(main))
+            notebook.run(self.target, main, contained)
         elif pkgutil.get_importer(self.target) is not None:  # a folder or a zip file with a `__main__.py`
             _set_first_path(os.path.abspath(self.target), always=True)
             sys.argv[:] = [self.target, *self.arguments]

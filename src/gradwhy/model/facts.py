@@ -169,6 +169,7 @@ class Holder:
     structure: str  # what `variable` holds: "tensor", "tuple", "list", "dict", "nested" or "object"
     node: Node | None
     address: int
+    layout: tuple[str, ...] = ()  # the containers around the tensor, outermost first, and "mixed" if not only tensors
 
 
 @dataclass(eq=False)

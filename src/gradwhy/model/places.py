@@ -22,6 +22,19 @@ class Frame(NamedTuple):
     span: Span | None = None  # Python 3.10 records no columns
 
 
+_CELL = "#cell-"
+
+
+def cell_path(notebook: str, number: int) -> str:
+    """The name under which a code cell counts as a file. A running kernel's notebook has no name."""
+    return f"{notebook}{_CELL}{number}"
+
+
+def cell_of(path: str) -> tuple[str, int | None]:
+    notebook, mark, number = path.rpartition(_CELL)
+    return (notebook, int(number)) if mark and number.isdigit() else (path, None)
+
+
 Stack = tuple[Frame, ...]  # outermost first
 
 

@@ -41,17 +41,26 @@ class Attempt:
     repair: Repair
     verdict: Verdict
     reason: str = ""
+    depth: int = 0  # how many repairs were already in place
+
+
+@dataclass
+class Step:
+    finding: Finding
+    repair: Repair
+    evidence: list[str]
 
 
 @dataclass
 class Proposal:
     """Repairs that were verified together."""
 
-    steps: list[tuple[Finding, Repair]]
-    diff: str
+    steps: list[Step]
+    edited: dict[str, str]  # the new text of each file or cell
     evidence: list[str]
     remaining: list[Finding]
     on_request: bool
+    diff: str = ""
 
 
 @dataclass

@@ -11,27 +11,18 @@ from gradwhy.model.places import Stack
 Ending = Literal["finished", "enough", "failed", "timeout", "lost"]
 
 
-@dataclass(frozen=True)
-class Weight:
-    """A parameter that an optimizer holds, known across runs by where it was made."""
-
-    made: Stack
-    shape: tuple[int, ...]
-    name: str
-
-
-@dataclass
+@dataclass(slots=True)
 class Loss:
-    """One backward pass, measured before it ran."""
+    """One backward pass, measured before it ran. Parameters go by name, which survives an edit."""
 
     stack: Stack
     step: int
     updates: int  # before it
     value: float
     size: int
-    reaches: frozenset[int]  # positions in `Trial.weights`
-    reaches_back: bool  # into a graph that is older than the last pass of the same call
-    serves: frozenset[int] = frozenset()  # what the next updates change
+    reaches: frozenset[str]  # the parameters in optimizers that it leads to
+    reaches_back: bool  # into a graph older than the last update, or than the last pass of the same call
+    serves: frozenset[str] = frozenset()  # what the next updates are there to change
 
 
 @dataclass
@@ -40,9 +31,8 @@ class Trial:
     error: str = ""
     findings: list[Finding] = field(default_factory=list)
     summary: Summary = field(default_factory=Summary)
+    progress: int = 0  # updates, or their stand-in where none is seen
     losses: list[Loss] = field(default_factory=list)
-    weights: list[Weight] = field(default_factory=list)
-    checksums: dict[int, float] = field(default_factory=dict)  # of all weights, by step; 0 is the program's end
     seeds: list[int] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
     refusals: list[str] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from itertools import islice
 from types import FrameType
 from typing import Any, Literal
 
@@ -96,7 +97,16 @@ def _holder(steps: list[Step], node: Node | None, address: int) -> Holder:
         "tensor" if below == 0 else flat if below == 1 else "nested",
         node,
         address,
+        _layout([step.value for step in steps[len(leading) - 1 : -1]]),
     )
+
+
+def _layout(boxes: list[Any]) -> tuple[str, ...]:
+    kinds = {tuple: "tuple", list: "list", dict: "dict"}
+    named = ("named" if issubclass(type(box), tuple) else "object" for box in boxes)
+    layout = tuple(kinds.get(type(box), other) for box, other in zip(boxes, named, strict=True))
+    parts = () if not boxes or layout[-1] == "object" else boxes[-1].values() if layout[-1] == "dict" else boxes[-1]
+    return layout + ("mixed",) * any(not issubclass(type(part), torch.Tensor) for part in islice(parts, 64))
 
 
 def name_leaves(frame: FrameType | None, leaves: Leaves, namespace: dict[str, Any] | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradwhy import __version__
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.model.places import Frame
+from gradwhy.model.places import Frame, cell_of
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import short_path
 
@@ -17,8 +17,10 @@ SCHEMA = 1
 
 def location(frame: Frame) -> dict[str, Any]:
     first, last = columns_of(frame)
+    file, cell = cell_of(frame.file)
     return {
-        "file": short_path(frame.file),
+        "file": file and short_path(file),
+        **({} if cell is None else {"cell": cell}),
         "line": frame.line,
         "column": first + 1,
         "end_column": last + 1,

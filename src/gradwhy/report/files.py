@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from builtins import open as _open  # programs and their tests replace `open`
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding, Summary
+
+if TYPE_CHECKING:
+    from gradwhy.model.repairs import Repairs
 
 _SOURCE_ENDINGS = (".py", ".pyw", ".ipynb")
 
@@ -27,21 +30,32 @@ class ReportFiles:
             raise UsageError("two reports were given the same path")
         return cls({kind: os.path.abspath(path) for kind, path in chosen.items()})
 
-    def write(self, findings: list[Finding], summary: Summary | None = None, **extra: Any) -> list[str]:
+    def write(
+        self, findings: list[Finding], summary: Summary | None = None, repairs: Repairs | None = None
+    ) -> list[str]:
         """Returns a message for each file that could not be written."""
         problems = []
         for kind, path in self.paths.items():
             try:
-                replace_file(path, _render(kind, findings, summary, extra).encode("utf-8", "backslashreplace"))
+                replace_file(path, _render(kind, findings, summary, repairs).encode("utf-8", "backslashreplace"))
             except OSError as error:
                 problems.append(f"cannot write the --{kind} report to {path}: {error.strerror}")
         return problems
 
 
-def _render(kind: str, findings: list[Finding], summary: Summary | None, extra: dict[str, Any]) -> str:
-    from gradwhy.report.document import to_json
+def _render(kind: str, findings: list[Finding], summary: Summary | None, repairs: Repairs | None) -> str:
+    if kind == "sarif":
+        from gradwhy.report.sarif import to_sarif
 
-    return to_json(findings, summary, **extra)
+        return to_sarif(findings, summary)
+    if kind == "html":
+        from gradwhy.report.page import to_html
+
+        return to_html(findings, summary, repairs)
+    from gradwhy.report.document import to_json
+    from gradwhy.report.repairs import document
+
+    return to_json(findings, summary, **({"repairs": document(repairs)} if repairs else {}))
 
 
 def _problem(path: str) -> str | None:

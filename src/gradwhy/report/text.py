@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 
-from gradwhy.model.places import Frame
+from gradwhy.model.places import Frame, cell_of
 
 _START = os.getcwd()  # the program may change directory
 
@@ -29,4 +29,7 @@ def short_path(path: str) -> str:
 
 
 def place(frame: Frame) -> str:
-    return f"{short_path(frame.file)}:{frame.line}"
+    notebook, cell = cell_of(frame.file)
+    if cell is None:
+        return f"{short_path(frame.file)}:{frame.line}"
+    return f"{short_path(notebook) + ', ' if notebook else ''}cell {cell}, line {frame.line}"

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from gradwhy.model.facts import Leaf, Node, Optimizer, Pass, Update
 from gradwhy.model.findings import Label
-from gradwhy.model.places import Frame, Site, Stack
+from gradwhy.model.places import Frame, Site, Stack, cell_of
 from gradwhy.source.files import load, span_of
 from gradwhy.source.syntax import call_at
 
@@ -17,7 +17,8 @@ def line(frame: Frame, seen_from: Frame) -> str:
     """`line 17`, or with its file where that is another one."""
     if frame.file == seen_from.file:
         return f"line {frame.line}"
-    return f"{os.path.basename(frame.file)}:{frame.line}"
+    cell = cell_of(frame.file)[1]
+    return f"{os.path.basename(frame.file)}:{frame.line}" if cell is None else f"line {frame.line} of cell {cell}"
 
 
 def in_step(step: int | None) -> str:

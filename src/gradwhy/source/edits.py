@@ -30,7 +30,9 @@ def apply(text: str, edits: Iterable[Edit]) -> str | None:
 def _bounds(file: SourceFile, node: ast.AST) -> tuple[int, int]:
     line, column, end_line, end_column = span_of(node)
     starts = file.line_starts
-    return starts[line - 1] + file.characters(line, column), starts[end_line - 1] + file.characters(end_line, end_column)
+    return starts[line - 1] + file.characters(line, column), starts[end_line - 1] + file.characters(
+        end_line, end_column
+    )
 
 
 def text_of(file: SourceFile, node: ast.AST) -> str:
@@ -117,7 +119,7 @@ def _newline(file: SourceFile) -> str:
     return found[0] if found else "\n"
 
 
-def _one_level(file: SourceFile) -> str:
+def one_level(file: SourceFile) -> str:
     indents = (_indent(file, statement) for statement in file.statements)
     return next((indent for indent in indents if indent and not indent.strip()), "    ")
 
@@ -195,7 +197,7 @@ def _rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str] | None) 
 def enclose(file: SourceFile, statement: ast.stmt, header: str) -> Edit:
     """Put a statement under a header such as `with torch.no_grad():`."""
     code = code_of(file, [statement], comments=False)
-    return _rewrite(file, statement, code and [header, *(_one_level(file) + line for line in code)])
+    return _rewrite(file, statement, code and [header, *(one_level(file) + line for line in code)])
 
 
 def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
@@ -228,3 +230,23 @@ def torch_name(file: SourceFile, wanted: str) -> tuple[str, list[Edit]]:
     imports = (s for s in file.tree.body if isinstance(s, ast.Import | ast.ImportFrom))
     first = next((s for s in imports if getattr(s, "module", "") != "__future__"), None)
     return full, [insert_before(file, first, ["import torch"], comments=False) if first else UNSUITABLE]
+
+
+def unwrap(file: SourceFile, outer: ast.expr, inner: ast.expr, before: str = "", after: str = "") -> list[Edit]:
+    """Replace what stands around an argument, so that other edits inside it still apply."""
+    (start, end), (first, last) = _bounds(file, outer), _bounds(file, inner)
+    if not before and not isinstance(inner, _ATOMS) and not isinstance(file.parents[outer], ast.stmt):
+        before, after = "(", ")"
+    return [Edit(file.path, start, first, before), Edit(file.path, last, end, after)]
+
+
+def drop_tail(file: SourceFile, outer: ast.expr, inner: ast.expr) -> Edit:
+    """Drop the methods that `outer` calls on `inner`."""
+    end = _bounds(file, outer)[1]
+    return Edit(file.path, _past_parentheses(file, inner, end), end, "")
+
+
+def rewritten(file: SourceFile, node: ast.AST, inside: Iterable[Edit]) -> str | None:
+    """The text of a node with these edits made."""
+    start = _bounds(file, node)[0]
+    return apply(text_of(file, node), (e._replace(start=e.start - start, end=e.end - start) for e in inside))

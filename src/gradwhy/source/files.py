@@ -12,7 +12,8 @@ from builtins import open as _open  # programs and their tests replace `open`
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from gradwhy.model.places import Frame, Span
+from gradwhy.model.places import Frame, Span, cell_of
+from gradwhy.source.magics import as_python
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = ast.Module | Function
@@ -50,10 +51,14 @@ class SourceFile:
     def line_starts(self) -> list[int]:
         return [0, *(ending.end() for ending in _LINE_END.finditer(self.text))]
 
+    @property
+    def python(self) -> str:
+        return self.text if cell_of(self.path)[1] is None else as_python(self.text)
+
     @cached_property
     def tree(self) -> ast.Module:
         try:
-            return parse(self.text, self.path)
+            return parse(self.python, self.path)
         except (SyntaxError, ValueError, RecursionError):
             return ast.Module([], [])
 
@@ -160,8 +165,10 @@ def load(path: str) -> SourceFile:
     return _files[path]
 
 
-def remember(path: str) -> None:
-    """Read one of the user's files now, because they may edit it while the program trains."""
+def remember(path: str, text: str | None = None) -> None:
+    """Read one of the user's files now, because they may edit it while the program trains. A cell brings its text."""
+    if text is not None and path not in _files:
+        supply(path, text)
     _users[path] = load(path)
 
 

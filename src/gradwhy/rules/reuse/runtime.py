@@ -56,7 +56,7 @@ class Story:
             "parameters": phrases.leaf_names(self.leaves),
         }
         if holder:
-            finding.evidence["holder"] = holder.expression
+            finding.evidence |= {"holder": holder.expression, "name": holder.variable, "layout": list(holder.layout)}
         return finding
 
     def _origin(self, made: str, stored: str) -> list[Label]:
@@ -283,7 +283,7 @@ class Story:
             "" if looped else code,
             "both losses will then send their gradients through it",
         )
-        finding.evidence["retain_graph_is_right"] = self.update is None
+        finding.evidence |= {"retain_graph_is_right": self.update is None, "updates_between": len(between)}
         if self.update is not None:
             finding.notes = [self._retain_note("")]
             finding.helps = [

@@ -1,0 +1,112 @@
+"""Measure every backward pass of a trial. This reads values and walks graphs, which a watched run must not."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gradwhy.model.facts import Leaf, Pass, Update
+from gradwhy.model.places import Site
+from gradwhy.model.trials import Loss
+from gradwhy.record import names, torch_api
+from gradwhy.record.graphs import Walk
+from gradwhy.record.patches import Patches
+
+if TYPE_CHECKING:
+    from gradwhy.record.recorder import Recorder
+
+_NAMINGS = 32
+
+
+class Measures:
+    """Made before the recorder starts, so that it stands between the recorder and the engine."""
+
+    def __init__(self, before_pass: Callable[[], None]) -> None:
+        self.losses: list[Loss] = []
+        self.recorder: Recorder | None = None
+        self._before_pass = before_pass
+        self._names: dict[Leaf, str] = {}
+        self._namings = 0
+        self._shared: dict[frozenset[str], frozenset[str]] = {}
+        self._waiting: list[Loss] = []  # for their update
+        self._last_pass: dict[Site, int] = {}
+        self._last_update = self._tick = -1
+        torch_api.wrap_engine(Patches(), self._wrap)
+
+    def _wrap(self, engine: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(engine)
+        def run(roots: Any, *arguments: Any, **options: Any) -> Any:
+            if self.recorder and not torch_api.inside_backward() and not torch_api.inside_transform():
+                self._before_pass()
+                self.recorder.guard(self._measure, self.recorder, roots, arguments[3] or ())
+            return engine(roots, *arguments, **options)
+
+        return run
+
+    def _measure(self, recorder: Recorder, roots: Any, inputs: Any) -> None:
+        fact = recorder.ledger.latest[get_ident()]
+        assert isinstance(fact, Pass)
+        self.note_updates()
+        walk = Walk(recorder.leaves)
+        for root in roots:
+            walk.add_root(root)
+        nodes = walk.needed(inputs)
+        self._name_new_leaves(recorder)
+        boundary = max(self._last_update, self._last_pass.get(fact.site, -1))
+        self._last_pass[fact.site] = fact.sequence
+        loss = Loss(
+            fact.site.stack,
+            fact.step,
+            recorder.ledger.updates,
+            _value(recorder, roots),
+            len(nodes),
+            self._named([node.leaf for node in nodes if node.leaf]),
+            any(node.leaf is None and node.sequence < boundary for node in nodes),
+        )
+        self.losses.append(loss)
+        self._waiting.append(loss)
+
+    def note_updates(self) -> None:
+        """Tell the passes since the last update which parameters they were run for."""
+        updates = []
+        for event in reversed(list(self.recorder.ledger.events)[-64:] if self.recorder else ()):
+            if isinstance(event, Update) and event.tick > self._tick:
+                updates.append(event)
+        if updates:
+            self._tick, self._last_update = updates[0].tick, updates[0].sequence
+            served = self._named([leaf for u in updates for leaf in (u.optimizer.leaves if u.optimizer else u.leaves)])
+            for loss in self._waiting:
+                loss.serves = served
+            self._waiting = []
+
+    def _name_new_leaves(self, recorder: Recorder) -> None:
+        for tracked in recorder.leaves.optimizers():
+            if tracked.size < 0:
+                recorder.leaves.enrol(tracked)
+        new = [leaf for optimizer in recorder.optimizers() for leaf in optimizer.leaves if leaf not in self._names]
+        if new and self._namings < _NAMINGS:
+            self._namings += 1
+            names.name_leaves(sys._getframe(), recorder.leaves, recorder.namespace)
+        self._names |= {leaf: leaf.name or f"a parameter of shape {list(leaf.shape)}" for leaf in new}
+
+    def _named(self, leaves: list[Leaf]) -> frozenset[str]:
+        found = frozenset(self._names[leaf] for leaf in leaves if leaf in self._names)
+        return self._shared.setdefault(found, found)
+
+
+def _value(recorder: Recorder, roots: Any) -> float:
+    quiet, recorder.switch.quiet = recorder.switch.quiet, True
+    try:
+        return sum(abs(root.detach().sum().item()) for root in roots if isinstance(root, torch.Tensor))
+    finally:
+        recorder.switch.quiet = quiet
+
+
+def preload() -> None:
+    """Pay once, before forking, for what every trial imports. The first optimizer imports dynamo."""
+    import torch._dynamo  # noqa: F401

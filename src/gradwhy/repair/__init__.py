@@ -1,0 +1,1 @@
+"""Applying edits, judging a trial, and choosing among repairs."""

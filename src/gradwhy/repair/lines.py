@@ -1,0 +1,49 @@
+"""Recognise a line of the original program after edits have shifted, changed or moved it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from difflib import SequenceMatcher
+
+from gradwhy.model.places import Frame, Stack
+from gradwhy.source.files import SourceFile
+
+Place = tuple[str, int | None]  # None: a new line
+_SIMILAR = 0.6
+
+
+class Lines:
+    def __init__(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        self._origins: dict[str, dict[int, int]] = {}
+        self._edited: set[tuple[str, int]] = set()
+        for path, text in after.items():
+            if path in before and before[path] != text:
+                self._match(path, SourceFile(path, before[path]).lines, SourceFile(path, text).lines)
+
+    def _match(self, path: str, old: list[str], new: list[str]) -> None:
+        blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+        origins = {theirs + along: ours + along for ours, theirs, length in blocks for along in range(length)}
+        lost = sorted(set(range(len(old))) - set(origins.values()))
+        pairs = [
+            (SequenceMatcher(None, old[was].strip(), new[now].strip()).ratio(), -abs(now - was), now, was)
+            for now in range(len(new))
+            if now not in origins
+            for was in lost
+        ]
+        self._edited |= {(path, now + 1) for now in range(len(new)) if now not in origins}
+        for likeness, _, now, was in sorted(pairs, reverse=True):
+            if likeness >= _SIMILAR and now not in origins and was in lost:
+                origins[now] = was
+                lost.remove(was)
+                if likeness == 1:  # moved, not changed
+                    self._edited.discard((path, now + 1))
+        self._origins[path] = {now + 1: was + 1 for now, was in origins.items()}
+
+    def origin(self, frame: Frame) -> Place:
+        return frame.file, self._origins[frame.file].get(frame.line) if frame.file in self._origins else frame.line
+
+    def origins(self, stack: Stack) -> tuple[Place, ...]:
+        return tuple(map(self.origin, stack))
+
+    def is_edited(self, frame: Frame) -> bool:
+        return frame[:2] in self._edited

@@ -1,0 +1,60 @@
+"""Ask the server for trials. This process never imports torch or the user's code."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gradwhy.model.errors import UsageError
+from gradwhy.model.trials import Trial
+from gradwhy.repair import patches
+from gradwhy.repair.trial import Request
+
+# With `-m`, a `queue.py` or `random.py` of the user's in the working folder would stand in for the library's.
+_START = "import sys, runpy; sys.path[0] = {!r}; runpy.run_module('gradwhy.repair.server', run_name='__main__')"
+
+
+def start_server() -> subprocess.Popen[bytes]:
+    root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
+    environment = {**os.environ, "PYTHONHASHSEED": "0", "MPLBACKEND": "agg", "PYTHONBREAKPOINT": "0"}
+    environment.pop("PYTHONSAFEPATH", None)
+    return subprocess.Popen(
+        [sys.executable, "-c", _START.format(root)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        start_new_session=True,  # Ctrl-C must not stop it from cleaning up
+    )
+
+
+class Runner:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.count = 0
+        self._server = start_server()
+
+    def run(self, edited: Mapping[str, str] | None = None, required: int | None = None) -> Trial:
+        assert self._server.stdin is not None and self._server.stdout is not None
+        texts = dict(edited or {})
+        contents = {path: patches.encode_like(path, text) for path, text in texts.items() if os.path.isfile(path)}
+        self.count += 1
+        try:
+            pickle.dump(replace(self.request, texts=texts, contents=contents, required=required), self._server.stdin)
+            self._server.stdin.flush()
+            trial: Trial = pickle.load(self._server.stdout)
+        except (EOFError, OSError):
+            raise UsageError("the process that runs the trials has died; nothing was changed") from None
+        self.request.seeds = self.request.seeds or trial.seeds
+        return trial
+
+    def close(self) -> None:
+        for stream in (self._server.stdin, self._server.stdout):
+            with contextlib.suppress(OSError):
+                assert stream is not None
+                stream.close()
+        self._server.wait()

@@ -1,0 +1,177 @@
+"""The process that runs trials. It outlives a killed `gradwhy fix` just long enough to clean up."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import pickle
+import queue
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from typing import IO
+
+from gradwhy.model.trials import Trial
+from gradwhy.repair.trial import RESULT, Request, TrialRun
+
+_GRACE = 10.0  # seconds for a trial that has run out of time to say what it saw
+_SET_CHILD_SUBREAPER = 36
+_OUTPUT = "output.txt"
+# Forking saves each trial the import of torch. On macOS it is unsafe after system libraries have loaded.
+_FORKS = sys.platform == "linux" and not os.environ.get("GRADWHY_NO_FORK")
+
+
+class Server:
+    def __init__(self) -> None:
+        self._input, self._output = os.dup(0), os.dup(1)
+        with open(os.devnull, "r+b") as nothing:
+            os.dup2(nothing.fileno(), 0)
+            os.dup2(nothing.fileno(), 1)
+        self._requests: queue.Queue[Request | None] = queue.Queue()
+        self._abandoned = threading.Event()
+
+    def main(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        signal.signal(signal.SIGTERM, lambda *_: self._abandon())
+        if _FORKS:
+            from gradwhy.record.measures import preload
+
+            preload()
+            _adopt_orphans()
+        with open(self._output, "wb") as answers:
+            while (request := self._requests.get()) is not None:
+                scratch = tempfile.mkdtemp(prefix="gradwhy-")
+                try:
+                    trial = self._run(request, scratch)
+                finally:
+                    _remove(scratch)
+                pickle.dump(trial, answers)
+                answers.flush()
+
+    def _listen(self) -> None:
+        stream: IO[bytes] = open(self._input, "rb", closefd=False)
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._requests.put(pickle.load(stream))
+        self._abandon()
+
+    def _abandon(self) -> None:
+        self._abandoned.set()
+        self._requests.put(None)
+
+    def _run(self, request: Request, scratch: str) -> Trial:
+        deadline = time.monotonic() + request.timeout + _GRACE
+        with open(os.path.join(scratch, _OUTPUT), "wb") as output:
+            child = None if _FORKS else _spawn(request, scratch, output)
+            process = child.pid if child else self._fork(request, scratch, output)
+        try:
+            while (child.poll() is None if child else _is_running(process)) and time.monotonic() < deadline:
+                if self._abandoned.wait(0.01):
+                    break
+        finally:
+            _kill(process, child)
+        try:
+            with open(os.path.join(scratch, RESULT), "rb") as stream:
+                trial: Trial = pickle.load(stream)
+            return trial
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return Trial("timeout" if time.monotonic() >= deadline else "lost", _last_words(scratch))
+
+    def _fork(self, request: Request, scratch: str, output: IO[bytes]) -> int:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # our one other thread only waits for input
+            process = os.fork()
+        if process:
+            return process
+        try:
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.close(self._input)
+            os.close(self._output)
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
+            TrialRun(request, scratch).main()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(1)
+
+
+def _spawn(request: Request, scratch: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+    path = os.path.join(scratch, "request.pickle")
+    with open(path, "wb") as stream:
+        pickle.dump(request, stream)
+    command = [sys.executable, "-m", "gradwhy.repair.trial", path]
+    return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+
+
+def _is_running(process: int) -> bool:
+    """Without reaping it, so that its number cannot go to another process before we kill its group."""
+    return os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+
+
+def _adopt_orphans() -> None:
+    """Processes that leave the trial's group then become our children, where we can find them."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _kill(process: int, child: subprocess.Popen[bytes] | None) -> None:
+    if os.name == "nt":
+        if child and child.poll() is None:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process)], capture_output=True, check=False)
+    else:
+        with contextlib.suppress(OSError):
+            os.killpg(process, signal.SIGKILL)
+    if child:
+        child.wait()
+        return
+    remaining = [process]
+    while remaining:
+        for orphan in remaining:
+            with contextlib.suppress(OSError):
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
+        remaining = _children()
+
+
+def _children() -> list[int]:
+    found = []
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError), open(path, "rb") as stream:
+            number, _, rest = stream.read().partition(b" ")
+            if rest.rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
+                found.append(int(number))
+    return found
+
+
+def _last_words(scratch: str) -> str:
+    with open(os.path.join(scratch, _OUTPUT), "rb") as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - 300))
+        return stream.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _remove(scratch: str) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    if os.path.exists(scratch):  # the program made parts of its view read-only
+        for folder, folders, names in os.walk(scratch):
+            for path in (os.path.join(folder, name) for name in (*folders, *names)):
+                if not os.path.islink(path):
+                    with contextlib.suppress(OSError):
+                        os.chmod(path, stat.S_IRWXU)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(BrokenPipeError):
+        Server().main()
+    os._exit(0)

@@ -1,0 +1,142 @@
+"""One contained run of the program, in a process of its own."""
+
+from __future__ import annotations
+
+import math
+import os
+import pickle
+import sys
+import threading
+import time
+from builtins import open as _open  # the trial's own `open` works on its view
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from gradwhy.launch import containment
+from gradwhy.launch.program import Program
+from gradwhy.launch.seeds import Seeds
+from gradwhy.model.findings import Finding
+from gradwhy.model.trials import Ending, Trial
+from gradwhy.session import Session
+from gradwhy.source import files
+from gradwhy.source.settings import Settings
+
+MORE_UPDATES = 20  # that a repaired program must get through after the fault
+_PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
+_FIRST_LOOK = 64  # updates, enough for the rules that judge a whole run
+_PASSES_AN_UPDATE = 32
+RESULT = "result.pickle"
+
+
+@dataclass
+class Request:
+    program: Program
+    settings: Settings
+    timeout: float
+    steps: int | None = None
+    required: int | None = None  # updates; None for the first run, which looks for faults
+    texts: dict[str, str] = field(default_factory=dict)  # of edited files and cells
+    contents: dict[str, bytes] = field(default_factory=dict)  # of edited files, encoded
+    seeds: list[int] = field(default_factory=list)
+
+
+class TrialRun:
+    def __init__(self, request: Request, scratch: str) -> None:
+        from gradwhy.record.measures import Measures
+
+        self._request, self._scratch = request, scratch
+        self._measures, self._seeds = Measures(self._check_progress), Seeds(request.seeds)
+        self._session = Session(
+            request.settings, self._found, update_limit=request.steps or math.inf, limit_reached=self._enough
+        )
+        self._process, self._ending = os.getpid(), threading.RLock()
+        self._began = time.monotonic()
+        self._training_began: float | None = None
+        self._found_at: int | None = None
+
+    def main(self) -> NoReturn:
+        request, session = self._request, self._session
+        containment.contain(self._scratch, request.contents)
+        for path, text in request.texts.items():
+            files.supply(path, text)
+        self._seeds.pin()
+        session.start()
+        self._measures.recorder = session.recorder
+        watchdog = threading.Timer(request.timeout, self._end, ["timeout"])
+        watchdog.daemon = True
+        watchdog.start()
+        threading.excepthook = lambda arguments: self._failed_in_thread(arguments.exc_value)
+        try:
+            request.program.run(session.search_also, contained=True)
+            threading._shutdown()  # type: ignore[attr-defined]
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code not in (None, 0):
+                self._fail(error)
+        self._end("finished")
+
+    @property
+    def _progress(self) -> int:
+        return max(self._session.updates, len(self._measures.losses) // _PASSES_AN_UPDATE)
+
+    def _found(self, finding: Finding) -> None:
+        self._found_at = self._progress
+
+    def _check_progress(self) -> None:
+        request, now = self._request, time.monotonic()
+        self._training_began = self._training_began or now
+        required = request.required
+        if required is None:
+            if now - self._began > request.timeout / 2:  # the trials need time to come as far
+                self._enough()
+            if self._found_at is None or request.steps:
+                return
+            required = max(_FIRST_LOOK, self._found_at + MORE_UPDATES)
+        if self._progress >= required and now - self._training_began > _PATIENCE and not request.steps:
+            self._enough()
+
+    def _enough(self) -> None:
+        self._end("enough")
+
+    def _failed_in_thread(self, error: BaseException | None) -> None:
+        if error is not None and not isinstance(error, SystemExit):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        if os.getpid() == self._process and not self._session.explain(error):
+            self._session.explain_failure()
+        self._end("failed", f"{type(error).__name__}: {error}".partition("\n")[0][:300])
+
+    def _end(self, ending: Ending, error: str = "") -> NoReturn:
+        if os.getpid() != self._process:  # a child that the program forked
+            os._exit(ending == "failed")
+        try:
+            with self._ending:
+                session = self._session
+                self._measures.note_updates()
+                session.conclude()
+                session.stop()
+                trial = Trial(
+                    ending,
+                    error,
+                    session.findings,
+                    session.summary(),
+                    self._progress,
+                    list(self._measures.losses),
+                    self._seeds.chosen,
+                    _sources(),
+                    containment.refusals(),
+                )
+                with _open(os.path.join(self._scratch, RESULT), "wb") as stream:
+                    pickle.dump(trial, stream)
+        finally:
+            os._exit(0)
+
+
+def _sources() -> dict[str, str]:
+    return {file.path: file.text for file in files.remembered()}
+
+
+if __name__ == "__main__":  # where the server cannot fork
+    with _open(sys.argv[1], "rb") as _stream:
+        _request = pickle.load(_stream)
+    TrialRun(_request, os.path.dirname(sys.argv[1])).main()
