@@ -1,6 +1,7 @@
 """Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -10,9 +11,11 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 WATCHED = ["-m", "gradwhy", "run"]
-ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
+# An installed package has its bytecode, so ours must be allowed to.
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 REPEATS = 3
 LOOP_SECONDS = 5
+FIX_EVERY = 6  # a sample of the cases
 
 
 def one_core():
@@ -105,7 +108,18 @@ def wall_time(*words, folder=None):
     return time.perf_counter() - began
 
 
-SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling)}
+def fix():
+    ratios = []
+    for case in sorted((HERE.parent / "tests" / "cases").glob("*/bug.py"))[::FIX_EVERY]:
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(case.parent, folder, dirs_exist_ok=True)
+            ratios.append(
+                wall_time("-m", "gradwhy", "fix", "bug.py", folder=folder) / wall_time("fixed.py", folder=folder)
+            )
+    report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 5)
+
+
+SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling, fix)}
 
 if __name__ == "__main__":
     unknown = [name for name in sys.argv[1:] if name not in SECTIONS]

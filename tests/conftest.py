@@ -2,6 +2,7 @@ import json
 import textwrap
 
 import forking
+import labelled
 import pytest
 
 PRELUDE = """\
@@ -45,3 +46,14 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def case(project):
+    """Stage a labelled program as the project's `train.py`."""
+
+    def stage(name, program="bug.py"):
+        labelled.stage(labelled.CASES / name / program, project.folder)
+        return project
+
+    return stage

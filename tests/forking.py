@@ -47,7 +47,7 @@ def forked(folder, action, env=None):
             _in_child(folder, action, out, err, env or {})
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         out.seek(0), err.seek(0)
-        return Done(status, out.read().decode(), err.read().decode())
+        return Done(status, out.read().decode(errors="surrogateescape"), err.read().decode())
 
 
 def _in_child(folder, action, out, err, env):
@@ -81,11 +81,14 @@ def gradwhy(folder, *words, env=None):
         return spawned(folder, "-m", "gradwhy", *words, env=env)
 
     def action():
-        if sys.platform == "linux":
-            runner.start_server = ForkedServer
+        runner.start_server = server_starter()
         return cli.main(list(words))
 
     return forked(folder, action, env)
+
+
+def server_starter():
+    return ForkedServer if sys.platform == "linux" else runner.start_server
 
 
 class ForkedServer:

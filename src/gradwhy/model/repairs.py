@@ -30,6 +30,7 @@ class Repair:
     edits: list[Edit]
     horizon: Horizon
     cuts: bool = False  # taking a loss's path to some parameters away is the point of it
+    keeps_paths: bool = False  # but if it cuts one to a parameter that this loss trains, that is the author's choice
     on_request: bool = False  # it is a choice that only the author can make
     needs_end: bool = False  # it changes a type, which code after the training may trip over
     fallback: bool = False  # surely keeps the values, but is clumsy: shown only if no neater edit trains the same

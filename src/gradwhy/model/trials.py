@@ -22,6 +22,7 @@ class Loss:
     size: int
     reaches: frozenset[str]  # the parameters in optimizers that it leads to
     reaches_back: bool  # into a graph older than the last update, or than the last pass of the same call
+    paths: dict[str, float]  # how many lead to each of those parameters
     serves: frozenset[str] = frozenset()  # what the next updates are there to change
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gradwhy.model.facts import Leaf, Pass, Update
+from gradwhy.model.facts import Leaf, Node, Pass, Update
 from gradwhy.model.places import Site
 from gradwhy.model.trials import Loss
 from gradwhy.record import names, torch_api
@@ -35,6 +35,7 @@ class Measures:
         self._shared: dict[frozenset[str], frozenset[str]] = {}
         self._waiting: list[Loss] = []  # for their update
         self._last_pass: dict[Site, int] = {}
+        self._last_paths: dict[Site, dict[str, float]] = {}
         self._last_update = self._tick = -1
         torch_api.wrap_engine(Patches(), self._wrap)
 
@@ -67,9 +68,20 @@ class Measures:
             len(nodes),
             self._named([node.leaf for node in nodes if node.leaf]),
             any(node.leaf is None and node.sequence < boundary for node in nodes),
+            self._paths(fact.site, nodes),
         )
         self.losses.append(loss)
         self._waiting.append(loss)
+
+    def _paths(self, site: Site, nodes: list[Node]) -> dict[str, float]:
+        counts = dict.fromkeys(nodes[:1], 1.0)
+        for node in nodes:  # newest first, so a node's users come before it
+            for child in filter(None, node.inputs):
+                counts[child] = counts.get(child, 0.0) + counts.get(node, 1.0)
+        paths = {self._names[n.leaf]: counts.get(n, 1.0) for n in nodes if n.leaf and n.leaf in self._names}
+        if paths != self._last_paths.get(site):
+            self._last_paths[site] = paths
+        return self._last_paths[site]
 
     def note_updates(self) -> None:
         """Tell the passes since the last update which parameters they were run for."""

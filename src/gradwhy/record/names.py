@@ -102,7 +102,7 @@ def _holder(steps: list[Step], node: Node | None, address: int) -> Holder:
 
 
 def _layout(boxes: list[Any]) -> tuple[str, ...]:
-    kinds = {tuple: "tuple", list: "list", dict: "dict"}
+    kinds: dict[type, str] = {tuple: "tuple", list: "list", dict: "dict"}
     named = ("named" if issubclass(type(box), tuple) else "object" for box in boxes)
     layout = tuple(kinds.get(type(box), other) for box, other in zip(boxes, named, strict=True))
     parts = () if not boxes or layout[-1] == "object" else boxes[-1].values() if layout[-1] == "dict" else boxes[-1]

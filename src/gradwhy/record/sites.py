@@ -14,6 +14,7 @@ from gradwhy.source.ownership import is_users
 _VIA_FUNCTION = {"_call_impl": "module", "__deepcopy__": "copy", "_rebuild_parameter": "copy", "zero_grad": "clear"}
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
 _MOST_KEYS = 20_000
+_LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
 
 
 def _launcher() -> FrameType | None:
@@ -73,7 +74,9 @@ class Sites:
         via: set[str] = set()
         for code, offset, line in running:
             self._codes[id(code)] = code
-            if is_users(code.co_filename):
+            if code.co_filename.endswith(_LAUNCHER):  # what started the program is no part of it
+                stack.clear()
+            elif is_users(code.co_filename):
                 files.remember(code.co_filename)
                 stack.append(self._frame(code, offset, line))
             elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):

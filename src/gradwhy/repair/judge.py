@@ -63,7 +63,17 @@ def judge(before: Trial, after: Trial, finding: Finding, repair: Repair, repeata
     evidence = [f"{_first(len(pairs))} the same as before"] if pairs else []
     if lost:
         evidence.append(f"on purpose, this loss no longer reaches {_listing(lost)}")
-    return Judgement("verified", evidence=evidence, takes_away=bool(lost & served))
+    thinned = _thinned(before, after, lines) - lost if repair.keeps_paths else set()
+    if thinned:
+        evidence.append(f"part of this loss no longer trains {_listing(thinned)}")
+    return Judgement("verified", evidence=evidence, takes_away=bool(served or thinned))
+
+
+def _thinned(before: Trial, after: Trial, lines: Lines) -> set[str]:
+    """The parameters that a loss is there to train, and now reaches by fewer paths than at the fault."""
+    pairs = _paired(before.losses, after.losses, lines)
+    at_fault = [pair for pair in pairs if pair[0].reaches_back][:1] + pairs[-1:] * before.crashed
+    return {name for old, new in at_fault for name in new.serves if new.paths.get(name, 0) < old.paths.get(name, 0)}
 
 
 def _first(count: int) -> str:
@@ -83,13 +93,13 @@ def _fault(before: Trial, after: Trial, finding: Finding, lines: Lines) -> str:
     for other in after.findings:
         key = other.rule, lines.origin(other.cause)
         if key == (finding.rule, finding.cause[:2]):
-            if other.variable == finding.variable or lines.is_edited(other.cause) or not finding.variable:
+            if _carrier(other) == _carrier(finding) or lines.is_edited(other.cause):
                 return _still_there(before, after)
         elif key in known or other.rule == "needless-retain":
             continue
         elif other.rule == UNEXPLAINED:
             return f"it ends in {after.error}"
-        elif other.rule == finding.rule and other.variable != finding.variable and not lines.is_edited(other.cause):
+        elif other.rule == finding.rule and _carrier(other) != _carrier(finding) and not lines.is_edited(other.cause):
             continue  # the next of several tensors
         elif lines.is_edited(other.cause) or not (before.crashed or finding.rule == "severed-graph"):
             return f"it brings {other.rule}: {other.message}"
@@ -98,6 +108,11 @@ def _fault(before: Trial, after: Trial, finding: Finding, lines: Lines) -> str:
         elif stuck and other.severity == "error" and _words(before.error) != _words(after.error):
             return f"it only changes the error, to {other.rule}: {other.message}"
     return ""
+
+
+def _carrier(finding: Finding) -> tuple[object, ...]:
+    """One line of a class may be at fault for several objects."""
+    return finding.variable, finding.evidence.get("name")
 
 
 def _words(error: str) -> list[str]:

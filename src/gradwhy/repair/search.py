@@ -86,8 +86,11 @@ class Search:
         notebooks.link(files.remembered())
         for path, text in state.trial.sources.items():
             self.originals.setdefault(path, text)
-        offers = [(repair, texts) for repair in candidates(finding) if (texts := _edited(state, repair))]
-        offers = list({frozenset(texts.items()): (repair, texts) for repair, texts in reversed(offers)}.values())[::-1]
+        distinct: dict[frozenset[tuple[str, str]], tuple[Repair, dict[str, str]]] = {}
+        for repair in candidates(finding, not state.steps):
+            if texts := _edited(state, repair):
+                distinct.setdefault(frozenset(texts.items()), (repair, texts))
+        offers = distinct.values()
         sure = (self._attempt(state, finding, *offer) for offer in offers if offer[0].fallback)
         reference = next(filter(None, sure), None)
         settled: set[str] = set()

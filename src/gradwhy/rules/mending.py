@@ -12,14 +12,9 @@ from gradwhy.model.repairs import Edit, Repair
 from gradwhy.source import edits
 from gradwhy.source.dependence import (
     beside,
-    binds,
     calls_in,
     feeding,
-    following,
-    meeting,
     operands,
-    outwards,
-    reads,
     statements_on,
 )
 from gradwhy.source.files import Function, Scope, SourceFile, load, own_expressions, remembered
@@ -27,7 +22,9 @@ from gradwhy.source.stores import stores_in
 from gradwhy.source.syntax import brief, drops_graph, last_name, loops_around, without_subscripts
 
 _MOST_SPELLINGS = 5
-_DRAWS = ("rand", "sample", "next", "normal", "batch")  # repeating such a line would bring other data
+_SNAPSHOT = re.compile(
+    r"(?<![a-z])(old|prev|ref|reference|anchor|adv|advantage|baseline|target|return|td|delta)s?(?![a-z])"
+)
 
 
 def stack_of(finding: Finding, *roles: str) -> Stack:
@@ -70,121 +67,21 @@ def detached_uses(names: set[str], *stacks: Stack) -> Iterator[tuple[str, list[E
                 return
 
 
+def is_snapshot(*names: str) -> bool:
+    """By convention, these are constants to the loss that uses them, even if a trained network computes them."""
+    return any(_SNAPSHOT.search(name.lower()) for name in names)
+
+
+def detaching(names: set[str], stack: Stack) -> Iterator[Repair]:
+    """Take a tensor that another loss owns out of the loss at `stack`."""
+    for title, changes in detached_uses(names, stack):
+        effect = "that loss then does not train what computed it"
+        yield Repair("detach", title, effect, changes, "update", cuts=True, keeps_paths=not is_snapshot(title))
+
+
 def under_no_grad(file: SourceFile, statement: ast.stmt) -> list[Edit]:
     name, imports = edits.torch_name(file, "no_grad")
     return [edits.enclose(file, statement, f"with {name}():"), *imports]
-
-
-def recomputed(
-    file: SourceFile, first: ast.stmt, boundary: ast.stmt, backward: ast.stmt, inside: bool
-) -> Iterator[list[Edit]]:
-    """Ways to run `first`, and what the loss computes from it, after `boundary`, or `inside` that loop or closure."""
-    block = edits.block_of(file, first)
-    if boundary not in block or block.index(boundary) <= block.index(first):
-        return
-    between = block[block.index(first) + 1 : block.index(boundary)]
-    needed = {name for statement in feeding(file, backward) for name in reads(statement)}
-    needed |= reads(boundary) if inside else set()
-    chain = [first, *(s for s in following(file, first, between)[1:] if binds(file, s) & needed)]
-    chains = [chain]
-    for earlier in reversed(block[: block.index(first)]):  # what `first` reads may have lost its graph too
-        draws = any(word in name for name in reads(earlier) for word in _DRAWS)
-        computes = isinstance(earlier, ast.Assign) and isinstance(earlier.value, ast.Call) and not draws
-        wanted = {name for statement in chains[-1] for use in operands(statement) for name in reads(use)}
-        makes_object = computes and last_name(earlier.value)[:1].isupper()  # type: ignore[attr-defined]
-        if computes and not makes_object and binds(file, earlier) & wanted and len(chains) < 3:
-            chains.append([earlier, *chains[-1]])
-    for chain in chains:
-        results = {name for statement in chain for name in binds(file, statement)}
-        target = _first_reader(file, results, boundary, backward, inside)
-        if target is not None:
-            yield _moved_or_copied(file, chain, target, boundary, inside)
-
-
-def _first_reader(
-    file: SourceFile, names: set[str], boundary: ast.stmt, backward: ast.stmt, inside: bool
-) -> ast.stmt | None:
-    """The first statement on the way to the backward call that needs one of these names."""
-    path = outwards(file, backward)[::-1]
-    for step, inner in zip(path, [*path[1:], None], strict=True):
-        if inside and boundary not in file.ancestors(step):
-            continue
-        if inside and inner is not None and isinstance(step, ast.For | ast.While) and not reads(_header(step)) & names:
-            if not any(reads(s) & names for s in edits.block_of(file, step) if s.lineno < step.lineno):
-                continue  # every round of the innermost loop needs its own
-        for statement in edits.block_of(file, step):
-            if statement.lineno > step.lineno or (not inside and statement.lineno <= boundary.lineno):
-                continue
-            if reads(statement) & names and (statement is not step or inner is None or not inside):
-                return statement
-    return None
-
-
-def _header(loop: ast.For | ast.While) -> ast.expr:
-    return loop.iter if isinstance(loop, ast.For) else loop.test
-
-
-def _moved_or_copied(
-    file: SourceFile, chain: list[ast.stmt], target: ast.stmt, boundary: ast.stmt, inside: bool
-) -> list[Edit]:
-    """A statement also stays where it is if another line still needs it there."""
-    scope = file.scope_of(chain[0])
-    in_closure = inside and isinstance(boundary, Function)
-    staying: list[ast.stmt] = []
-    for statement in reversed(chain):
-        end = float("inf") if in_closure else target.lineno
-        others = [
-            other
-            for other in file.statements_in(scope)
-            if statement.lineno < other.lineno < end and other is not boundary and not hasattr(other, "body")
-            if beside(file, other, statement) not in chain or beside(file, other, statement) in staying
-        ]
-        headers = [_header(boundary)] if isinstance(boundary, ast.For | ast.While) else []
-        if any(reads(other) & binds(file, statement) for other in (*others, *headers)):
-            staying.append(statement)
-    code = edits.code_of(file, chain, comments=not staying)
-    leaving = [edits.remove(file, statement, not staying) for statement in chain if statement not in staying]
-    return [edits.insert_before(file, target, code), *leaving]
-
-
-def retained(file: SourceFile, call: ast.Call | None, value: str | None) -> list[Edit]:
-    """A backward call with this `retain_graph`."""
-    return [edits.set_keyword(file, call, "retain_graph", value) if call else edits.UNSUITABLE]
-
-
-def retain_conditions(first: Stack, second: Stack) -> Iterator[str]:
-    """Conditions under which the pass at `first` is followed by the one at `second`."""
-    pair, place = meeting(first, second), innermost(first)
-    if pair is not None and place is not None and pair[1] is place[1]:
-        file, one, other = pair
-        for guard in outwards(file, other)[1:]:
-            if isinstance(guard, ast.If) and guard not in file.ancestors(one):
-                if any(beside(file, other, statement) is statement for statement in guard.body):
-                    test = edits.text_of(file, guard.test)
-                    yield test if isinstance(guard.test, ast.Compare) else f"bool({test})"
-    elif place is not None and pair is None:
-        for loop in loops_around(*place)[-1:]:
-            if isinstance(loop, ast.For):
-                yield from _not_last(place[0], loop)
-
-
-def _not_last(file: SourceFile, loop: ast.For) -> Iterator[str]:
-    source, target = loop.iter, loop.target
-    arguments = [edits.text_of(file, a) for a in source.args] if isinstance(source, ast.Call) else []
-    if last_name(source) == "range" and arguments:
-        stop = arguments[len(arguments) > 1]
-        yield f"{ast.unparse(target)} + {arguments[2] if len(arguments) > 2 else 1} < {stop}"
-    elif last_name(source) == "enumerate" and arguments and isinstance(target, ast.Tuple):
-        inner = source.args[0]  # type: ignore[attr-defined]
-        sized = inner.args[0] if isinstance(inner, ast.Call) and last_name(inner) == "zip" else inner
-        from_one = len(arguments) > 1 or source.keywords  # type: ignore[attr-defined]
-        yield f"{ast.unparse(target.elts[0])}{'' if from_one else ' + 1'} < len({edits.text_of(file, sized)})"
-    elif last_name(source) == "zip" and arguments and isinstance(target, ast.Tuple):
-        yield f"{ast.unparse(target.elts[0])} is not {arguments[0]}[-1]"
-    elif isinstance(target, ast.Name) and isinstance(source, ast.Tuple | ast.List) and source.elts:
-        yield f"{target.id} is not {edits.atom(file, source.elts[-1])}"
-    elif isinstance(target, ast.Name) and isinstance(source, ast.Name | ast.Attribute):
-        yield f"{target.id} is not {ast.unparse(source)}[-1]"
 
 
 def beside_on(stack: Stack, file: SourceFile, other: ast.stmt) -> ast.stmt | None:
@@ -260,7 +157,7 @@ def detached_at_source(stack: Stack) -> Iterator[tuple[str, list[Edit]]]:
         if statement is None or hasattr(statement, "body"):
             continue
         stores = list(stores_in(file, statement))
-        values = [store.value for store in stores] or [getattr(statement, "value", None)]
+        values: list[ast.expr | None] = [store.value for store in stores] or [getattr(statement, "value", None)]
         nodes = [file.expression_at(frame), *(part for value in values if value for part in stored_parts(value))]
         unpacked = len(stores) > 1 or (isinstance(statement, ast.Expr) and not stores)
         for node in dict.fromkeys(nodes) if not unpacked else ():
@@ -290,37 +187,3 @@ def parameter_outermost(file: SourceFile, value: ast.expr) -> list[Edit]:
     call = inner[0]
     bare = edits.rewritten(file, value, [edits.replace(file, call, edits.atom(file, call.args[0]))])
     return [edits.replace(file, value, f"{edits.text_of(file, call.func)}({bare})")]
-
-
-def after_the_update(made: Stack, update: Stack, needed: Stack) -> Iterator[Repair]:
-    """Run the forward pass at `made` after the update that spoils it."""
-    pair = meeting(made, update)
-    if pair is None:
-        return
-    file, forward, stepping = pair
-    first = beside(file, forward, stepping) or forward
-    boundary = beside(file, stepping, first)
-    scope = file.scope_of(first)
-    backward = next((s for source, s in statements_on(needed) if source is file and file.scope_of(s) is scope), None)
-    for changes in recomputed(file, first, boundary, backward, False) if boundary and backward else ():
-        title = f"run the forward pass of line {first.lineno} after the update on line {stepping.lineno}"
-        yield Repair("recompute", title, "this loss then sees the new weights", changes, "start")
-
-
-def into_the_loop(file: SourceFile, made: ast.stmt, needed: Stack) -> Iterator[list[Edit]]:
-    """Ways to run `made` in each round of the loop, or each call of the closure, that holds a backward call."""
-    for source, backward in statements_on(needed):
-        if source is file:
-            for first in outwards(file, made):
-                boundary = beside(file, backward, first)
-                if boundary is not None and boundary is not first and boundary is not backward:
-                    if not isinstance(first, ast.For | ast.While) or first is made:
-                        yield from recomputed(file, first, boundary, backward, True)
-        elif source in file.namespace and made in file.tree.body:  # another cell
-            chain = following(file, made, file.tree.body[file.tree.body.index(made) + 1 :])
-            chain = [statement for statement in chain if isinstance(statement, ast.Assign)]
-            for loop in loops_around(source, backward)[:1]:
-                for length in dict.fromkeys((1, len(chain))):
-                    results = {name for statement in chain[:length] for name in binds(file, statement)}
-                    if target := _first_reader(source, results, loop, backward, True):  # type: ignore[arg-type]
-                        yield [edits.insert_before(source, target, edits.code_of(file, chain[:length], False))]

@@ -29,7 +29,8 @@ _BY_RULE: dict[str, Callable[[Finding], Iterable[Repair]]] = {
 }
 
 
-def candidates(finding: Finding) -> list[Repair]:
+def candidates(finding: Finding, with_advice: bool = True) -> list[Repair]:
     rule = finding.evidence.get("carries", finding.rule)  # a growing graph is one of two faults, retained
     offer = _BY_RULE.get(rule)
-    return [*reuse.as_pytorch_advises(finding), *offer(finding)] if offer else []
+    advice = reuse.as_pytorch_advises(finding) if with_advice else ()
+    return [*advice, *offer(finding)] if offer else []

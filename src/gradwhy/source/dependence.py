@@ -47,7 +47,7 @@ def outwards(file: SourceFile, statement: ast.stmt) -> list[ast.stmt]:
 def beside(file: SourceFile, statement: ast.stmt, other: ast.stmt) -> ast.stmt | None:
     """The statement in the block of `other` that is, or contains, `statement`."""
     block = block_of(file, other)
-    return next((outer for outer in (statement, *file.ancestors(statement)) if outer in block), None)  # type: ignore[return-value]
+    return next((outer for outer in (statement, *file.ancestors(statement)) if outer in block), None)
 
 
 def statements_on(stack: Stack) -> Iterator[tuple[SourceFile, ast.stmt]]:

@@ -87,8 +87,8 @@ def _rebind(owner: Any, replacements: dict[int, Any]) -> None:
         value = value.__func__ if isinstance(value, staticmethod) else value
         if id(value) in replacements:
             setattr(owner, name, replacements[id(value)])
-        elif isinstance(owner, type) and getattr(value, "__defaults__", None):
-            value.__defaults__ = tuple(replacements.get(id(default), default) for default in value.__defaults__)
+        elif isinstance(owner, type) and (defaults := getattr(value, "__defaults__", None)):
+            value.__defaults__ = tuple(replacements.get(id(default), default) for default in defaults)
 
 
 class _AlsoReal(type):

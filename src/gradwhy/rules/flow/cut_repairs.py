@@ -32,6 +32,15 @@ def severed(finding: Finding) -> Iterator[Repair]:
         yield Repair("reconnect", title, effect, [*changes, *overlapped], horizon)
 
 
+def reparameterised(finding: Finding) -> Iterator[Repair]:
+    """`sample()` has no gradient. A draw whose `log_prob` is taken is meant to have none."""
+    file = load(finding.cause.file)
+    for node in file.parents if "log_prob" not in file.text else ():
+        if isinstance(node, ast.Attribute) and node.attr == "sample" and last_name(node.value) != "random":
+            changes = [edits.rename_attribute(file, node, "rsample")]
+            yield Repair("reconnect", f"draw with `rsample` on line {node.lineno}", _FLOWS, changes, "update")
+
+
 def _patches_over(finding: Finding) -> Iterator[Edit]:
     """`loss.requires_grad = True` hid the fault, and is an error once the loss has a graph."""
     for file, backward in statements_on(stack_of(finding, "needed")):
@@ -67,6 +76,8 @@ def _reconnected(
         for argument in [a.arg for a in scope.args.args if a.arg != "self"][:2] if isinstance(scope, Function) else ():
             code = f"{argument}.sum() * 0.0"
             yield f"use `{code}` for the empty case on {line}", [edits.replace(file, node, code)], "fault"
+    elif name == "sample":
+        yield from ((repair.title, repair.edits, repair.horizon) for repair in reparameterised(finding))
     elif kind == "discrete":
         yield from _soft(file, node)
     elif name == "state_dict" and isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
@@ -108,9 +119,13 @@ def _as_tensors(file: SourceFile, node: ast.expr, finding: Finding) -> Iterator[
     chain = following(file, statement, simple)
     returns = [s for s in simple if isinstance(s, ast.Return)]
     rebuilt = finding.label("rebuilt")
+    chain += [s for s in simple if returns and s in feeding(file, returns[-1])]
     places = [(file, s) for s in (*chain, *returns)] + (list(statements_on((rebuilt.frame,))) if rebuilt else [])
     cut = _uncut(file, node)
-    siblings = [n for n in own_expressions(statement) if last_name(n) == last_name(node) and type(n) is type(node)]
+    siblings = [n for s in (statement, *simple) for n in own_expressions(s) if isinstance(n, ast.Call)]
+    siblings = [
+        n for n in siblings if last_name(n) == "numpy" or (last_name(n), n.lineno) == (last_name(node), node.lineno)
+    ]
     for cuts in dict.fromkeys((tuple(cut), tuple(edit for other in siblings for edit in _uncut(file, other)))):
         rebuilds = [edit for source, s in dict.fromkeys(places) for edit in _in_torch(source, s)]
         if rebuilds:
@@ -163,7 +178,7 @@ def _stacked(file: SourceFile, call: ast.Call, values: ast.expr, stack: str, imp
     is_list = isinstance(values, ast.List | ast.ListComp | ast.Tuple) or _is_a_list(file, values)
     if not is_list:
         return edits.unwrap(file, call, values)
-    rows = [row for row in getattr(values, "elts", ()) if isinstance(row, ast.List | ast.Tuple)]
+    rows: list[ast.expr] = [row for row in getattr(values, "elts", ()) if isinstance(row, ast.List | ast.Tuple)]
     changes = [*edits.unwrap(file, call, values, f"{stack}(", ")"), *imports]
     entries = [entry for row in rows or [values] for entry in getattr(row, "elts", ())]
     like = next((edits.atom(file, entry) for entry in entries if isinstance(entry, ast.Name)), None)

@@ -18,6 +18,7 @@ from gradwhy.source.syntax import brief, call_at, keyword, last_name
 
 _LEARNS = "those parameters are then trained with the rest"
 _MOST_PARTS = 4
+_CONTAINERS = {"Dict": (ast.Dict, ast.DictComp), "List": (ast.List, ast.ListComp)}
 
 
 def untrained(finding: Finding) -> Iterator[Repair]:
@@ -39,6 +40,7 @@ def starved(finding: Finding) -> Iterator[Repair]:
     elif "replaced_by" in finding.evidence:
         yield from _optimizer_last(finding)
     else:
+        yield from cut_repairs.reparameterised(finding)
         yield from _frozen(finding)
 
 
@@ -68,8 +70,7 @@ def _registered(finding: Finding) -> Iterator[Repair]:
             if changes := mending.parameter_outermost(file, store.value):
                 title = f"make `{brief(store.target)}` the parameter itself, not a result of it"
                 yield Repair("train", title, _LEARNS, changes, "update")
-            kinds = ("Dict",) if isinstance(store.value, ast.Dict | ast.DictComp) else ()
-            kinds = kinds or ("List",) * isinstance(store.value, ast.List | ast.ListComp)
+            kinds = [kind for kind, nodes in _CONTAINERS.items() if isinstance(store.value, nodes)]
             bare = any("Parameter(" in ast.unparse(statement) for statement in made)
             for container in (("Parameter" if bare else "Module") + kind for kind in kinds):
                 name, imports = edits.torch_name(file, f"nn.{container}")
@@ -112,10 +113,11 @@ def _added(finding: Finding) -> Iterator[Repair]:
         return
     file, statement = place
     for way in _forgotten(finding):
-        for spell in (lambda name: name, lambda name: "self." + name.partition(".")[2], lambda n: n.partition(".")[2]):
-            if all(spell(name) and mending.is_visible(file, statement, spell(name)) for name, _ in way):
-                items = ", ".join(f"*{spell(name)}.parameters()" if module else spell(name) for name, module in way)
-                title = f"give the optimizer {' and '.join(f'`{spell(name)}`' for name, _ in way)} too"
+        for root in (None, "self.", ""):  # the optimizer's scope may know the model by another name
+            parts = [(name if root is None else root + name.partition(".")[2], module) for name, module in way]
+            if all(name.removeprefix("self.") and mending.is_visible(file, statement, name) for name, _ in parts):
+                items = ", ".join(f"*{name}.parameters()" if module else name for name, module in parts)
+                title = f"give the optimizer {' and '.join(f'`{name}`' for name, _ in parts)} too"
                 yield Repair("train", title, _LEARNS, _extended(file, given, items), "update")
 
 

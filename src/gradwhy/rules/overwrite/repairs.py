@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.repairs import Edit, Repair
-from gradwhy.rules import mending
+from gradwhy.rules import mending, recomputing
 from gradwhy.rules.mending import stack_of
 from gradwhy.rules.overwrite.wording import UNCHANGED, written_by
 from gradwhy.source import edits
@@ -24,13 +24,14 @@ def early_update(finding: Finding) -> Iterator[Repair]:
     saved, update, needed = (stack_of(finding, role) for role in ("saved", "update", "needed"))
     yield from _each_its_own_term(finding)
     names = mending.names_bound_on(saved) | {str(finding.evidence.get("holder", "")).rpartition(".")[2]}
-    for title, changes in mending.detached_uses(names, needed):
-        effect = "this loss then does not train what computed it"
-        yield Repair("detach", title, effect, changes, "update", cuts=True)
-    yield from mending.after_the_update(saved, update, needed)
-    yield from _delayed(finding)
+    yield from mending.detaching(names, needed)
+    ways = [recomputing.after_the_update(saved, update, needed), _delayed(finding)]
+    # A clamp or the like is no step of the training, and belongs after the passes.
+    texts = [ast.unparse(statement) for _, statement in statements_on(update) if not hasattr(statement, "body")]
+    trains = not texts or "step(" in texts[0] or "grad" in texts[0].lower() or "lr" in texts[0].lower()
+    yield from chain(*(ways if trains else ways[::-1]))
     for file, made in statements_on(saved):
-        for changes in mending.into_the_loop(file, made, needed):
+        for changes in recomputing.into_the_loop(file, made, needed):
             title = f"run the forward pass of line {made.lineno} in each round"
             yield Repair("recompute", title, "each loss then sees the newest weights", changes, "update")
 
@@ -59,6 +60,8 @@ def _delayed(finding: Finding) -> Iterator[Repair]:
         return
     file, update, backward = pair
     effect = "all the gradients are then those of the old weights"
+    around = outwards(file, update)
+    update = next((outer for outer in around if beside(file, backward, outer)), update)
     later = beside(file, backward, update)
     if later is not None and later.lineno > update.lineno:
         block = edits.block_of(file, update)
@@ -71,7 +74,7 @@ def _delayed(finding: Finding) -> Iterator[Repair]:
             yield Repair("delay", title, f"{effect}, and one update uses their sum", changes, "update")
         else:
             yield Repair("delay", title, effect, edits.move(file, [update, *clears], later, after=True), "update")
-    around = outwards(file, update)
+    update = around[0]
     if len(around) > 1 and isinstance(around[1], Loop) and around[1] in file.ancestors(backward):
         loop = around[1]
         owner = ast.unparse(update).partition(".step(")[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.repairs import Edit, Repair
-from gradwhy.rules import mending
+from gradwhy.rules import mending, recomputing, retaining
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
 from gradwhy.source.dependence import binds, calls_in, feeding, reads, statements_on
@@ -19,7 +19,6 @@ from gradwhy.source.syntax import brief, call_at, is_constant, keyword, last_nam
 _FOLLOWS = "it then follows the weights as they learn, and passes gradients on to them"
 _CONSTANT = "it keeps its values and becomes a constant, so it trains nothing that computed it"
 _BOTH = "both losses then send their gradients through the part that they share"
-_SNAPSHOT = re.compile(r"(^|_|\.)(old|prev|ref|reference|anchor|adv|advantages?|baselines?|targets?|returns)($|_)")
 
 
 def as_pytorch_advises(finding: Finding) -> Iterator[Repair]:
@@ -29,7 +28,7 @@ def as_pytorch_advises(finding: Finding) -> Iterator[Repair]:
         file, _ = mending.innermost((freed.frame,)) or (None, None)
         if file is not None:
             title = f"pass `retain_graph=True` on line {freed.frame.line}, as PyTorch advises"
-            changes = mending.retained(file, call_at(freed.frame, "backward", "grad"), "True")
+            changes = retaining.retained(file, call_at(freed.frame, "backward", "grad"), "True")
             yield Repair("retain", title, "the old graph stays, and is used again", changes, "fault", on_request=True)
 
 
@@ -41,7 +40,7 @@ def stale(finding: Finding) -> Iterator[Repair]:
     yield from _as_leaf(file, statement, finding)
     fresh, constant = list(_recomputed(finding, file, statement)), list(_detached(finding, file, statement))
     names = [finding.variable or "", *binds(file, statement)]
-    follows = finding.evidence.get("source_is_trained") and not any(_SNAPSHOT.search(name) for name in names)
+    follows = finding.evidence.get("source_is_trained") and not mending.is_snapshot(*names)
     yield from [*fresh, *constant] if follows else [*constant, *fresh]
 
 
@@ -73,10 +72,11 @@ def _is_input(store: Store) -> bool:
 
 def _detached(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Repair]:
     made = stack_of(finding, "made")
+    snapshot = mending.is_snapshot(finding.variable or "", *binds(file, statement))
     ways = list(mending.detached_at_source((finding.cause,)))
     ways += mending.detached_at_source(made)
     for title, changes in ways[:5]:
-        yield Repair("detach", title, _CONSTANT, changes, "fault", cuts=True)
+        yield Repair("detach", title, _CONSTANT, changes, "fault", cuts=True, keeps_paths=not snapshot)
 
 
 def _recomputed(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Repair]:
@@ -87,8 +87,9 @@ def _recomputed(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iter
         for changes in _uncached(source, made):
             yield Repair("recompute", f"compute {name} anew on each use", _FOLLOWS, changes, "before-fault")
     for source, made in places:
-        for changes in mending.into_the_loop(source, made, stack_of(finding, "needed")):
-            yield Repair("recompute", f"compute {name} inside the loop", _FOLLOWS, changes, "before-fault")
+        for role in ("needed", "used"):
+            for changes in recomputing.into_the_loop(source, made, stack_of(finding, role)):
+                yield Repair("recompute", f"compute {name} anew in each step", _FOLLOWS, changes, "before-fault")
 
 
 def _uncached(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]:
@@ -143,27 +144,23 @@ def shared(finding: Finding) -> Iterator[Repair]:
         changes = [edits.set_keyword(file, call, "create_graph", "True")]
         effect = "the gradient then has a graph of its own, and the loss that uses it trains the weights through it"
         yield Repair("retain", f"pass `create_graph=True` on line {call.lineno}", effect, changes, "fault")
-    values = [*mending.retain_conditions(first, second), "True"] if finding.evidence["retain_graph_is_right"] else []
+    values = [*retaining.retain_conditions(first, second), "True"] if finding.evidence["retain_graph_is_right"] else []
     retains = [
         Repair(
             "retain",
             f"pass `retain_graph={value}` on line {finding.cause.line}",
             _BOTH,
-            mending.retained(file, call, value),
+            retaining.retained(file, call, value),
             "fault",
         )
         for value in values
     ]
     made = stack_of(finding, "made")
     names = mending.names_bound_on(made) | set(re.findall(r"^\w+(?=\[|$)|(?<=\.)\w+$", finding.variable or ""))
-    detaches = [
-        Repair("detach", title, "that loss then does not train what computed it", changes, "update", cuts=True)
-        for stack in dict.fromkeys((first, second))
-        for title, changes in mending.detached_uses(names, stack)
-    ]
+    detaches = [repair for stack in dict.fromkeys((first, second)) for repair in mending.detaching(names, stack)]
     yield from [*detaches, *retains] if finding.evidence.get("updates_between") else [*retains, *detaches[:2]]
     if not finding.evidence["retain_graph_is_right"]:
-        yield from mending.after_the_update(made, stack_of(finding, "update"), second)
+        yield from recomputing.after_the_update(made, stack_of(finding, "update"), second)
 
 
 def _enters_the_loss(file: SourceFile, statement: ast.stmt, finding: Finding) -> bool:

@@ -34,6 +34,11 @@ def carried(finding: Finding) -> Iterator[Repair]:
         yield from _at_store(finding, store)
     yield from _after_the_step(finding)
     yield from _at_reads(finding, name)
+    if store and not store.fills and loops_around(store.file, store.statement):  # as in a generator of states
+        last, variable = edits.block_of(store.file, store.statement)[-1], ast.unparse(store.variable)
+        code, imports = _detached(store.file, finding, variable)
+        change = edits.insert_after(store.file, last, [f"{variable} = {code}"])
+        yield _cut(f"detach `{variable}` after line {last.end_lineno}", [change, *imports])
     if not (store and store.fills):
         yield from _at_store(finding, store)
     yield from resets
@@ -123,8 +128,8 @@ def _forgets(file: SourceFile, statement: ast.stmt, name: str, depth: int = 2) -
             return not any(
                 last_name(without_subscripts(use)) not in ("shape", "device") for use in operands(store.value)
             )
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    functions = callees(file, call) if depth and isinstance(call, ast.Call) else []
+    value = statement.value if isinstance(statement, ast.Expr) else None
+    functions = callees(file, value) if depth and isinstance(value, ast.Call) else []
     return any(
         function.name not in ("forward", "__init__")
         and not _trains(function)
@@ -230,6 +235,7 @@ def accumulated(finding: Finding) -> Iterator[Repair]:
     store = _store(finding)
     if store is None:
         return
+    yield from _fresh_default(store)
     needed, freed = stack_of(finding, "needed"), stack_of(finding, "freed", "entered")
     for file, backward in islice(statements_on(needed), 3):
         adding = beside(file, store.statement, backward) if file is store.file else None
@@ -252,6 +258,20 @@ def accumulated(finding: Finding) -> Iterator[Repair]:
             yield from offers
         if adding is store.statement:
             yield from _once_after_the_loop(finding, file, backward)
+
+
+def _fresh_default(store: Store) -> Iterator[Repair]:
+    """`def f(losses=[])` makes one list for all calls."""
+    file, name = store.file, ast.unparse(store.variable)
+    scope = file.scope_of(store.statement)
+    if not isinstance(scope, Function):
+        return
+    for argument, default in zip(reversed(scope.args.args), reversed(scope.args.defaults), strict=False):
+        if argument.arg == name and isinstance(default, ast.List | ast.Dict):
+            code = [f"{name} = {ast.unparse(default)} if {name} is None else {name}"]
+            first = scope.body[ast.get_docstring(scope) is not None]
+            changes = [edits.replace(file, default, "None"), edits.insert_before(file, first, code)]
+            yield Repair("reset", f"give each call its own `{name}`", _ONCE, changes, "before-fault")
 
 
 def _emptied(store: Store, name: str) -> str:

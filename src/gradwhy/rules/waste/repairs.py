@@ -8,7 +8,7 @@ from itertools import islice
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.repairs import Repair
-from gradwhy.rules import mending
+from gradwhy.rules import mending, retaining
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
 from gradwhy.source.dependence import calls_in, operands, statements_on
@@ -61,13 +61,13 @@ def needless(finding: Finding) -> Iterator[Repair]:
             if other.lineno > statement.lineno and calls_in(other, "backward", "grad")
         ]
         following = (*stack[:-1], file.frame_of(later[0])) if later else stack
-        values = list(mending.retain_conditions(stack, following))
+        values = list(retaining.retain_conditions(stack, following))
         if following is not stack and finding.evidence["needed_calls"]:
-            values += mending.retain_conditions(stack, stack)
+            values += retaining.retain_conditions(stack, stack)
         in_loop = following is stack and not finding.evidence["needed_calls"]
         for value in [None] if in_loop else [*values, None]:
             title = f"pass `retain_graph={value}`" if value else "remove `retain_graph=True`"
-            changes = mending.retained(file, call, value)
+            changes = retaining.retained(file, call, value)
             yield Repair("free", f"{title} on line {statement.lineno}", effect, changes, "end")
 
 

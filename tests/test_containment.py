@@ -1,0 +1,146 @@
+"""After `fix`, also one that is interrupted or killed, every file is what it was and no process is left."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from test_fix import FINITE, LOOP, REPAIR
+
+from gradwhy.launch.containment import landlock
+
+WRITES = """
+import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
+import h5py, numpy
+from safetensors.torch import load_file, save_file
+assert os.environ["WANDB_MODE"] == "disabled"
+for root in (".", os.environ["OUTSIDE"]):
+    at = lambda name: os.path.join(root, name)
+    assert open(at("log.txt")).read() == "old\\n", "each trial starts from the same files"
+    with open(at("log.txt"), "a") as log:
+        log.write("new\\n")
+    assert pathlib.Path(at("log.txt")).read_text() == "old\\nnew\\n"
+    shutil.rmtree(at("runs"))
+    assert "runs" not in os.listdir(root)
+    os.makedirs(at("runs/deep"))
+    torch.save(torch.ones(2), at("runs/deep/model.pt"))
+    os.replace(at("runs/deep/model.pt"), at("model.pt"))
+    assert torch.load(at("model.pt"), weights_only=True).sum() == 2
+    numpy.save(at("array.npy"), numpy.arange(3))
+    mapped = numpy.load(at("array.npy"), mmap_mode="r+")
+    mapped[0] = 7
+    mapped.flush()
+    assert numpy.load(at("array.npy"))[0] == 7
+    numpy.savetxt(at("array.txt"), numpy.arange(3))
+    assert numpy.loadtxt(at("array.txt")).sum() == 3
+    with h5py.File(at("data.h5"), "a") as store:
+        store["x"] = [1, 2]
+    with h5py.File(at("data.h5")) as store:
+        assert store["x"][1] == 2
+    save_file({"w": torch.ones(1)}, at("model.safetensors"))
+    assert load_file(at("model.safetensors"))["w"] == 1
+    with sqlite3.connect(at("runs.db")) as database:
+        database.execute("create table runs (loss)")
+    shutil.copy(at("log.txt"), at("copy.txt"))
+    os.chmod(at("model.pt"), 0o600)
+    os.remove(at("log.txt"))
+    subprocess.run([sys.executable, "-c", "import sys; open(sys.argv[1], 'w').write('child')", at("child.txt")])
+    assert open(at("child.txt")).read() == "child"
+    assert os.system("rm -rf " + at("keep")) != 0
+tempfile.mkdtemp()
+"""
+
+
+def snapshot(*folders):
+    files = (path for folder in folders for path in folder.rglob("*"))
+    return {p: p.is_file() and (p.read_bytes(), p.stat().st_mode, p.stat().st_mtime_ns) for p in files}
+
+
+@pytest.fixture
+def world(project, tmp_path_factory):
+    outside, temporary = tmp_path_factory.mktemp("outside"), tmp_path_factory.mktemp("temporary")
+    for root in (project.folder, outside):
+        for name in ("log.txt", "model.pt", "runs/first/events", "keep/data"):
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text("old\n")
+    project.env = {"OUTSIDE": str(outside), "TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": ""}
+    project.snapshot = lambda: snapshot(project.folder, outside, temporary)
+    return project
+
+
+def test_trials_read_back_their_writes_and_leave_no_trace(world):
+    world.write("", "helper.py").write("import helper\n" + WRITES + FINITE)
+    before = world.snapshot()
+    done = world.python("-m", "gradwhy", "fix", "train.py", env=world.env)
+    assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
+    assert "trials do not allow running `rm -rf" in done.err
+    assert world.snapshot() == before
+
+
+def test_dataloader_workers_are_contained(world):
+    world.write(
+        """
+class Data(torch.utils.data.Dataset):
+    def __len__(self):
+        return 30
+    def __getitem__(self, at):
+        open(f"cache-{at}", "w").close()
+        return torch.ones(1)
+"""
+        + LOOP.format(steps="torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context='fork')")
+    )
+    before = world.snapshot()
+    done = world.gradwhy("fix", "train.py")
+    assert (done.status, world.snapshot()) == (0, before), done.err
+
+
+def test_a_data_set_is_read_in_place(world):
+    inode = (world.folder / "keep/data").stat().st_ino
+    world.write(f"import os\nassert os.fstat(os.open('keep/data', 0)).st_ino == {inode}\n" + FINITE)
+    assert world.gradwhy("fix", "train.py").status == 0
+
+
+@pytest.mark.skipif(not landlock.available(), reason="the kernel has no Landlock")
+def test_unknown_native_code_cannot_write(world):
+    world.write("import ctypes\nassert ctypes.CDLL(None).unlink(b'log.txt') == -1\n" + FINITE)
+    before = world.snapshot()
+    assert (world.gradwhy("fix", "train.py").status, world.snapshot()) == (0, before)
+
+
+def is_alive(process):
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="follows processes that leave their group")
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+def test_a_stopped_fix_leaves_nothing(world, how):
+    world.write("""
+        import os, subprocess, sys, tempfile, time
+        open("log.txt", "w").write("lost")
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"], start_new_session=True)
+        os.mkdir(os.path.join(tempfile.mkdtemp(), f"running-{os.getpid()}-{child.pid}"))
+        time.sleep(300)
+    """)
+    before = world.snapshot()
+    command = [sys.executable, "-m", "gradwhy", "fix", "--apply", "train.py"]
+    fix = subprocess.Popen(
+        command,
+        cwd=world.folder,
+        env=os.environ | world.env,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    marks = []
+    while not marks and fix.poll() is None:
+        time.sleep(0.1)
+        marks = [name for _, names, _ in os.walk(world.env["TMPDIR"]) for name in names if name.startswith("running-")]
+    fix.send_signal(getattr(signal, how))
+    fix.communicate(timeout=60)  # the pipe closes when the server has cleaned up and gone
+    assert not any(is_alive(int(number)) for number in marks[0].split("-")[1:])
+    assert world.snapshot() == before

@@ -1,0 +1,225 @@
+"""What `fix` accepts, rejects and says, and how it writes."""
+
+import os
+import shutil
+import stat
+import subprocess
+
+import forking
+import pytest
+
+from gradwhy.hosts import cli
+from gradwhy.model.errors import UsageError
+from gradwhy.model.repairs import Edit, Repair
+from gradwhy.repair import patches, runner, search
+
+LOOP = """
+cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
+optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
+h = torch.zeros(1, 4)
+for step in {steps}:
+    h = cell(torch.randn(1, 2), h)
+    loss = head(h).pow(2).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+FINITE = LOOP.format(steps="range(30)")
+REPAIR = "    h = h.detach()\n"
+
+
+def with_only(project, replacements, horizon="fault", cuts=True):
+    """Put one edit before the verifier, in place of gradwhy's own."""
+    text, path = project.read(), str(project.folder / "train.py")
+    changes = [Edit(path, text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
+
+    def action():
+        search.candidates = lambda finding, first: [Repair("own", "an edit", "", changes, horizon, cuts)] * first
+        runner.start_server = forking.server_starter()
+        return cli.main(["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"])
+
+    done = forking.forked(project.folder, action)
+    done.err = " ".join(done.err.split())
+    return done, project.read() == text
+
+
+def test_the_verifier_accepts_the_right_edit(project):
+    done, unchanged = with_only(project.write(FINITE), {"optimizer.step()\n": "optimizer.step()\n" + REPAIR})
+    assert (done.status, unchanged) == (0, False)
+
+
+def test_an_edit_that_starves_a_layer_is_rejected(project):
+    done, unchanged = with_only(project.write(FINITE), {"head(h)": "head(h.detach())"})
+    assert (done.status, unchanged) == (1, True)
+    assert "no loss reaches `cell.bias_hh`" in done.err
+
+
+def test_an_edit_that_leaves_the_graph_growing_is_rejected(project):
+    project.write("""
+        layer = nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
+        average = torch.zeros(1)
+        for step in range(40):
+            average = 0.9 * average + layer(torch.randn(2)).tanh()
+            optimizer.zero_grad()
+            average.pow(2).sum().backward()
+            optimizer.step()
+    """)
+    done, unchanged = with_only(project, {"backward()": "backward(retain_graph=True)"})
+    assert (done.status, unchanged) == (1, True)
+    assert "the graph grows from step to step" in done.err
+
+
+def test_an_edit_that_changes_earlier_losses_is_rejected(project):
+    done, unchanged = with_only(project.write(FINITE), {"2), h)": "2), torch.ones(1, 4))"})
+    assert (done.status, unchanged) == (1, True)
+    assert "it changes the loss of step 1" in done.err
+
+
+def test_a_detach_that_kills_a_term_is_not_chosen(case):
+    project = case("fairness-adversary-verdict-reused")
+    done = project.report("fix")
+    assert "leak.detach()" not in done.out
+    dead = next(p for p in done.document["repairs"]["verified"] if "leak.detach()" in p["diff"])
+    assert "no longer trains" in dead["edits"][0]["evidence"][-1]
+
+
+@pytest.mark.parametrize("name", ["core-lstm-state", "core-two-losses", "core-running-total"])
+def test_a_correct_program_is_left_alone(case, name):
+    project = case(name, "fixed.py")
+    before = project.read()
+    done = project.gradwhy("fix", "--apply", "train.py")
+    assert (done.status, done.out, project.read()) == (0, "", before)
+
+
+def test_a_second_fix_changes_nothing(project):
+    assert project.write(FINITE).gradwhy("fix", "--apply", "train.py").status == 0
+    repaired = project.read()
+    done = project.gradwhy("fix", "--apply", "train.py")
+    assert (done.status, done.out, project.read()) == (0, "", repaired)
+
+
+def test_the_report_gives_the_effect_the_rejected_advice_and_the_choices(case):
+    project = case("core-running-total")
+    before = project.read()
+    said = " ".join(project.gradwhy("fix", "train.py").err.split())
+    assert project.read() == before
+    assert "only the newest batch contributes a gradient, scaled by 1/seen" in said
+    assert "rejected: pass `retain_graph=True`" in said
+    assert "--pick 2" in said
+    assert "+    optimizer.step()" in project.gradwhy("fix", "--pick", "2", "train.py").out
+    wrong = project.gradwhy("fix", "--apply", "--pick", "9", "train.py")
+    assert (wrong.status, project.read()) == (2, before)
+
+
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "latin-1": lambda text: ("# coding: latin-1\n" + text).encode("latin-1"),
+    "tabs": lambda text: text.replace("    ", "\t").encode(),
+    "form feed": lambda text: text.replace("\ncell,", "\x0c\ncell,").encode(),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
+    text = project.write(FINITE.replace("loss.backward()", "é = 'é'; loss.backward()  # größer")).read()
+    script = project.folder / "my train.py"
+    script.write_bytes(SAVED_AS[form](text))
+    script.chmod(0o750)
+    wanted = SAVED_AS[form](text + REPAIR)
+    diff = project.gradwhy("fix", script.name).out.encode(errors="surrogateescape")
+    if shutil.which("git"):
+        subprocess.run(["git", "apply", "-"], input=diff, cwd=project.folder, check=True, capture_output=True)
+        assert script.read_bytes() == wanted
+        script.write_bytes(SAVED_AS[form](text))
+        script.chmod(0o750)
+    assert project.gradwhy("fix", "--apply", script.name).status == 0
+    assert script.read_bytes() == wanted
+    assert os.name == "nt" or stat.S_IMODE(script.stat().st_mode) == 0o750
+
+
+def test_a_file_that_changed_since_it_was_read_is_not_written(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("a = 1\n")
+    pending = patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    script.write_text("a = 3\n")
+    with pytest.raises(UsageError, match="has changed since it was read"):
+        patches.write(pending)
+    with pytest.raises(UsageError, match="has changed since it was read"):
+        patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    assert script.read_text() == "a = 3\n"
+
+
+def test_an_installed_package_is_never_edited(project):
+    (project.folder / "site-packages").mkdir()
+    before = project.write(FINITE, "site-packages/trainer.py").read("site-packages/trainer.py")
+    done = project.gradwhy("fix", "--apply", "site-packages/trainer.py")
+    assert (done.status, project.read("site-packages/trainer.py")) == (1, before)
+
+
+def test_a_module_is_repaired_in_the_file_that_holds_the_fault(project):
+    project.write(FINITE, "loop.py").write("import loop", "start.py", "")
+    assert project.gradwhy("fix", "--apply", "-m", "start").status == 0
+    assert project.read("loop.py").endswith(REPAIR)
+
+
+def test_an_endless_program_seeded_by_the_clock(project):
+    seeding = "import itertools, random, time, numpy\ntorch.manual_seed(time.time_ns())\n"
+    noise = "random.random() + random.Random().random() + numpy.random.default_rng().random() + hash('a') % 7"
+    project.write(seeding + LOOP.format(steps="itertools.count()").replace(".mean()", f".mean() + {noise}"))
+    done = project.python("-m", "gradwhy", "fix", "--steps", "30", "train.py")
+    assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
+    assert "the first 2 losses are the same as before" in done.err
+
+
+def test_too_few_steps_are_inconclusive(project):
+    done = project.write(FINITE).gradwhy("fix", "--steps", "5", "train.py")
+    assert (done.status, done.out) == (1, "")
+    assert "inconclusive" in done.err and "raise --steps" in done.err
+
+
+def test_a_program_that_hangs_is_stopped(project):
+    done = project.write("import time\ntime.sleep(1000)").gradwhy("fix", "--timeout", "1", "train.py")
+    assert done.status == 1
+    assert "no backward pass ran" in done.err
+
+
+def test_an_unrelated_error_is_named(project):
+    done = project.write("{}['data']").gradwhy("fix", "train.py")
+    assert (done.status, done.out) == (1, "")
+    assert "KeyError: 'data'" in done.err
+
+
+def test_trials_without_fork(project):
+    done = project.write(FINITE).python("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
+    assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
+
+
+@pytest.mark.parametrize(
+    ("start", "repair"),
+    [
+        ("[(z(), z()), (z(), z())]", "state = [tuple(part.detach() for part in group) for group in state]"),
+        ("{0: (z(), z()), 1: (z(), z())}", "state = {key: tuple(part.detach() for part in group) for key, group in"),
+    ],
+)
+def test_nested_state_is_detached(project, start, repair):
+    project.write(f"""
+        cells = nn.ModuleList([nn.LSTMCell(3, 3), nn.LSTMCell(3, 3)])
+        optimizer = torch.optim.SGD(cells.parameters(), lr=0.1)
+        z = lambda: torch.zeros(1, 3)
+        state = {start}
+        def advance(x, old):
+            new = old.copy()
+            for at, cell in enumerate(cells):
+                new[at] = cell(x, old[at])
+                x = new[at][0]
+            return x, new
+        for step in range(30):
+            out, state = advance(torch.randn(1, 3), state)
+            optimizer.zero_grad()
+            out.pow(2).sum().backward()
+            optimizer.step()
+    """)
+    assert repair in project.gradwhy("fix", "train.py").out

@@ -1,0 +1,48 @@
+"""`fix` on every labelled program: it trains like an accepted repair afterwards, or nothing has changed."""
+
+import math
+import re
+
+import forking
+import labelled
+import pytest
+
+# No edit that gradwhy knows makes these sound.
+DECLINED = {
+    "bayesian-layer-kl-tally",
+    "center-loss-steps-itself",
+    "engine-retains-by-default",
+    "hand-update-skips-last-bias",
+    "keypoint-from-heatmap-argmax",
+    "output-layer-made-in-forward",
+    "quantiser-backward-omits-step-size",
+    "second-block-never-called",
+}
+PARTLY_REPAIRED = {"maddpg-joint-action"}
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def result(folder):
+    done = forking.plain(folder)
+    assert done.status == 0, done.err
+    return float(re.findall(r"^result (\S+)$", done.out, re.MULTILINE)[-1])
+
+
+@pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
+def test_repair_trains_like_an_accepted_one(program, project, tmp_path_factory):
+    before = contents(labelled.stage(program, project.folder))
+    done = project.gradwhy("fix", "--apply", "train.py")
+    after = contents(project.folder)
+    assert after.keys() == before.keys()
+    if program.parent.name in DECLINED:
+        assert (done.status, done.out, after) == (1, "", before)
+        assert "nothing was changed" in done.err
+        return
+    assert done.status == (program.parent.name in PARTLY_REPAIRED), done.err
+    assert b"gradwhy" not in b"".join(after.values())
+    got = result(project.folder)
+    accepted = (labelled.stage(fixed, tmp_path_factory.mktemp("fixed")) for fixed in program.parent.glob("fixed*.py"))
+    assert any(math.isclose(got, result(folder), rel_tol=1e-6) for folder in accepted), done.err + done.out
