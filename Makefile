@@ -8,7 +8,7 @@ CONDA ?= micromamba
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --editable '.[test,stacks,lint]'
 	touch $@
 
 # The example is meant to crash; the demo succeeds if the crash is explained.

@@ -1,3 +1,33 @@
 """Explain PyTorch autograd faults, down to the line and the variable."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gradwhy.model.findings import Finding
+
+if TYPE_CHECKING:
+    from gradwhy.hosts.watch import Watch
+
+__all__ = ["Finding", "watch"]
 __version__ = "0.1.0"
+
+
+def watch(*, select: Iterable[str] | None = None, ignore: Iterable[str] = (), quiet: bool = False) -> Watch:
+    """Watch a `with` block. Findings are printed unless `quiet`, and those of a crash go on its exception."""
+    from gradwhy.hosts.watch import Watch
+
+    return Watch(select, ignore, quiet)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from gradwhy.hosts import notebook
+
+    notebook.load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from gradwhy.hosts import notebook
+
+    notebook.unload(shell)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.model.facts import Crash, Event
+from gradwhy.model.facts import Crash, Event, Gap, Graph
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.places import Site
 from gradwhy.source import files
@@ -20,9 +19,22 @@ from gradwhy.source.settings import Settings, check_comments
 if TYPE_CHECKING:
     from gradwhy.record.recorder import Recorder
     from gradwhy.rules.audit import Audit
+    from gradwhy.rules.inventory import Inventory
 
 _EXPLANATIONS_A_SITE = 3  # a program that keeps catching an error must not keep paying for its diagnosis
 _CRASHES_KEPT = 8
+_open: list[Session] = []  # only the innermost records
+
+
+def _stop_in_child() -> None:
+    """DataLoader workers run the program's code, not ours."""
+    while _open:
+        if recorder := _open.pop().recorder:
+            recorder.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
 
 
 @dataclass
@@ -43,13 +55,18 @@ class Session:
         warn: Callable[[str], None] = lambda text: None,
         update_limit: float = math.inf,
         limit_reached: Callable[[], None] = lambda: None,
+        pictures: bool = False,
     ) -> None:
         self.settings = settings
         self.findings: list[Finding] = []
         self.recorder: Recorder | None = None
         self.update_limit, self.limit_reached = update_limit, limit_reached
         self._announce, self._warn = announce, warn
+        self.outer: Session | None = None
+        self._pictures = pictures
+        self._inventory: Inventory | None = None
         self._audit: Audit | None = None
+        self._inner = Summary()  # what sessions inside this one checked
         self._seen: set[tuple[str, str, int]] = set()
         self._raised: list[_Raised] = []
         self._explained: Counter[Site] = Counter()
@@ -67,13 +84,30 @@ class Session:
             self.recorder = Recorder(self)
             self.recorder.namespace = self._namespace
             self._audit = Audit(self.recorder)
+            if self._pictures:
+                from gradwhy.rules.inventory import Inventory
+
+                self._inventory = Inventory(self.recorder)
         except Exception as error:
             self.recording_failed(error)
             return
+        if _open:
+            self.outer = _open[-1]
+            self.outer._pause()
+        _open.append(self)
         self.recorder.start()
-        if hasattr(os, "register_at_fork"):  # DataLoader workers run the program's code, not ours
-            stop = weakref.WeakMethod(self.stop)
-            os.register_at_fork(after_in_child=lambda: (stop() or bool)())
+
+    def _pause(self) -> None:
+        assert self.recorder is not None
+        self.recorder.guard(self.observe, Gap())
+        self.recorder.stop()
+
+    def _resume_after(self, inner: Session) -> None:
+        assert self.recorder is not None
+        if not self._blind_spots:  # else recording has failed
+            self.recorder.start()
+        self._raised += inner._raised
+        self._inner.absorb(inner.summary())
 
     def search_also(self, namespace: dict[str, Any]) -> None:
         """Variables that belong to no running frame between cells, as a notebook's."""
@@ -84,6 +118,15 @@ class Session:
     def stop(self) -> None:
         if self.recorder is not None:
             self.recorder.stop()
+        if self in _open:
+            innermost = _open[-1] is self
+            _open.remove(self)
+            if innermost and _open:
+                _open[-1]._resume_after(self)
+
+    @property
+    def passes(self) -> int:
+        return self.recorder.ledger.passes if self.recorder else 0
 
     @property
     def updates(self) -> int:
@@ -95,8 +138,29 @@ class Session:
 
     def observe(self, event: Event) -> None:
         if self._audit is not None:
+            if self._inventory and isinstance(event, Graph):
+                self._inventory.observe(event)
             for finding in self._audit.observe(event):
-                self.add(finding)
+                self._add_silent(finding)
+
+    def _add_silent(self, finding: Finding) -> None:
+        if self._inventory and finding.key not in self._seen:
+            self._draw([finding], self._inventory.graph_for(finding))
+        if self.add(finding) and self.outer:
+            self.outer._add_silent(finding)
+
+    def _draw(self, found: list[Finding], graph: Graph | None) -> list[Finding]:
+        if self._pictures:
+            from gradwhy.rules import sketch
+
+            for finding in found:
+                finding.picture = sketch.draw(finding, graph)
+        return found
+
+    def _diagnose(self, crash: Crash) -> list[Finding]:
+        from gradwhy.rules import crashes
+
+        return self._draw(crashes.explain(crash), crash.graph)
 
     def add(self, finding: Finding) -> bool:
         place = finding.cause.file, finding.cause.line
@@ -113,12 +177,10 @@ class Session:
         return True
 
     def crashed(self, error: BaseException, site: Site, gather: Callable[[], Crash]) -> None:
-        from gradwhy.rules import crashes
-
         assert self.recorder is not None
         self._explained[site] += 1
         known = [raised.findings for raised in self._raised if raised.site is site]
-        found = known[-1] if known and self._explained[site] > _EXPLANATIONS_A_SITE else crashes.explain(gather())
+        found = known[-1] if known and self._explained[site] > _EXPLANATIONS_A_SITE else self._diagnose(gather())
         self._raised = [*self._raised[-_CRASHES_KEPT:], _Raised(id(error), site, found, self.recorder.ledger.passes)]
 
     def recording_failed(self, error: Exception) -> None:
@@ -143,14 +205,21 @@ class Session:
         return []
 
     def _explain_one(self, error: BaseException) -> list[Finding]:
-        from gradwhy.rules import crashes
-
         assert self.recorder is not None
         crash = self.recorder.crash_outside_backward(error)
         if crash is None:
             return []
         known = [raised for raised in self._raised if raised.identity == id(error)]
-        return known[-1].findings if known else crashes.explain(crash)
+        return known[-1].findings if known else self._diagnose(crash)
+
+    def explain_afterwards(self, error: BaseException) -> list[Finding]:
+        """An error from before recording began. Only its traceback and the source are left to go by."""
+        from gradwhy.static import hindsight
+
+        recorder = self.recorder
+        crash = recorder and recorder.guard(recorder.crash_outside_backward, error)
+        found = recorder.guard(hindsight.explain, crash) if recorder and crash else None
+        return self._adopt(self._draw(found, None)) if found else []
 
     def explain_failure(self) -> list[Finding]:
         """The program caught an error, ran no further pass, and then gave up with a failing status."""
@@ -170,8 +239,15 @@ class Session:
     def conclude(self, completed: bool = True) -> None:
         """Add the findings that only the end of the training proves."""
         if self.recorder is not None and self._audit is not None:
-            for finding in self.recorder.guard(self._audit.finish, completed and not self._crashed) or []:
-                self.add(finding)
+            for finding in (
+                self.recorder.guard(self._audit.finish, completed and not self._crashed, not self._inner.passes) or []
+            ):
+                self._add_silent(finding)
+
+    def carry_on(self) -> None:
+        """A notebook lives on after an error."""
+        self._crashed = False
+        self._raised.clear()
 
     def summary(self) -> Summary:
         summary = Summary(suppressed=self._suppressed, blind_spots=list(self._blind_spots))
@@ -193,6 +269,11 @@ class Session:
                 summary.blind_spots.append(
                     f"{recorder.too_large} of the graphs were too large to inspect for silent faults"
                 )
+        if self._inventory:
+            summary.parameters = self._inventory.parameters()
+        if summary.passes and self._inner.passes:
+            summary.blind_spots.append("parameters that never learn were sought only inside the `watch()` blocks")
+        summary.absorb(self._inner)
         return summary
 
 

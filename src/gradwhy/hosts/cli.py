@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from gradwhy import __version__
 from gradwhy.hosts.console import write_output
-from gradwhy.launch.program import Program
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import FAMILIES
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import printable
 from gradwhy.source.settings import Settings, settings_for
+
+if TYPE_CHECKING:
+    from gradwhy.launch.program import Program
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,6 +37,8 @@ def _seconds(text: str) -> float:
 
 def _add_reports(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", metavar="FILE", help="also write the findings as JSON")
+    command.add_argument("--sarif", metavar="FILE", help="also write them as SARIF 2.1.0")
+    command.add_argument("--html", metavar="FILE", help="also write them as a self-contained page")
     command.add_argument("--select", metavar="RULES", action="append", help="report only these rules (comma-separated)")
     command.add_argument("--ignore", metavar="RULES", action="append", help="do not report these rules")
 
@@ -70,6 +74,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_program(fix)
     fix.set_defaults(action=_fix)
 
+    about = "find faults without running anything"
+    check = commands.add_parser("check", help=about, description=about, allow_abbrev=False)
+    _add_reports(check)
+    check.add_argument("paths", nargs="+", metavar="PATH", help="Python files, notebooks, or folders of them")
+    check.set_defaults(action=_check)
+
     about = "say what a rule means and how to repair it"
     explain = commands.add_parser("explain", help=about, description=about)
     explain.add_argument("rule", nargs="?", metavar="RULE", help="without one, list the rules")
@@ -78,6 +88,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _program(options: argparse.Namespace) -> Program:
+    from gradwhy.launch.program import Program
+
     words = [*(options.module or []), *options.program]
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
@@ -90,7 +102,7 @@ def _settings(options: argparse.Namespace, folder: str) -> Settings:
 
 
 def _reports(options: argparse.Namespace) -> ReportFiles:
-    return ReportFiles.checked(json=options.json)
+    return ReportFiles.checked(json=options.json, sarif=options.sarif, html=options.html)
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -105,8 +117,16 @@ def _fix(options: argparse.Namespace) -> int:
     from gradwhy.repair.trial import Request
 
     program = _program(options)
-    request = Request(program, _settings(options, program.folder), options.timeout, options.steps)
+    request = Request(
+        program, _settings(options, program.folder), options.timeout, options.steps, options.html is not None
+    )
     return Fix(request, _reports(options), options.apply, options.pick).main()
+
+
+def _check(options: argparse.Namespace) -> int:
+    from gradwhy.hosts.check import check
+
+    return check(options.paths, lambda folder: _settings(options, folder), _reports(options))
 
 
 def _explain(options: argparse.Namespace) -> int:

@@ -29,7 +29,9 @@ class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
         self._program, self._reports = program, reports
         self._console = Console()
-        self._session = Session(settings, self._announce, self._console.say, steps or math.inf, self._stop)
+        self._session = Session(
+            settings, self._announce, self._console.say, steps or math.inf, self._stop, "html" in reports.paths
+        )
         self._process = os.getpid()
         self._stopping = False
         self._fix_command = shlex.join(["gradwhy", "fix", *program.words])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gradwhy.model.errors import unknown_name
+from gradwhy.model.pictures import Picture
 from gradwhy.model.places import Frame, Stack
 
 FAMILIES = {
@@ -65,6 +66,8 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     helps: list[Help] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
+    ranks: list[int] = field(default_factory=list)  # of a job with several processes
+    picture: Picture | None = field(default=None, repr=False, compare=False)
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -73,6 +76,15 @@ class Finding:
 
     def label(self, role: str) -> Label | None:
         return next((label for label in self.labels if label.role == role), None)
+
+
+@dataclass(frozen=True)
+class ParameterRow:
+    name: str
+    shape: tuple[int, ...]
+    gets_gradients: bool
+    gets_updated: bool
+    updated_by: list[str]
 
 
 @dataclass
@@ -87,3 +99,14 @@ class Summary:
     graph_nodes: int = 0
     suppressed: int = 0
     blind_spots: list[str] = field(default_factory=list)
+    parameters: list[ParameterRow] = field(default_factory=list)  # gathered only for a page
+
+    def absorb(self, other: Summary) -> None:
+        """Count another stretch of training too."""
+        self.steps += other.steps
+        self.passes += other.passes
+        self.updates += other.updates
+        self.inspected_passes += other.inspected_passes
+        self.parameters_trained = max(self.parameters_trained, other.parameters_trained)
+        self.graph_nodes = max(self.graph_nodes, other.graph_nodes)
+        self.blind_spots = list(dict.fromkeys([*self.blind_spots, *other.blind_spots]))

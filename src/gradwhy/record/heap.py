@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import re
 import sys
 import types
 from collections import deque
@@ -15,14 +16,14 @@ import torch
 
 from gradwhy.model.places import Frame
 from gradwhy.record.torch_api import MODULE_TABLES
-from gradwhy.source.ownership import is_users
+from gradwhy.source.ownership import cell_behind, is_users
 
 _DEEPEST = 8
 _MOST_OBJECTS = 200_000
 _NAMES_A_VALUE = 4
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, types.BuiltinFunctionType})
 _CACHED = type(functools.cache(len))
-_NOTEBOOK_NAMES = ("In", "Out", "_", "__", "___", "_oh", "_ih", "exit", "quit", "get_ipython")
+_NOTEBOOK_NAMES = re.compile(r"In|Out|_+|_\d+|_[odi]h|exit|quit|get_ipython")
 
 
 class Step(NamedTuple):
@@ -93,9 +94,10 @@ def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) 
     while frame is not None:
         code = frame.f_code
         if is_users(code.co_filename):
-            modules.setdefault(id(frame.f_globals), (frame.f_globals, Frame(code.co_filename, 0)))  # type: ignore[arg-type]
+            file, _ = cell_behind(code.co_filename) or (code.co_filename, 0)
+            modules.setdefault(id(frame.f_globals), (frame.f_globals, Frame(file, 0)))  # type: ignore[arg-type]
             if code.co_name != "<module>":
-                scope = Frame(code.co_filename, frame.f_lineno, code.co_name)
+                scope = Frame(file, frame.f_lineno, code.co_name)
                 for name, value in _locals(frame):
                     users.append(Step(None, "closure" if name in code.co_freevars else "local", name, value, 0, scope))
         elif code.co_varnames[:1] == ("self",) and not frame.f_globals.get("__name__", "").startswith("gradwhy"):
@@ -105,7 +107,7 @@ def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) 
         users += [
             Step(None, "local", name, value, 0, scope or Frame("", 0))
             for name, value in list(names.items())
-            if isinstance(name, str) and not name.startswith("__") and name not in _NOTEBOOK_NAMES
+            if isinstance(name, str) and not name.startswith("__") and not _NOTEBOOK_NAMES.fullmatch(name)
         ]
     return users, libraries
 

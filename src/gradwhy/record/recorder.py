@@ -105,6 +105,7 @@ class Recorder:
     def start(self) -> None:
         ownership.add_library(os.path.dirname(torch.__file__))
         self.active = True
+        self.switch.quiet = False
         self.guard(self._install)
 
     def _install(self) -> None:

@@ -9,7 +9,7 @@ from types import CodeType, FrameType, TracebackType
 
 from gradwhy.model.places import Frame, Site, Span
 from gradwhy.source import files
-from gradwhy.source.ownership import is_users
+from gradwhy.source.ownership import cell_behind, is_users
 
 _VIA_FUNCTION = {"_call_impl": "module", "__deepcopy__": "copy", "_rebuild_parameter": "copy", "zero_grad": "clear"}
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
@@ -77,8 +77,8 @@ class Sites:
             if code.co_filename.endswith(_LAUNCHER):  # what started the program is no part of it
                 stack.clear()
             elif is_users(code.co_filename):
-                files.remember(code.co_filename)
                 stack.append(self._frame(code, offset, line))
+                files.remember(stack[-1].file)
             elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)
         library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
@@ -90,10 +90,11 @@ class Sites:
     def _frame(self, code: CodeType, offset: int, line: int) -> Frame:
         key = id(code), offset
         if key not in self._frames:
+            file, shift = cell_behind(code.co_filename) or (code.co_filename, 0)
             span = None
             if hasattr(code, "co_positions") and offset >= 0:
                 first, last, column, end_column = next(islice(code.co_positions(), offset // 2, None))
                 if first is not None and last is not None and column is not None and end_column is not None:
-                    span = Span(first, column, last, end_column)
-            self._frames[key] = Frame(code.co_filename, line or code.co_firstlineno, code.co_name, span)
+                    span = Span(first + shift, column, last + shift, end_column)
+            self._frames[key] = Frame(file, (line or code.co_firstlineno) + shift, code.co_name, span)
         return self._frames[key]

@@ -34,6 +34,7 @@ class Request:
     settings: Settings
     timeout: float
     steps: int | None = None
+    pictures: bool = False
     required: int | None = None  # updates; None for the first run, which looks for faults
     texts: dict[str, str] = field(default_factory=dict)  # of edited files and cells
     contents: dict[str, bytes] = field(default_factory=dict)  # of edited files, encoded
@@ -47,7 +48,11 @@ class TrialRun:
         self._request, self._scratch = request, scratch
         self._measures, self._seeds = Measures(self._check_progress), Seeds(request.seeds)
         self._session = Session(
-            request.settings, self._found, update_limit=request.steps or math.inf, limit_reached=self._enough
+            request.settings,
+            self._found,
+            update_limit=request.steps or math.inf,
+            limit_reached=self._enough,
+            pictures=request.pictures and request.required is None,
         )
         self._process, self._ending = os.getpid(), threading.RLock()
         self._began = time.monotonic()

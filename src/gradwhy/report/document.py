@@ -43,6 +43,7 @@ def finding_document(finding: Finding) -> dict[str, Any]:
         "notes": finding.notes,
         "help": [asdict(advice) for advice in finding.helps],
         "evidence": finding.evidence,
+        "ranks": finding.ranks,
     }
 
 

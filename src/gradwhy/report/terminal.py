@@ -14,6 +14,7 @@ from typing import TextIO
 from gradwhy.model.findings import UNEXPLAINED, Finding, Label, Summary
 from gradwhy.model.places import Frame
 from gradwhy.report.text import cells, place, printable
+from gradwhy.rules.phrases import plural
 from gradwhy.source.files import load
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "frame": "1;34", "bold": "1", "code": "32", "help": "1;36"}
@@ -157,16 +158,12 @@ def _marks(finding: Finding, labels: list[Label]) -> list[tuple[int, int, str, b
 
 def counted(findings: list[Finding]) -> str:
     counts = {kind: sum(finding.severity == kind for finding in findings) for kind in ("error", "warning")}
-    return " and ".join(_count(count, kind) for kind, count in counts.items() if count)
-
-
-def _count(count: int, noun: str, many: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+    return " and ".join(plural(count, kind) for kind, count in counts.items() if count)
 
 
 def closing(findings: list[Finding], summary: Summary, style: Style, died: bool = False) -> str:
     """The last word of a run: what was found, what was checked, and what could not be."""
-    passes = _count(summary.passes, "backward pass", "backward passes")
+    passes = plural(summary.passes, "backward pass", "backward passes")
     if findings:
         text = counted(findings)
     elif not summary.passes:
@@ -174,11 +171,11 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
     elif died:
         text = f"no autograd fault found in {passes}; the program ended for another reason"
     elif not summary.updates:
-        size = _count(summary.graph_nodes, "node")
+        size = plural(summary.graph_nodes, "node")
         text = f"no faults found in {passes}, but no update was seen; graphs of up to {size}"
     else:
-        trained, size = _count(summary.parameters_trained, "parameter"), _count(summary.graph_nodes, "node")
-        text = f"no faults found in {_count(summary.steps, 'step')}: {trained} trained, graphs of up to {size}"
+        trained, size = plural(summary.parameters_trained, "parameter"), plural(summary.graph_nodes, "node")
+        text = f"no faults found in {plural(summary.steps, 'step')}: {trained} trained, graphs of up to {size}"
     if summary.suppressed:
         text += f" ({summary.suppressed} silenced)"
     if summary.blind_spots and not findings and summary.passes:

@@ -55,10 +55,10 @@ class Audit:
                 watcher.pause()
         return []
 
-    def finish(self, completed: bool) -> list[Finding]:
+    def finish(self, completed: bool, saw_all: bool) -> list[Finding]:
         """The findings that only the end of a run proves. After a crash, graphs may still have been awaited."""
         found = self._judge(None) + self._retained.finish() + self._held.finish() if completed else []
-        return found + self._parameters.finish(self._explained | self._stale.emptied)
+        return found + (self._parameters.finish(self._explained | self._stale.emptied) if saw_all else [])
 
     def _judge(self, step: int | None) -> list[Finding]:
         outcomes, uses = self._book.settled(step)

@@ -23,10 +23,10 @@ def explain(crash: Crash) -> list[Finding]:
         return [overwrite.illegal_write(crash)]
     if crash.kind in ("no-graph", "unused-input"):
         finding = severed.no_graph(crash)
-        return [finding or _unexplained(crash)]
+        return [finding or unexplained(crash)]
     found = _spoiled_graph(crash, crash.graph) if crash.graph else []
     if not any(finding.severity == "error" for finding in found):
-        found.insert(0, _unexplained(crash))
+        found.insert(0, unexplained(crash))
     return found
 
 
@@ -102,7 +102,7 @@ def _writes(crash: Crash, graph: Graph, updated: dict[Node, Spoiled]) -> list[Fi
     return [finding for finding in found if finding]
 
 
-def _unexplained(crash: Crash) -> Finding:
+def unexplained(crash: Crash) -> Finding:
     message = f"{_WHAT_FAILED[crash.kind]}; gradwhy could not find the cause"
     finding = Finding(UNEXPLAINED, "error", message, crash.site.frame)
     finding.labels = [phrases.label("needed", crash.site, f"failed{phrases.in_step(crash.step)}", crash.step)]

@@ -178,6 +178,13 @@ def supply(path: str, text: str) -> None:
         _files[path] = SourceFile(path, text)
 
 
+def adopt(file: SourceFile) -> SourceFile:
+    """The one copy of a file that all findings refer to."""
+    if file.path not in _files or _files[file.path].text != file.text:
+        _files[file.path] = file
+    return _files[file.path]
+
+
 def consider(texts: Mapping[str, str]) -> None:
     """Take these, and no others, for the user's files."""
     _users.clear()

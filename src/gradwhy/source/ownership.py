@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import sysconfig
+from collections.abc import Callable
+
+Locate = Callable[[str], tuple[str, int] | None]
 
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
@@ -14,6 +17,7 @@ def _folder(path: str) -> str:
 
 _libraries = [_folder(sysconfig.get_path("stdlib")), _folder(os.path.dirname(os.path.dirname(__file__)))]
 _claimed: list[str] = []
+_kernel: list[Locate] = []
 _verdicts: dict[str, bool] = {}
 
 
@@ -29,12 +33,24 @@ def claim(path: str) -> None:
     _verdicts.clear()
 
 
+def locate_cells(locate: Locate | None) -> None:
+    """Let a running kernel say which cell a code object's file name stands for."""
+    _kernel[:] = [locate] if locate else []
+
+
+def cell_behind(file: str) -> tuple[str, int] | None:
+    """The cell's path, and the number to add to its lines."""
+    return _kernel[0](file) if _kernel else None
+
+
 def is_installed(file: str) -> bool:
     path = _folder(file)
     return path.startswith(tuple(_libraries)) or not _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
 def is_users(file: str) -> bool:
+    if file.startswith("<timed e"):  # the code under `%%time`
+        return bool(_kernel)
     verdict = _verdicts.get(file)
     if verdict is None:
         if file.startswith("<"):

@@ -206,6 +206,10 @@ def _definitions(value: _Value, name: ast.Name) -> Iterator[_Value]:
             return
         if stores:
             return
+    for cell in reversed(file.namespace[: file.namespace.index(file)]):
+        if stores := _stores(cell, cell.statements_in(cell.tree), name.id):
+            yield _stored(value, stores[-1])
+            return
 
 
 def _iterated(loop: ast.For | ast.comprehension, name: str) -> ast.expr:

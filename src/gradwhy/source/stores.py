@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradwhy.model.facts import Holder
-from gradwhy.model.places import Frame, Stack
+from gradwhy.model.places import Frame, Stack, cell_of
 from gradwhy.source.callees import callees
 from gradwhy.source.files import Function, Scope, SourceFile, load, own_expressions, remembered
 from gradwhy.source.syntax import (
@@ -171,7 +171,8 @@ def _same_variable(store: Store, holder: Holder) -> bool:
         return True
     scope = store.file.scope_of(store.statement)
     shared = any(isinstance(s, ast.Global | ast.Nonlocal) and holder.name in s.names for s in ast.walk(scope))
-    return store.file.path == holder.scope.file and (
+    in_cell = not holder.scope.file and cell_of(store.file.path)[1] is not None
+    return (in_cell or store.file in load(holder.scope.file).namespace) and (
         getattr(scope, "name", "<module>") == holder.scope.function or (isinstance(scope, Function) and shared)
     )
 

@@ -38,7 +38,7 @@ def early_update(crossing: Crossing, graph: Graph) -> Finding:
     leaves = {item.leaf for item in changed if item.leaf and (item.leaf in update.leaves or not update.leaves)}
     leaves = leaves or {item.leaf for item in changed if item.leaf}
     cause = update.site.frame
-    message = f"this update changes {phrases.listing(leaves)} before a backward pass that needs the old values"
+    message = wording.early_message(phrases.listing(leaves))
     finding = Finding("step-before-backward", "error", message, cause, phrases.common_name(leaves))
     forward = None
     if saver.site and saver.site.stack:
@@ -94,7 +94,7 @@ def inplace_write(saver: Node | None, overwritten: Overwritten, graph: Graph, hi
         ast.unparse(target) if target else overwritten.leaf.name if overwritten.leaf else _argument_at(site.frame)
     )
     now = graph.backward
-    message = f"this changes {quoted(variable)} in place, but the backward pass needs its old values"
+    message = wording.write_message(quoted(variable))
     finding = Finding("inplace-write", "error", message, site.frame, variable)
     if saver and saver.site:
         what = "its result" if overwritten.is_result else "the tensor"

@@ -55,3 +55,11 @@ def reorder(update: str, forward: str) -> list[Help]:
         ),
         Help("if this loss should not reach those weights at all, `.detach()` the tensor that leads to them"),
     ]
+
+
+def early_message(weights: str) -> str:
+    return f"this update changes {weights} before a backward pass that needs the old values"
+
+
+def write_message(name: str) -> str:
+    return f"this changes {name} in place, but the backward pass needs its old values"

@@ -8,7 +8,7 @@ from gradwhy.model.facts import Graph, Node, Probe
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.places import Site
 from gradwhy.rules import crashes, phrases
-from gradwhy.rules.reuse import runtime
+from gradwhy.rules.reuse import runtime, wording
 from gradwhy.rules.reuse.tracing import Spoiled, crossings
 
 _STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
@@ -88,9 +88,7 @@ def _retell(finding: Finding, graph: Graph, run: list[tuple[int, int]]) -> None:
     gain = round((last_size - first_size) / (last_step - first_step))
     finding.evidence |= {"nodes_per_step": gain, "sizes": [list(point) for point in run], "carries": finding.rule}
     finding.rule, finding.severity = "growing-graph", "warning"
-    finding.message = (
-        f"{phrases.quoted(finding.variable)} carries the graph along, so every backward pass is longer than the last"
-    )
+    finding.message = wording.growing_message(phrases.quoted(finding.variable))
     finding.notes = [
         f"the graph gains {phrases.plural(gain, 'node')} a step: {first_size:,} in step {first_step},"
         f" {last_size:,} in step {last_step}"

@@ -10,7 +10,7 @@ from gradwhy.model.findings import Finding, Help, Label
 from gradwhy.model.places import Frame
 from gradwhy.rules import phrases, shapes
 from gradwhy.rules.phrases import event_label, in_step, line, quoted
-from gradwhy.rules.reuse import wording
+from gradwhy.rules.reuse import rerun, wording
 from gradwhy.rules.reuse.tracing import Crossing
 from gradwhy.source.files import load, own_expressions
 from gradwhy.source.stores import Store
@@ -57,6 +57,7 @@ class Story:
         }
         if holder:
             finding.evidence |= {"holder": holder.expression, "name": holder.variable, "layout": list(holder.layout)}
+        rerun.retell(finding)
         return finding
 
     def _origin(self, made: str, stored: str) -> list[Label]:
@@ -192,9 +193,7 @@ class Story:
 
     def _accumulated(self, finding: Finding) -> None:
         store = self.crossing.store
-        finding.message = (
-            f"{quoted(self.crossing.variable, 'the loss')} still contains terms that were already backpropagated"
-        )
+        finding.message = wording.accumulated_message(quoted(self.crossing.variable, "the loss"))
         site = self.crossing.old.site
         finding.labels = [Label("stored", self.cause, "each new term joins the earlier ones here", self.made_step)]
         if site and site.frame.line != self.cause.line:
@@ -209,7 +208,7 @@ class Story:
 
     def _stale(self, finding: Finding) -> None:
         crossing = self.crossing
-        finding.message = f"{self.name} is computed once, but every backward pass goes through its graph"
+        finding.message = wording.stale_message(self.name)
         finding.labels = self._origin("computed here, once", "kept here, with its graph")
         finding.labels += self._use(
             "used again here" if self.made_step == self.now.step else f"used again{in_step(self.now.step)}"
@@ -258,7 +257,7 @@ class Story:
         between = [update for update in self.updates if update.tick > earlier.tick]
         self.update = next((update for update in between if changes(update, self.leaves)), None)
         name = quoted(finding.variable, "one forward pass")
-        finding.message = f"two backward passes go through {name}, and the first frees its graph"
+        finding.message = wording.shared_message(name)
         if shared.site:
             frame = (
                 phrases.outside_models(shared.site.stack, phrases.divergence(shared.site.stack, self.now.site.stack))

@@ -58,3 +58,19 @@ def freeze(name: str, code: str) -> Help:
         code,
         "whatever computed it will then not be trained by it",
     )
+
+
+def accumulated_message(name: str) -> str:
+    return f"{name} still contains terms that were already backpropagated"
+
+
+def stale_message(name: str) -> str:
+    return f"{name} is computed once, but every backward pass goes through its graph"
+
+
+def shared_message(name: str) -> str:
+    return f"two backward passes go through {name}, and the first frees its graph"
+
+
+def growing_message(name: str) -> str:
+    return f"{name} carries the graph along, so every backward pass is longer than the last"

@@ -227,7 +227,8 @@ class Retained:
         return [finding for fact in judged if (finding := self._judge(fact))]
 
     def finish(self) -> list[Finding]:
-        return [finding for fact in self._open if (finding := self._judge(fact))]
+        waiting, self._open = self._open, []
+        return [finding for fact in waiting if (finding := self._judge(fact))]
 
     def _judge(self, fact: Pass) -> Finding | None:
         calls = self._calls.setdefault(fact.site.frame[:2], _Calls())

@@ -1,0 +1,100 @@
+"""`%load_ext gradwhy`: watch every cell, and show findings when it ends."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sys
+from typing import Any
+
+from gradwhy.hosts.console import Console
+from gradwhy.launch.imports import after_import, check_torch
+from gradwhy.model.findings import Finding
+from gradwhy.model.places import cell_path
+from gradwhy.report import terminal
+from gradwhy.session import Session
+from gradwhy.source import files, notebooks, ownership
+from gradwhy.source.settings import settings_for
+
+_TRAINING = 8  # passes in one cell; after fewer, its graphs and gradients may be meant for the next cell
+_loaded: dict[int, Extension] = {}
+
+
+def load(shell: Any) -> None:
+    if id(shell) not in _loaded and not getattr(shell, "runs_under_gradwhy", False):
+        check_torch()
+        _loaded[id(shell)] = Extension(shell)
+
+
+def unload(shell: Any) -> None:
+    if extension := _loaded.pop(id(shell), None):
+        extension.remove()
+
+
+class Extension:
+    def __init__(self, shell: Any) -> None:
+        self._shell, self._console = shell, Console()
+        self._waiting: list[Finding] = []
+        self._session = Session(settings_for(os.getcwd()), self._waiting.append, self._console.say, pictures=True)
+        self._session.search_also(shell.user_ns)
+        self._passes = 0
+        self._removed = False
+        ownership.locate_cells(self._locate)
+        for number in range(1, len(self._history)):
+            self._remember(number)
+        shell.events.register("post_run_cell", self._after_cell)
+        after_import("torch", self._start)
+
+    def _start(self) -> None:
+        if not self._removed:
+            self._session.start()
+            if (error := getattr(sys, "last_value", None)) is not None:
+                self._session.explain_afterwards(error)
+
+    def remove(self) -> None:
+        self._removed = True
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+        self._session.stop()
+        ownership.locate_cells(None)
+
+    @property
+    def _history(self) -> list[str]:
+        return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []  # type: ignore[no-any-return]
+
+    def _remember(self, number: int, otherwise: str = "") -> files.SourceFile:
+        path = cell_path("", number)
+        files.remember(path, self._history[number] if number < len(self._history) else otherwise)
+        if len(files.load(path).namespace) == 1:
+            notebooks.link(files.remembered())
+        return files.load(path)
+
+    def _locate(self, name: str) -> tuple[str, int] | None:
+        """The cell that some code came from, and how many of its lines IPython dropped before compiling it."""
+        if name.startswith("<timed e"):
+            cell = self._remember(len(self._history) - 1)
+            found = re.match(r"\s*%%time.*\n(?:[ \t]*\n)*|(?:.*\n)*?(?=[ \t]*%time )", cell.text)
+            return (cell.path, found[0].count("\n")) if found else None
+        label = self._shell.compile.format_code_name(name)
+        if label is None or not (number := re.search(r"\d+", label[1])):
+            return None
+        cell = self._remember(int(number[0]), "".join(linecache.getlines(name)))
+        return cell.path, cell.text[: len(cell.text) - len(cell.text.lstrip())].count("\n")
+
+    def _after_cell(self, result: Any) -> None:
+        session, error = self._session, getattr(result, "error_in_exec", None)
+        explained = session.explain(error) if error is not None else []
+        if session.passes - self._passes >= _TRAINING:
+            session.conclude()
+        self._passes = session.passes
+        session.carry_on()
+        shown = [*explained, *(finding for finding in self._waiting if finding not in explained)]
+        self._waiting.clear()
+        for finding in shown:
+            self._show(finding)
+
+    def _show(self, finding: Finding) -> None:
+        from gradwhy.report import page
+
+        text = terminal.render(finding, terminal.Style(100))
+        self._shell.display_pub.publish({"text/plain": text, "text/html": page.fragment(finding)})

@@ -1,0 +1,72 @@
+"""`pytest --gradwhy`: each test is a run of its own."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from gradwhy.launch.imports import after_import, check_torch
+from gradwhy.model.errors import UsageError
+from gradwhy.report import terminal
+from gradwhy.report.document import finding_document
+from gradwhy.session import Session
+from gradwhy.source.settings import settings_for
+
+
+class Plugin:
+    def __init__(self, config: pytest.Config) -> None:
+        try:
+            check_torch()
+            self._settings = settings_for(str(config.rootpath))
+        except UsageError as error:
+            raise pytest.UsageError(f"gradwhy: {error}") from None
+        self._session: Session | None = None
+        self._warnings: list[str] = []
+        after_import("torch", self._start)
+
+    def _start(self) -> None:
+        if self._session is not None and "torch" in sys.modules:
+            self._session.start()
+
+    def _stop(self) -> None:
+        if self._session is not None:
+            self._session.stop()
+        self._session = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Before the fixtures, which make the models."""
+        self._stop()
+        if item.get_closest_marker("no_gradwhy") is None:
+            self._warnings = []
+            self._session = Session(self._settings, warn=self._warnings.append)
+            self._start()
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        report: pytest.TestReport = (yield).get_result()
+        session = self._session
+        if session is None or (report.when == "setup" and report.passed):
+            return
+        if call.excinfo is not None:
+            session.explain(call.excinfo.value)
+        session.conclude()
+        self._stop()
+        report.sections += [("gradwhy", text) for text in self._warnings]
+        if not session.findings or report.skipped:
+            return
+        text = "\n".join(terminal.render(finding, terminal.Style(100)) for finding in session.findings)
+        report.user_properties.append(("gradwhy", json.dumps([finding_document(f) for f in session.findings])))
+        if report.passed:
+            report.outcome, report.longrepr = "failed", text
+        elif hasattr(report.longrepr, "addsection"):
+            report.longrepr.addsection("gradwhy", text)  # type: ignore[union-attr]
+        else:
+            report.sections.append(("gradwhy", text))
+
+    def pytest_unconfigure(self) -> None:
+        self._stop()

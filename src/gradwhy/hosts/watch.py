@@ -1,0 +1,68 @@
+"""`with gradwhy.watch() as w:` is `gradwhy run` for a part of a program."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from types import TracebackType
+
+from gradwhy.hosts.console import Console
+from gradwhy.launch.imports import check_torch
+from gradwhy.model.findings import Finding, Summary
+from gradwhy.report import terminal
+from gradwhy.session import Session
+from gradwhy.source.settings import settings_for
+
+
+class Watch:
+    """Holds the findings of the block, as they become certain. Entering it again starts afresh."""
+
+    def __init__(self, select: Iterable[str] | None, ignore: Iterable[str], quiet: bool) -> None:
+        chosen, ignored = ([rules] if isinstance(rules, str) else list(rules or ()) for rules in (select, ignore))
+        self._settings, self._quiet = settings_for(os.getcwd(), chosen, ignored), quiet
+        self._sessions: list[Session] = []
+        self._latest = Session(self._settings)
+        self._leaving = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._latest.findings)
+
+    @property
+    def summary(self) -> Summary:
+        """What was checked, and what could not be."""
+        return self._latest.summary()
+
+    def report(self) -> str:
+        """The findings as `gradwhy run` prints them, without colour."""
+        return "\n".join(terminal.render(finding, terminal.Style()) for finding in self.findings)
+
+    def __enter__(self) -> Watch:
+        check_torch()
+        self._console = Console()
+        self._latest = Session(self._settings, self._announce, self._console.say)
+        self._sessions.append(self._latest)
+        self._latest.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        session = self._latest = self._sessions.pop()
+        try:
+            if error is not None:
+                self._leaving = sys.version_info >= (3, 11)  # Python 3.10 shows no notes
+                self._attach(error, session.explain(error))
+                self._leaving = False
+            session.conclude()
+        finally:
+            session.stop()
+
+    def _attach(self, error: BaseException, found: list[Finding]) -> None:
+        notes = getattr(error, "__notes__", [])
+        texts = ("\n" + terminal.render(finding, terminal.Style()) for finding in found)
+        if fresh := [text for text in texts if text not in notes]:
+            vars(error)["__notes__"] = [*notes, *fresh]
+
+    def _announce(self, finding: Finding) -> None:
+        if not (self._quiet or self._leaving or self._latest.outer):
+            self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")

@@ -1,0 +1,76 @@
+"""What following a program's source shows about its graphs. Only what holds on the followed path is recorded."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Point(NamedTuple):
+    path: str
+    node: ast.AST
+    caller: Point | None
+
+
+class Round(NamedTuple):
+    """One iteration of one execution of a loop."""
+
+    loop: int
+    began: int
+    is_long: bool  # as far as is known, the loop runs many times
+
+
+class Kept(NamedTuple):
+    """An assignment, or a filling of a container."""
+
+    at: Point
+    target: ast.expr
+    time: int
+    structure: str
+    fills: bool
+
+
+class Cut(NamedTuple):
+    at: Point
+    kind: str
+
+
+@dataclass(eq=False)
+class Event:
+    """A backward pass, an update or an in-place write."""
+
+    kind: str
+    at: Point
+    time: int
+    rounds: tuple[Round, ...]
+    guards: frozenset[tuple[ast.AST, int]]  # the arms of undecided tests that it stands under
+    repeats: bool  # none of them may hold in one round only
+    retains: bool = False
+
+
+class Op:
+    """A node of a graph. One that is not `sure` stands for a value that may have a graph."""
+
+    saves = is_leaf = adds = scales = is_data = False
+    maybe: tuple[Op, ...] = ()  # what it may have been computed from
+    kept: tuple[Kept, ...] = ()
+    entered_by: Event | None = None
+    spoiled_by: Event | None = None
+    cut: Cut | None = None  # of a leaf that was made from a severed value
+    has_gradient = is_root = escaped = False
+    touched = 0  # by how many passes, possibly
+
+    def __init__(self, at: Point, inputs: tuple[Op, ...], sure: bool, time: int, rounds: tuple[Round, ...]) -> None:
+        self.at, self.inputs, self.sure, self.time, self.rounds = at, inputs, sure, time, rounds
+
+
+def ancestry(start: Op, possible: bool = False) -> list[Op]:
+    """An operation and all that it was, or with `possible` may have been, computed from."""
+    seen, found = {start}, [start]
+    for op in found:
+        for source in (*op.inputs, *op.maybe) if possible else op.inputs:
+            if source not in seen:
+                seen.add(source)
+                found.append(source)
+    return found

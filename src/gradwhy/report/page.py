@@ -1,0 +1,77 @@
+"""Findings as one self-contained HTML page, or as a fragment of one for a notebook."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from markupsafe import Markup
+
+from gradwhy.model.findings import Finding, Label, Summary
+from gradwhy.model.repairs import Repairs
+from gradwhy.report import drawing, repairs, terminal
+from gradwhy.report.text import place, printable
+from gradwhy.source.files import load
+
+if TYPE_CHECKING:
+    from gradwhy.model.places import Frame
+
+
+@dataclass
+class Row:
+    number: int | None  # None: lines left out
+    text: str = ""
+    notes: tuple[str, ...] = ()
+    at_fault: bool = False
+
+
+def _listings(finding: Finding) -> Iterator[tuple[Frame, list[Row]]]:
+    by_file: dict[str, list[Label]] = {finding.cause.file: []}
+    for label in finding.labels or [Label("cause", finding.cause, "")]:
+        by_file.setdefault(label.frame.file, []).append(label)
+    for path, labels in by_file.items():
+        file, rows = load(path), list[Row]()
+        near = {label.frame.line + step for label in labels for step in (-1, 0, 1)}
+        for number in sorted(number for number in near if file.line(number).strip()):
+            if rows and any(file.line(between).strip() for between in range((rows[-1].number or 0) + 1, number)):
+                rows.append(Row(None))
+            notes = tuple(dict.fromkeys(label.text for label in labels if label.frame.line == number and label.text))
+            rows.append(Row(number, file.line(number).expandtabs(4), notes, (path, number) == finding.cause[:2]))
+        yield (finding.cause if path == finding.cause.file else labels[0].frame), rows
+
+
+def _prose(text: str) -> Markup:
+    """Escape, and set what stands between backticks as code."""
+    parts = printable(text).split("`")
+    return Markup().join(Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts))
+
+
+def _visible(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(os.path.join(os.path.dirname(__file__), "templates"))
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(
+        prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot
+    )
+    environment.globals.update(card_width=drawing.CARD_WIDTH, failures=repairs.failures)
+    return environment
+
+
+def to_html(findings: list[Finding], summary: Summary | None, outcome: Repairs | None = None) -> str:
+    closing = terminal.closing(findings, summary, terminal.Style()) if summary else terminal.counted(findings)
+    lines = [line.removeprefix("gradwhy: ") for line in closing.splitlines()] or ["no faults found"]
+    return _templates().get_template("page.html").render(findings=findings, summary=summary, fix=outcome, closing=lines)
+
+
+def fragment(finding: Finding) -> str:
+    return _templates().get_template("fragment.html").render(finding=finding)

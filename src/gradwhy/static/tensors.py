@@ -1,0 +1,136 @@
+"""Apply torch's operations to symbolic tensors."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+
+from gradwhy.model.flows import Cut, Event, Op
+from gradwhy.static import catalogue
+from gradwhy.static.state import State
+from gradwhy.static.values import CONSTANTS, Items, Range, Tensor, Value, tensors_in
+
+_DIFFERENTIABLE = frozenset().union(
+    catalogue.VIEWS, catalogue.SUMS, catalogue.SCALINGS, catalogue.PASSING, catalogue.CONVERSIONS,
+    catalogue.SAVE_RESULT, catalogue.SAVE_INPUT, catalogue.PRODUCTS, catalogue.SAVING, catalogue.LOSSES,
+    ("index", "select"),
+)  # fmt: skip
+_SAVES = catalogue.SAVE_RESULT | catalogue.SAVE_INPUT | catalogue.PRODUCTS | catalogue.SAVING | catalogue.LOSSES
+_OVERWRITES = ("copy", "fill", "zero", "normal", "uniform", "setitem")
+
+
+class Tensors:
+    def __init__(self, state: State, illegal_write: Callable[[Event], None]) -> None:
+        self.state, self._illegal_write = state, illegal_write
+
+    def knows(self, name: str) -> bool:
+        return name in _DIFFERENTIABLE
+
+    def compute(self, name: str, node: ast.AST, arguments: Sequence[Value], certain: bool = True) -> Tensor:
+        """A differentiable operation."""
+        state = self.state
+        operands: list[Tensor] = []
+        for argument in arguments[:1] if name in catalogue.RECEIVER_ONLY else arguments:
+            kind = type(argument)
+            if kind is Tensor:
+                operands.append(argument)
+            elif kind is Items:
+                operands += tensors_in(argument)
+                if not argument.exact and (argument.lost or not argument.items):
+                    operands.append(state.unknown(node, argument))
+            elif kind not in CONSTANTS and kind is not Range and name in catalogue.SUMS | catalogue.PRODUCTS:
+                return state.unknown(node, *arguments)  # an object with operators of its own
+        inputs = tuple([operand.op for operand in operands if operand.op is not None])
+        certain = certain or any([operand.certain for operand in operands])
+        shares = (name in catalogue.VIEWS or name == "select") and operands
+        result = Tensor(None, certain, operands[0].savers if shares else None)
+        sure = any([op.sure for op in inputs])
+        if state.grad is False:
+            if sure and state.grad_switch is not None:
+                result.cut = Cut(state.grad_switch, "no_grad")
+            return result
+        if not inputs or (name in catalogue.LOSSES and operands[0].cut and all(op.is_data for op in inputs)):
+            result.cut = next((operand.cut for operand in operands if operand.cut), None)
+            return result
+        if state.grad is None:
+            return state.unknown(node, *operands)
+        op = result.op = state.op(node, inputs, sure)
+        op.is_data = all([source.is_data for source in inputs])
+        op.adds = name in catalogue.SUMS
+        op.scales = name in catalogue.SCALINGS or name in catalogue.CONVERSIONS
+        op.scales |= name in ("mul", "div") and sum([source.sure for source in inputs]) == 1
+        if sure and name in _SAVES:
+            op.saves = True
+            for saved in _saved(name, operands, result):
+                saved.savers.append(op)
+        return result
+
+    def cut(self, kind: str, node: ast.AST, value: Value, certain: bool = True) -> Tensor:
+        """The values without their graph."""
+        result = Tensor(None, certain)
+        for tensor in tensors_in(value):
+            if tensor.cut or (tensor.op and tensor.op.sure):
+                result.cut = tensor.cut or Cut(self.state.at(node), kind)
+                break
+        return result
+
+    def write(self, name: str, node: ast.AST, target: Tensor, arguments: Sequence[Value]) -> Tensor:
+        """An in-place operation."""
+        state, old = self.state, target.op
+        if old is not None and old.is_leaf and state.grad is not False:
+            if old.sure and state.grad:
+                self._illegal_write(state.event("write", node))
+            return target
+        if name in _OVERWRITES or not self.knows(name):
+            new = (
+                state.unknown(node, target, *arguments)
+                if old or any(t.op for t in tensors_in(Items("", tuple(arguments))))
+                else Tensor()
+            )
+            if name == "setitem" and new.op and state.grad:
+                new.op.inputs = tuple(t.op for t in (target, *tensors_in(arguments[0])) if t.op)
+                new.op.sure = any(op.sure for op in new.op.inputs)
+        else:
+            new = self.compute(name, node, [Tensor(old, True), *arguments])
+        if target.certain:
+            self.spoil(target, state.event("update" if old and old.is_leaf else "write", node))
+        if state.grad is not False:
+            state.put(vars(target), "op", new.op)
+            target.savers += new.savers if new.savers is not target.savers else []
+            target.cut = None if new.op else target.cut or new.cut
+        return target
+
+    def spoil(self, target: Tensor, event: Event) -> None:
+        for saver in target.savers:
+            if saver.spoiled_by is None:
+                self.state.put(vars(saver), "spoiled_by", event)
+        if self.state.trail is None:
+            target.savers.clear()
+
+    def require_grad(self, node: ast.AST, target: Value, wanted: Value) -> None:
+        if type(target) is not Tensor or (target.op is not None and not target.op.is_leaf and not target.op.sure):
+            if wanted is not True:  # any parameter may be the one that is frozen
+                for leaf in self.state.leaves:
+                    leaf.sure = False
+        elif target.op is not None:
+            target.op.sure &= wanted is True or not target.op.is_leaf
+        elif wanted is not False:
+            op = self.state.leaf(node, wanted is True).op
+            assert op is not None
+            op.cut, target.cut = target.cut, None
+            self.state.put(vars(target), "op", op)
+
+    def piece(self, node: ast.AST, whole: Op | None) -> Tensor:
+        """One of several results of one operation."""
+        return Tensor(whole and self.state.op(node, (whole,), whole.sure), True)
+
+
+def _saved(name: str, operands: list[Tensor], result: Tensor) -> list[Tensor]:
+    if name in catalogue.SAVE_RESULT:
+        return [result]
+    if name in catalogue.SAVE_INPUT or name in ("mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
+        first = operands[0].op
+        return operands[:1] if first and first.sure else []
+    if name in catalogue.PRODUCTS:
+        return [one for one in operands if any(o is not one and o.op and o.op.sure for o in operands)]
+    return []
