@@ -1,5 +1,6 @@
 """Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`."""
 
+import importlib.util
 import os
 import shutil
 import statistics
@@ -15,6 +16,12 @@ WATCHED = ["-m", "gradwhy", "run"]
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 REPEATS = 3
 LOOP_SECONDS = 5
+PARSE_AND_WALK = """
+import ast, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        pass
+"""
 FIX_EVERY = 6  # a sample of the cases
 
 
@@ -119,7 +126,23 @@ def fix():
     report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 5)
 
 
-SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling, fix)}
+def check():
+    def cost(*words):
+        return min(cpu_time(start(*words))[0] for _ in range(REPEATS))
+
+    cases, command = HERE.parent / "tests" / "cases", ["-m", "gradwhy", "check"]
+    library = Path(importlib.util.find_spec("torch").origin).parent / "distributed"
+    with tempfile.TemporaryDirectory() as folder:
+        for copy in range(10):
+            shutil.copytree(cases, Path(folder, str(copy)))
+        for name, tree in (("training scripts", folder), ("torch.distributed", library)):
+            report(f"check against parse and walk: {name}", cost(*command, tree) / cost("-c", PARSE_AND_WALK, tree), 5)
+        report("check on ten times the files", cost(*command, folder) / cost(*command, cases), 12)
+    one = cases / "core-lstm-state" / "bug.py"
+    report("check on one file, with start-up", statistics.median(wall_time(*command, one) for _ in range(9)), 0.3, "s")
+
+
+SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling, fix, check)}
 
 if __name__ == "__main__":
     unknown = [name for name in sys.argv[1:] if name not in SECTIONS]

@@ -60,7 +60,7 @@ class Extension:
 
     @property
     def _history(self) -> list[str]:
-        return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []  # type: ignore[no-any-return]
+        return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []
 
     def _remember(self, number: int, otherwise: str = "") -> files.SourceFile:
         path = cell_path("", number)

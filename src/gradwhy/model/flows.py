@@ -19,6 +19,8 @@ class Round(NamedTuple):
     loop: int
     began: int
     is_long: bool  # as far as is known, the loop runs many times
+    is_exact: bool  # every one of its rounds is followed
+    per_network: bool  # its rounds are parts of one step
 
 
 class Kept(NamedTuple):
@@ -46,6 +48,7 @@ class Event:
     rounds: tuple[Round, ...]
     guards: frozenset[tuple[ast.AST, int]]  # the arms of undecided tests that it stands under
     repeats: bool  # none of them may hold in one round only
+    updates: int  # before it
     retains: bool = False
 
 
@@ -58,7 +61,8 @@ class Op:
     entered_by: Event | None = None
     spoiled_by: Event | None = None
     cut: Cut | None = None  # of a leaf that was made from a severed value
-    has_gradient = is_root = escaped = False
+    has_gradient = is_root = escaped = views_leaf = False
+    is_handled = True  # False for a layer with which the program does nothing but call it
     touched = 0  # by how many passes, possibly
 
     def __init__(self, at: Point, inputs: tuple[Op, ...], sure: bool, time: int, rounds: tuple[Round, ...]) -> None:

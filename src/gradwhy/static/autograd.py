@@ -31,6 +31,7 @@ class Autograd:
         self.totals: list[tuple[Kept, Op]] = []
         self._retaining: list[tuple[Event, list[Op], list[int]]] = []
         self._optimizers: list[Optimizer] = []
+        self._learning: dict[Op, Event] = {}  # the leaves that a training loop gives gradients
         self._last_pass: Event | None = None
 
     def _raise(self, found: list[Finding]) -> None:
@@ -80,16 +81,21 @@ class Autograd:
         for op in ops:
             if op.is_leaf:
                 op.has_gradient |= accumulates
+                if accumulates and any(made.is_long for made in event.rounds) and not op.rounds:
+                    self._learning[op] = event
             elif op.entered_by is None or op.entered_by.retains:
                 self.state.put(vars(op), "entered_by", event)
 
-    def optimizer(self, members: list[Tensor]) -> Optimizer:
-        self._optimizers.append(Optimizer(members))
+    def optimizer(self, given: Value, repeats_closure: bool) -> Optimizer:
+        members = [tensor for tensor in tensors_in(given) if tensor.op and tensor.op.is_leaf]
+        self._optimizers.append(Optimizer(members, repeats_closure))
+        self._optimizers[-1].escaped = len(members) != len(ops_in(given)) or not members
         return self._optimizers[-1]
 
     def step(self, optimizer: Optimizer, node: ast.AST, has_closure: bool) -> None:
         self.state.training_events += 1
         event, before, backward = self.state.event("update", node), optimizer.last_step, self._last_pass
+        self.state.updates += 1
         changed = [member for member in optimizer.members if member.op and member.op.has_gradient and member.op.sure]
         for member in changed:
             self.tensors.spoil(member, event)
@@ -112,6 +118,11 @@ class Autograd:
         self._findings += waste.needless(self._retaining)
         fillings = [(kept, box, op) for kept, box, op in self.fillings if not box.bounded]
         self._findings += waste.held(fillings, self.totals)
+        if self._optimizers and not any(optimizer.escaped for optimizer in self._optimizers):
+            held = {member.op for optimizer in self._optimizers for member in optimizer.members}
+            idle = [op for op in self._learning if op.sure and not op.is_handled and op not in held]
+            if not held.isdisjoint(self._learning):
+                self._findings += [flow.untrained(op, self._learning[op]) for op in idle]
 
 
 def _retains_always(event: Event) -> bool:

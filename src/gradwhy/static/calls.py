@@ -6,6 +6,7 @@ import ast
 from abc import abstractmethod
 
 from gradwhy.model.findings import Finding
+from gradwhy.model.flows import Round
 from gradwhy.static import catalogue
 from gradwhy.static.expressions import Expressions
 from gradwhy.static.library import Options, Torch
@@ -168,10 +169,17 @@ class Calls(Expressions):
         if name == "zero_grad":
             return self.autograd.clear(optimizer.members)
         if name != "step":
+            optimizer.escaped |= "state_dict" not in name
             return Tensor() if "state_dict" in name else NotImplemented
-        for closure in given[:1]:
+        state, outer = self.state, self.state.rounds
+        identity = state.tick()
+        for closure in given[:1] * (1 + optimizer.repeats_closure):
+            state.rounds = (*outer, Round(identity, state.tick(), True, False, False))
             self.call(closure, node, [], {})
-        self.autograd.step(optimizer, node, bool(given))
+            state.rounds = outer
+            self.autograd.step(optimizer, node, True)
+        if not given:
+            self.autograd.step(optimizer, node, False)
         return self.state.unknown(node)
 
     def instantiate(self, cls: Class, node: ast.AST, arguments: list[Value], options: Options) -> Value:

@@ -25,7 +25,8 @@ PRODUCTS = _words("mul div matmul mm bmm mv dot linear einsum outer")  # each op
 SAVING = _words(
     "where maximum minimum gather index_select masked_fill masked_select normalize cosine_similarity cdist lerp prod "
     "amax amin conv1d conv2d conv3d layer_norm embedding max_pool1d max_pool2d avg_pool1d avg_pool2d grid_sample "
-    "adaptive_avg_pool2d scaled_dot_product_attention pairwise_distance addmm atan2 softsign selu"
+    "adaptive_avg_pool2d scaled_dot_product_attention pairwise_distance addmm atan2 softsign selu "
+    "cov tan asin acos atan erf det inverse cross"
 )
 LOSSES = _words(
     "mse_loss l1_loss smooth_l1_loss huber_loss cross_entropy nll_loss binary_cross_entropy kl_div "
@@ -34,7 +35,7 @@ LOSSES = _words(
 PIECES = _words("split chunk unbind")
 FACTORIES = _words(
     "zeros ones empty full rand randn randint randperm arange linspace eye zeros_like ones_like empty_like full_like "
-    "rand_like randn_like new_zeros new_ones new_full new_empty one_hot"
+    "rand_like randn_like new_zeros new_ones new_full new_empty one_hot randint_like"
 )
 COPIES = _words("tensor Tensor FloatTensor DoubleTensor LongTensor from_numpy new_tensor")
 NUMBERS = _words("item tolist numpy")

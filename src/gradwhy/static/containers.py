@@ -21,11 +21,11 @@ class Containers:
         """What a loop over `source` sees, and whether that is all. Two rounds stand for an unknown number."""
         source = source.children if type(source) is Layer and source.children else source
         if type(source) is Range:
-            count = 2 if source.length is None else min(source.length, 2)
+            count = 2 if source.values is None else len(source.values[:2])
             indices = [Tensor() for _ in range(count)]
             for index in indices:
                 index.is_index = True
-            return indices, count == source.length
+            return indices, source.values is not None and count == len(source.values)
         if type(source) is Items and source.kind == "dict":
             source = Items("list", source.keys, source.exact)
         if type(source) is Items and source.kind == "pieces":
@@ -100,12 +100,16 @@ class Containers:
         state = self._state
         if name == "append" and arguments and box.kind == "list":
             state.put(vars(box), "items", (*box.items, arguments[0]))
-            if state.rounds:
+            if not all(made.is_exact for made in state.rounds):
                 state.put(vars(box), "exact", False)
             target = getattr(getattr(node, "func", None), "value", None)
             if target is not None and (kept := self.keep(arguments[0], target, True)):
                 self._autograd.fillings += [(kept, box, t.op) for t in tensors_in(arguments[0]) if t.op]
             return None
+        if name == "popleft" and box.items:
+            first, box.bounded = box.items[0], True
+            state.put(vars(box), "items", box.items[1:])
+            return first
         if name == "clear":
             box.bounded = True
             for key, value in (("items", ()), ("keys", ()), ("exact", True)):
@@ -133,7 +137,7 @@ class Containers:
             return self._tensors.cut("detach", node, first, False)
         if name in ("range", "trange"):
             known = arguments and all(type(bound) is int for bound in arguments) and arguments[2:] != [0]
-            return Range(len(range(*arguments[:3])[: 1 << 30]) if known else None)
+            return Range(range(*arguments[:3])[: 1 << 30] if known else None)
         if name == "sum" and type(first) is Items:
             return self._tensors.compute("add", node, arguments, False)
         if name == "dict" and not arguments and "**" not in options:

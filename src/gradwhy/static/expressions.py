@@ -113,6 +113,8 @@ class Expressions(ABC):
             return self.resolve(value) if type(value) is Import else value
         if called:
             return Method(owner, name)
+        if kind is Layer and owner.weight and ("weight" in name or "bias" in name):
+            owner.weight.op.is_handled = True
         if kind is Layer and name in ("weight", "bias") and owner.weight:
             return owner.weight if name == "weight" else Tensor(owner.weight.op, True)
         if kind is Tensor:
@@ -201,7 +203,7 @@ class Expressions(ABC):
         return self.tensors.cut("discrete", node, left) if type(left) is Tensor and left.certain else Tensor()
 
     def _boolean(self, node: ast.BoolOp) -> Value:
-        decisive, open_ones = isinstance(node.op, ast.Or), []
+        decisive, open_ones = isinstance(node.op, ast.Or), list[Value]()
         for part in node.values:
             value = self.evaluate(part)
             if truth(value) is decisive:

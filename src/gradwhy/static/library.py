@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
+from gradwhy.model.flows import ancestry
 from gradwhy.static import catalogue
 from gradwhy.static.autograd import Autograd
 from gradwhy.static.values import (
@@ -18,6 +19,7 @@ from gradwhy.static.values import (
     Range,
     Tensor,
     Value,
+    ops_in,
     parts,
     tensors_in,
 )
@@ -47,21 +49,17 @@ class Torch:
         if full.startswith(_READERS):
             loaded = state.unknown(node, *(part for part in arguments if type(part) is not Optimizer))
             assert loaded.op is not None
-            loaded.op.is_data = not loaded.op.maybe
+            if not any(op.sure for op in ancestry(loaded.op, possible=True)):
+                loaded.op.is_data, loaded.op.maybe = "data" in full, () if "data" in full else loaded.op.maybe
             return loaded
         if full.startswith("torch.optim.") and name[:1].isupper():
-            members = tensors_in(arguments[0] if arguments else options.get("params"))
-            return self._autograd.optimizer([tensor for tensor in members if tensor.op and tensor.op.is_leaf])
+            return self._autograd.optimizer(arguments[0] if arguments else options.get("params"), name == "LBFGS")
         if name in catalogue.TRANSPARENT and arguments:
             return arguments[0]
         if name == "Parameter" or (name == "Variable" and options.get("requires_grad") is True):
             return state.leaf(node, options.get("requires_grad", arguments[1] if len(arguments) > 1 else True) is True)
-        if name == "Variable" and arguments:
-            return (
-                self._tensors.cut("rebuild", node, arguments[0])
-                if not state.unknown(node, *arguments).op.maybe
-                else state.unknown(node, *arguments)
-            )  # type: ignore[union-attr]
+        if name == "Variable" and arguments and not ops_in(arguments[0]):
+            return self._tensors.cut("rebuild", node, arguments[0])
         if name == "checkpoint" and arguments and options.get("use_reentrant") is False:
             return state.unknown(node, self._call(arguments[0], node, arguments[1:], {}))
         if full.startswith("torch.nn.") and name[:1].isupper():
@@ -135,7 +133,9 @@ class Torch:
             return Layer(kind, children=members)
         affine = options.get("affine", options.get("elementwise_affine", True)) is True
         if kind in catalogue.WEIGHTED or (kind in catalogue.NORMS and affine):
-            return Layer(kind, state.leaf(node))
+            weight = state.leaf(node)
+            vars(weight.op)["is_handled"] = False
+            return Layer(kind, weight)
         if kind in catalogue.AS_FUNCTION or kind.endswith("Loss"):
             positional = (
                 arguments[kind in ("LeakyReLU", "ELU", "Dropout", "Dropout2d") :]
@@ -163,7 +163,7 @@ class Torch:
             return tensors.compute("linear", node, [given[0], layer.weight])
         result = tensors.compute("layer_norm", node, [*given, layer.weight])
         if result.op is not None and result.op.saves:
-            if kind.startswith("Conv") and type(given[0]) is Tensor:
+            if (kind.startswith("Conv") or kind == "Embedding") and type(given[0]) is Tensor:
                 given[0].savers.append(result.op)
             fed = any(tensor.op and tensor.op.sure for tensor in tensors_in(Items("", tuple(given))))
             if kind in ("RNN", "GRU", "LSTM") or (fed and not kind.startswith("Embedding")):
@@ -179,6 +179,9 @@ class Torch:
         inside = parts(module)
         exact = not any(type(p) is Tensor and p.op and not p.op.is_leaf and not p.op.inputs for p in inside)
         weights = [part for part in inside if type(part) is Tensor and part.op and part.op.is_leaf]
+        if name not in ("to", "cuda", "cpu", "train", "zero_grad", "__init__"):
+            for weight in weights:
+                vars(weight.op)["is_handled"] = True
         if name in catalogue.MODULE_KEEPS:
             return module
         if name in catalogue.MODULE_HARMLESS:
@@ -189,6 +192,11 @@ class Torch:
             return Items("list", tuple(Items("tuple", (Tensor(), weight)) for weight in weights), False)
         if name == "modules" and exact:
             return Items("list", tuple(part for part in inside if type(part) in (Layer, Instance)), False)
+        if name == "children" and exact:
+            members = (
+                module.attributes.values() if isinstance(module, Instance) else getattr(module.children, "items", ())
+            )
+            return Items("list", tuple(part for part in members if type(part) in (Layer, Instance)), False)
         if name == "zero_grad":
             return self._autograd.clear(weights)
         if name == "requires_grad_":

@@ -21,7 +21,7 @@ class State:
         self.repeats = True
         self.grad: bool | None = True
         self.grad_switch: Point | None = None
-        self.training_events = 0
+        self.training_events = self.updates = 0
         self.leaves: list[Op] = []
         self.trail: list[tuple[dict[str, Any], str, Value]] | None = None
 
@@ -33,7 +33,7 @@ class State:
         return self.time
 
     def event(self, kind: str, node: ast.AST) -> Event:
-        return Event(kind, self.at(node), self.tick(), self.rounds, self.guards, self.repeats)
+        return Event(kind, self.at(node), self.tick(), self.rounds, self.guards, self.repeats, self.updates)
 
     def op(self, node: ast.AST, inputs: tuple[Op, ...], sure: bool) -> Op:
         self.time += 1
@@ -139,10 +139,10 @@ class State:
                 if part.op.is_leaf:
                     part.op.sure = False
                 elif part.op.inputs and (tensors or part is not value):
-                    self.put(vars(part), "op", self.unknown(part.op.at.node, part).op)
+                    self.put(part.__dict__, "op", self.unknown(part.op.at.node, part).op)
             elif kind is Items and part.kind != "tuple":
                 part.bounded = True
-                self.put(vars(part), "exact", False)
+                self.put(part.__dict__, "exact", False)
             elif kind is Optimizer:
                 part.escaped = True
             elif kind is Layer or kind is Instance:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.flows import Round
-from gradwhy.source.syntax import last_name
+from gradwhy.source.syntax import last_name, targets_of
 from gradwhy.static.calls import Calls
 from gradwhy.static.expressions import OPERATORS, truth
 from gradwhy.static.state import Writes
@@ -22,15 +22,17 @@ from gradwhy.static.values import (
     Instance,
     Items,
     Layer,
+    Optimizer,
     Range,
     Scope,
     Tensor,
     Value,
     ops_in,
+    parts,
 )
 
 _MOST_STATEMENTS = 20_000  # for one entry point
-_LONG = 8  # rounds
+_FEW, _LONG = 4, 8  # rounds
 _STYLES = {"property": "property", "staticmethod": "staticmethod", "classmethod": "classmethod"}
 _STYLES |= {"no_grad": "no_grad", "inference_mode": "no_grad", "compile": "", "override": "", "abstractmethod": ""}
 
@@ -217,12 +219,12 @@ class Statements(Calls, ABC):
 
     def _may_repeat(self, test: ast.expr) -> bool:
         """`step % 4 == 0` and `step > 100` hold in many rounds; `step == last` and `done` may hold in one."""
-        parts = list(ast.walk(test))
-        if any(isinstance(part, ast.Mod) for part in parts):
+        inside = list(ast.walk(test))
+        if any(isinstance(part, ast.Mod) for part in inside):
             return True
         if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Gt | ast.GtE):
-            return not any(isinstance(part, ast.BinOp) for part in parts)
-        return all(not isinstance(part, ast.Name) or part.id in ("args", "cfg", "config", "opt") for part in parts)
+            return not any(isinstance(part, ast.BinOp) for part in inside)
+        return all(not isinstance(part, ast.Name) or part.id in ("args", "cfg", "config", "opt") for part in inside)
 
     def _rejoin(self, mark: int, kinds: tuple[type, ...], node: ast.AST, value: Value = None) -> Value:
         """The arms that left early arrive here too."""
@@ -238,12 +240,20 @@ class Statements(Calls, ABC):
         state, mark, outer = self.state, len(self._side_exits), self.state.rounds
         source = self.evaluate(loop.iter) if isinstance(loop, ast.For) else Range(None)
         members, exact = self.containers.members(source, loop)
-        is_long = not exact and not (type(source) is Range and (source.length or _LONG) < _LONG)
+        counts = type(source) is Range and bool(outer) and source.values is not None and len(source.values) <= _FEW
+        if counts:  # such a loop picks among networks or losses
+            members, exact = list(source.values or ()), True
+        networks = exact and any(
+            type(p) in (Layer, Instance, Optimizer) for p in parts(Items("", tuple(members)), False)
+        )
+        is_long = not exact and not (type(source) is Range and source.values is not None and len(source.values) < _LONG)
         identity = state.tick()
         try:
             for member in members:
-                state.rounds = (*outer, Round(identity, state.tick(), is_long))
-                if isinstance(loop, ast.For):
+                state.rounds = (*outer, Round(identity, state.tick(), is_long, exact, networks))
+                if counts and isinstance(target := getattr(loop, "target", None), ast.Name):
+                    state.put(self.scope.names, target.id, member)
+                elif isinstance(loop, ast.For):
                     self.assign(loop.target, member)
                 elif truth(self.evaluate(loop.test)) is False:
                     break
@@ -320,8 +330,8 @@ class Statements(Calls, ABC):
         for statement in node.body:
             if isinstance(statement, ast.FunctionDef):
                 cls.members[statement.name] = self._function(statement, cls)
-            elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
-                cls.members |= {last_name(target): self.evaluate(statement.value) for target in statement.targets}
+            elif isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Constant):
+                cls.members |= {last_name(target): self.evaluate(statement.value) for target in targets_of(statement)}
         self.state.put(self.scope.names, node.name, cls)
 
     def _import(self, statement: ast.Import | ast.ImportFrom) -> None:

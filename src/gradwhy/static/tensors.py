@@ -41,10 +41,10 @@ class Tensors:
             elif kind not in CONSTANTS and kind is not Range and name in catalogue.SUMS | catalogue.PRODUCTS:
                 return state.unknown(node, *arguments)  # an object with operators of its own
         inputs = tuple([operand.op for operand in operands if operand.op is not None])
-        certain = certain or any([operand.certain for operand in operands])
+        certain = certain or any(operand.certain for operand in operands)
         shares = (name in catalogue.VIEWS or name == "select") and operands
         result = Tensor(None, certain, operands[0].savers if shares else None)
-        sure = any([op.sure for op in inputs])
+        sure = any(op.sure for op in inputs)
         if state.grad is False:
             if sure and state.grad_switch is not None:
                 result.cut = Cut(state.grad_switch, "no_grad")
@@ -55,7 +55,8 @@ class Tensors:
         if state.grad is None:
             return state.unknown(node, *operands)
         op = result.op = state.op(node, inputs, sure)
-        op.is_data = all([source.is_data for source in inputs])
+        op.is_data = all(source.is_data for source in inputs)
+        op.views_leaf = bool(shares) and (inputs[0].is_leaf or inputs[0].views_leaf)
         op.adds = name in catalogue.SUMS
         op.scales = name in catalogue.SCALINGS or name in catalogue.CONVERSIONS
         op.scales |= name in ("mul", "div") and sum([source.sure for source in inputs]) == 1
@@ -77,7 +78,7 @@ class Tensors:
     def write(self, name: str, node: ast.AST, target: Tensor, arguments: Sequence[Value]) -> Tensor:
         """An in-place operation."""
         state, old = self.state, target.op
-        if old is not None and old.is_leaf and state.grad is not False:
+        if old is not None and (old.is_leaf or old.views_leaf) and state.grad is not False:
             if old.sure and state.grad:
                 self._illegal_write(state.event("write", node))
             return target

@@ -36,7 +36,7 @@ class Items:
 
 @dataclass(eq=False)
 class Range:
-    length: int | None
+    values: range | None
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,7 @@ class Layer:
 @dataclass(eq=False)
 class Optimizer:
     members: list[Tensor]
+    repeats_closure: bool = False
     last_step: Event | None = None  # since its gradients were cleared
     escaped: bool = False
 

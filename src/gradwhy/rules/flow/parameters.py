@@ -9,7 +9,7 @@ from gradwhy.model.facts import Cut, Leaf, Optimizer, Probe
 from gradwhy.model.findings import Finding, Help, Label
 from gradwhy.model.places import Frame, Site
 from gradwhy.rules import phrases
-from gradwhy.rules.flow import severed
+from gradwhy.rules.flow import severed, wording
 from gradwhy.rules.flow.book import Book, Unused
 from gradwhy.rules.waste import branches
 from gradwhy.source.files import load, remembered, statement_at
@@ -323,13 +323,7 @@ def _untrained(leaves: list[Leaf], record: Unused, trained: set[Leaf]) -> Findin
         if finding.variable
         else "give them to the optimizer too",
     }[reason]
-    finding.helps = [
-        Help(f"if it should learn, {advice}", effect="it will then be trained with the rest"),
-        Help(
-            "if it is meant to stay fixed, freeze it with `.requires_grad_(False)`",
-            effect="what is learnt stays the same",
-        ),
-    ]
+    finding.helps = wording.train_or_freeze(advice)
     finding.evidence = {
         "parameters": phrases.leaf_names(leaves),
         "reason": reason,

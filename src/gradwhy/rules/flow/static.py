@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Cut, Event
+from gradwhy.model.flows import Cut, Event, Op
 from gradwhy.rules.flow import wording
-from gradwhy.rules.phrases import line
+from gradwhy.rules.phrases import line, quoted
 from gradwhy.rules.points import frame_at, label
+from gradwhy.source.stores import stores_at
 from gradwhy.source.syntax import brief
 
 
@@ -37,4 +38,15 @@ def never_cleared(update: Event, backward: Event) -> Finding:
     ]
     name = ast.unparse(update.at.node).partition(".step(")[0]
     finding.helps = [wording.clear_first(name, f"after {line(cause, cause)}")]
+    return finding
+
+
+def untrained(leaf: Op, backward: Event) -> Finding:
+    cause = frame_at(leaf.at)
+    variable = next((ast.unparse(store.variable) for store in stores_at(cause)), None)
+    message = f"{quoted(variable, 'this layer')} gets gradients, but nothing ever updates it"
+    finding = Finding("untrained-parameter", "warning", message, cause, variable)
+    finding.labels = [label("created", leaf.at, "made here, and given to no optimizer")]
+    finding.labels.append(label("backward", backward.at, "computes those gradients"))
+    finding.helps = wording.train_or_freeze("give it to the optimizer")
     return finding

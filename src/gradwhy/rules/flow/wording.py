@@ -58,3 +58,13 @@ def clear_first(optimizer: str, where: str) -> Help:
 
 def clear_later(where: str) -> Help:
     return Help(f"move this call after the update on {where}", effect="the update will then use those gradients")
+
+
+def train_or_freeze(advice: str) -> list[Help]:
+    return [
+        Help(f"if it should learn, {advice}", effect="it will then be trained with the rest"),
+        Help(
+            "if it is meant to stay fixed, freeze it with `.requires_grad_(False)`",
+            effect="what is learnt stays the same",
+        ),
+    ]

@@ -44,6 +44,8 @@ def inplace_write(write: Event, saver: Op, now: Event) -> Finding:
 
 def illegal_write(write: Event) -> Finding:
     finding, _ = _written(write)
-    finding.message = f"this changes {quoted(finding.variable)} in place, which is a leaf that requires a gradient"
+    finding.message = (
+        f"this changes {quoted(finding.variable)} in place, which is a leaf, or a view of one, that requires a gradient"
+    )
     finding.helps = [Help("if this sets or updates weights, put it under `with torch.no_grad():`")]
     return finding

@@ -18,7 +18,9 @@ def spoiled(now: Event, root: Op, ops: list[Op], causes: dict[Op, Event]) -> lis
     """A pass needs operations that an earlier pass has freed, or whose weights an update has changed."""
     cause = max(causes.values(), key=lambda event: event.time)
     later = next((ours for ours, theirs in zip(now.rounds, cause.rounds, strict=False) if ours != theirs), None)
-    same_loop = later is not None and any(theirs.loop == later.loop for theirs in cause.rounds)
+    same_loop = (
+        later is not None and not later.per_network and any(theirs.loop == later.loop for theirs in cause.rounds)
+    )
     boundary = later.began if later and same_loop else cause.time
     found: dict[object, Finding] = {}
     for old, user in _crossings(root, ops, set(causes), boundary):
@@ -28,12 +30,17 @@ def spoiled(now: Event, root: Op, ops: list[Op], causes: dict[Op, Event]) -> lis
         stepped = cause.kind == "update" or any(op.spoiled_by for op in ancestry(old))
         if recurs or (user and old.adds and user.adds and _names(old) & _names(user) and old.entered_by):
             finding = _handed_on(now, root, old, user, boundary)
-        elif user and outside and (forward or stepped) and now.rounds[-1].is_long:
+        elif (
+            user
+            and outside
+            and (stepped or now.updates > cause.updates or (forward and not old.rounds))
+            and now.rounds[-1].is_long
+        ):
             finding = _stale(old, user)
         elif cause.kind == "update":
             finding = overwrite.early_update(cause, next(op for op in ancestry(old) if op in causes), user)
-        elif user and outside and forward and cause.at == now.at:
-            finding = _stale(old, user) if len(now.rounds) == 1 else None
+        elif user and outside and forward and cause.at == now.at and not old.rounds and same_loop:
+            finding = _stale(old, user)
         else:
             finding = _shared(cause, old, stepped)
         if finding is not None:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Event, Kept, Op, Point
+from gradwhy.model.flows import Event, Kept, Op, Point, ancestry
 from gradwhy.rules.points import frame_at, label
 from gradwhy.rules.waste import wording
 from gradwhy.source.stores import stores_at
@@ -18,6 +18,8 @@ def needless(calls: list[tuple[Event, list[Op], list[int]]]) -> Iterator[Finding
     for event, ops, touches in calls:
         inner = [(op, count) for op, count in zip(ops, touches, strict=True) if not op.is_leaf and not op.is_data]
         known = all(op.sure and not op.escaped and not op.maybe for op, _ in inner) and bool(event.rounds)
+        data = (source for op in ops if op.is_data for source in ancestry(op, possible=True))
+        known &= any(op.saves for op in ops) and all(op.is_data for op in data)
         verdicts.setdefault(event.at.node, []).append(known and all(op.touched == count for op, count in inner))
     for event in {event.at.node: event for event, _, _ in calls}.values():
         if len(verdicts[event.at.node]) > 1 and all(verdicts[event.at.node]):
