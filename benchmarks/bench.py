@@ -137,7 +137,7 @@ def check():
             shutil.copytree(cases, Path(folder, str(copy)))
         for name, tree in (("training scripts", folder), ("torch.distributed", library)):
             report(f"check against parse and walk: {name}", cost(*command, tree) / cost("-c", PARSE_AND_WALK, tree), 5)
-        report("check on ten times the files", cost(*command, folder) / cost(*command, cases), 12)
+        report("check on ten times the files", cost(*command, folder) / cost(*command, Path(folder, "0")), 12)
     one = cases / "core-lstm-state" / "bug.py"
     report("check on one file, with start-up", statistics.median(wall_time(*command, one) for _ in range(9)), 0.3, "s")
 

@@ -33,7 +33,13 @@ def spawned(folder, *words, env=None, timeout=180):
     """A real interpreter, for what a fork cannot show."""
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
     done = subprocess.run(
-        [sys.executable, *map(str, words)], cwd=folder, env=environment, capture_output=True, text=True, timeout=timeout
+        [sys.executable, *map(str, words)],
+        cwd=folder,
+        env=environment,
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
     return Done(done.returncode, done.stdout, done.stderr)
 

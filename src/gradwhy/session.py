@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 from collections import Counter
@@ -77,6 +78,8 @@ class Session:
 
     def start(self) -> None:
         """Begin recording; torch must be importable."""
+        collects = gc.isenabled()
+        gc.disable()  # our imports would set off a search of all that torch has just made
         try:
             from gradwhy.record.recorder import Recorder
             from gradwhy.rules.audit import Audit
@@ -91,6 +94,9 @@ class Session:
         except Exception as error:
             self.recording_failed(error)
             return
+        finally:
+            if collects:
+                gc.enable()
         if _open:
             self.outer = _open[-1]
             self.outer._pause()

@@ -26,6 +26,7 @@ from gradwhy.static import reading
 from gradwhy.static.program import TRAINS, Program, find_module
 
 _FRAMES = 8 * reading.DEEPEST
+_FILES_A_COLLECTION = 500
 _IMPORTS = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 
 
@@ -49,6 +50,8 @@ class Check:
         parts, problems = reading.read(path)
         for problem in problems:
             self.cannot(problem.path, problem.reason, problem.line)
+        if self.checked % _FILES_A_COLLECTION == _FILES_A_COLLECTION - 1:
+            gc.collect(0)
         self.checked += bool(parts) and not problems
         for part in parts:
             try:
@@ -110,12 +113,14 @@ def check(paths: list[str], settings_for: Callable[[str], Settings], reports: Re
 
 @contextlib.contextmanager
 def _roomy() -> Iterator[None]:
-    """Room for deep syntax trees, and fewer collections of the ones that we keep."""
-    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    """Room for deep syntax trees, and no collector that searches them again and again."""
+    limit, collects = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _FRAMES))
-    gc.set_threshold(200_000, 50, 1000)
+    gc.disable()
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        gc.set_threshold(*thresholds)
+        gc.freeze()
+        if collects:
+            gc.enable()

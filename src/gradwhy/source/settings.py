@@ -15,6 +15,7 @@ from gradwhy.model.findings import UNEXPLAINED, Finding, known_rule
 from gradwhy.source.files import SourceFile, load, span_of
 
 _KEYS = ("select", "ignore", "strict")
+_TABLE = re.compile(r"""tool["']?\s*\.\s*["']?gradwhy|^\s*\[tool\]|^\s*tool\s*=""", re.MULTILINE)
 _COMMENT = re.compile(r"#\s*gradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
@@ -76,7 +77,7 @@ def _read_table(path: str) -> dict[str, object] | None:
     try:
         with open(path, encoding="utf-8-sig") as stream:
             text = stream.read()
-        if "gradwhy" not in text:
+        if not _TABLE.search(text):
             return None
         if sys.version_info >= (3, 11):
             import tomllib

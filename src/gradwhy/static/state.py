@@ -37,7 +37,7 @@ class State:
 
     def op(self, node: ast.AST, inputs: tuple[Op, ...], sure: bool) -> Op:
         self.time += 1
-        return Op(Point(self.path, node, self.caller), inputs, sure, self.time, self.rounds)
+        return Op(tuple.__new__(Point, (self.path, node, self.caller)), inputs, sure, self.time, self.rounds)
 
     def unknown(self, node: ast.AST, *sources: Value) -> Tensor:
         op = self.op(node, (), False)

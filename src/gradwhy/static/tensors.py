@@ -40,26 +40,31 @@ class Tensors:
                     operands.append(state.unknown(node, argument))
             elif kind not in CONSTANTS and kind is not Range and name in catalogue.SUMS | catalogue.PRODUCTS:
                 return state.unknown(node, *arguments)  # an object with operators of its own
-        inputs = tuple([operand.op for operand in operands if operand.op is not None])
-        certain = certain or any(operand.certain for operand in operands)
+        inputs: tuple[Op, ...] = ()
+        live, only_data = 0, True
+        for operand in operands:
+            certain = certain or operand.certain
+            if (source := operand.op) is not None:
+                inputs += (source,)
+                live += source.sure
+                only_data = only_data and source.is_data
         shares = (name in catalogue.VIEWS or name == "select") and operands
-        result = Tensor(None, certain, operands[0].savers if shares else None)
-        sure = any(op.sure for op in inputs)
+        result, sure = Tensor(None, certain, operands[0].savers if shares else None), live > 0
         if state.grad is False:
             if sure and state.grad_switch is not None:
                 result.cut = Cut(state.grad_switch, "no_grad")
             return result
-        if not inputs or (name in catalogue.LOSSES and operands[0].cut and all(op.is_data for op in inputs)):
+        if not inputs or (name in catalogue.LOSSES and operands[0].cut and only_data):
             result.cut = next((operand.cut for operand in operands if operand.cut), None)
             return result
         if state.grad is None:
             return state.unknown(node, *operands)
         op = result.op = state.op(node, inputs, sure)
-        op.is_data = all(source.is_data for source in inputs)
+        op.is_data = only_data
         op.views_leaf = bool(shares) and (inputs[0].is_leaf or inputs[0].views_leaf)
         op.adds = name in catalogue.SUMS
         op.scales = name in catalogue.SCALINGS or name in catalogue.CONVERSIONS
-        op.scales |= name in ("mul", "div") and sum([source.sure for source in inputs]) == 1
+        op.scales |= name in ("mul", "div") and live == 1
         if sure and name in _SAVES:
             op.saves = True
             for saved in _saved(name, operands, result):

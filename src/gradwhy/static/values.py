@@ -161,6 +161,8 @@ def tensors_in(value: Value, into_objects: bool = False) -> list[Tensor]:
 
 def ops_in(value: Value) -> tuple[Op, ...]:
     """All the graphs that a value may hold."""
+    if type(value) is Tensor:
+        return (value.op,) if value.op else ()
     found: list[Op] = []
     for part in parts(value):
         if type(part) is Tensor and part.op:

@@ -1,0 +1,11 @@
+#!/usr/bin/env python3
+"""Run `gradwhy check` from this checkout. Installing the package would bring a second torch, which it never uses."""
+
+import os
+import sys
+
+sys.path[0] = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "src")
+
+from gradwhy.hosts.cli import main
+
+sys.exit(main(["check", *sys.argv[1:]]))

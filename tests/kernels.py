@@ -1,0 +1,50 @@
+"""Notebooks made from programs, and a real Jupyter kernel to run cells in."""
+
+import ast
+import itertools
+import os
+import sys
+
+import nbformat
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+
+def cells_of(source):
+    """Cut a program before each loop, function and class. Also returns how many lines precede each cell."""
+    lines = source.splitlines(keepends=True)
+    starts = [0, *(node.lineno - 1 for node in ast.parse(source).body if hasattr(node, "body"))]
+    return ["".join(lines[start:end]) for start, end in itertools.pairwise([*starts, None])], starts
+
+
+def write_notebook(path, cells):
+    old = [nbformat.v4.new_output("stream", text="größer\n")]
+    code = [nbformat.v4.new_code_cell(cell, outputs=old, metadata={"tags": ["kept"]}) for cell in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# Title"), *code]), path)
+
+
+class Kernel:
+    def __init__(self, folder):
+        self.manager = KernelManager()
+        self.manager._kernel_spec = KernelSpec(argv=[sys.executable, "-m", "ipykernel", "-f", "{connection_file}"])
+        self.manager.start_kernel(cwd=folder, env=os.environ | {"IPYTHONDIR": str(folder), "OMP_NUM_THREADS": "1"})
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(120)
+        self.count = 0
+
+    def run(self, cell):
+        """The outputs of a cell, as (kind, content)."""
+        outputs = []
+        reply = self.client.execute_interactive(cell, timeout=120, output_hook=outputs.append)
+        self.count = reply["content"]["execution_count"]
+        return [(m["msg_type"], m["content"]) for m in outputs if m["msg_type"] in ("error", "display_data", "stream")]
+
+    def reports(self, *cells):
+        outputs = [output for cell in cells for output in self.run(cell)]
+        assert "gradwhy" not in "".join(content["text"] for kind, content in outputs if kind == "stream"), outputs
+        return [content["data"]["text/plain"] for kind, content in outputs if kind == "display_data"]
+
+    def close(self):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)

@@ -1,0 +1,150 @@
+"""`watch()` and `pytest --gradwhy`, and that every host gives the findings of the command line."""
+
+import json
+
+import forking
+import labelled
+import pytest
+from kernels import cells_of, write_notebook
+from test_fix import FINITE
+
+CORE = [program for program in labelled.programs("bug.py") if program.parent.name.startswith("core-")]
+SILENT = """
+net = nn.Linear(2, 1)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+def train(steps=12):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        net(torch.ones(2)).pow(2).sum().backward(retain_graph=True)
+        optimizer.step()
+"""
+
+
+def run(project, source):
+    done = forking.plain(project.write(source, "main.py").folder, "main.py")
+    assert done.status == 0, done.err
+    return done
+
+
+@pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
+def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project):
+    labelled.stage(program, project.folder)
+    wanted = project.report().places
+    done = run(
+        project,
+        """
+        import contextlib, json, runpy, gradwhy
+        with contextlib.suppress(RuntimeError), gradwhy.watch() as w:
+            runpy.run_path("train.py", run_name="__main__")
+        print(json.dumps([(f.rule, f.cause.line) for f in w.findings]))
+        """,
+    )
+    assert list(map(tuple, json.loads(done.out.splitlines()[-1]))) == wanted
+    cells, starts = cells_of(project.read())
+    write_notebook(project.folder / "train.ipynb", cells)
+    found = project.report(target="train.ipynb").findings
+    assert [(f["rule"], starts[f["cause"]["cell"] - 1] + f["cause"]["line"]) for f in found] == wanted
+
+
+def test_pytest_agrees_with_the_command_line(project):
+    wanted = {}
+    for program in CORE:
+        folder = project.folder / program.parent.name
+        folder.mkdir()
+        forking.gradwhy(labelled.stage(program, folder), "run", "--json", "out.json", "train.py")
+        findings = json.loads((folder / "out.json").read_text())["findings"]
+        wanted[folder.name] = [f"[{f['rule']}]" for f in findings], [f"train.py:{f['cause']['line']}" for f in findings]
+    project.write(
+        f"""
+        import pytest, runpy
+        @pytest.mark.parametrize("name", {list(wanted)})
+        def test_case(name, monkeypatch):
+            monkeypatch.chdir(name)
+            runpy.run_path(f"../{{name}}/train.py", run_name="__main__")
+        """,
+        "test_core.py",
+    )
+    project.python("-m", "pytest", "--gradwhy", "--junitxml=out.xml", "test_core.py")
+    for name, (rules, places) in wanted.items():
+        report = project.read("out.xml").split(f'name="test_case[{name}]"')[1].split("</testcase>")[0]
+        body = report.partition('">')[2].partition('">')[2]
+        assert all(words in body for words in (*rules, *places)), report
+        assert body.count("--&gt;") == len(rules)
+
+
+def test_watch_attaches_the_diagnosis_and_restores_torch(project):
+    run(
+        project.write(FINITE),
+        """
+        import gradwhy, torch.fx.traceback
+        hooks = __import__("importlib").import_module("torch.optim.optimizer")._global_optimizer_pre_hooks
+        owners = torch, torch.Tensor, torch.autograd, nn.Module, nn.Parameter, torch.optim.Optimizer, torch.fx.traceback
+        def state():
+            return [{k: id(v) for k, v in vars(o).items()} for o in owners], dict(hooks), torch._C.is_anomaly_enabled()
+        torch.optim.SGD([nn.Parameter(torch.ones(1))], lr=1)
+        before = state()
+        try:
+            with gradwhy.watch() as w:
+                import train
+        except RuntimeError as error:
+            assert "error[carried-state]" in error.__notes__[0]
+        assert isinstance(w.findings[0], gradwhy.Finding) and w.findings[0].variable == "h"
+        assert state() == before
+        """,
+    )
+
+
+def test_watch_nests_and_repeats(project):
+    done = run(
+        project,
+        SILENT
+        + """
+import gradwhy
+with gradwhy.watch() as outer:
+    with gradwhy.watch() as inner:
+        train()
+    with gradwhy.watch(ignore=["needless-retain"]) as deaf:
+        train()
+with gradwhy.watch(quiet=True) as again:
+    train()
+print([[f.rule for f in w.findings] for w in (outer, inner, deaf, again)], outer.summary.passes)
+""",
+    )
+    assert done.out == "[['needless-retain'], ['needless-retain'], [], ['needless-retain']] 24\n"
+    assert done.err.count("warning[needless-retain]") == 1
+
+
+@pytest.mark.parametrize(
+    "tool", [["coverage", "run"], ["pdb", "-c", "break 14", "-c", "continue", "-c", "continue", "-c", "quit"]]
+)
+def test_watch_beside_a_tracer(project, tool):
+    project.write(SILENT + "import gradwhy\nwith gradwhy.watch() as w:\n    train()\nprint(w.findings[0].rule)")
+    assert "needless-retain" in project.python("-m", *tool, "train.py").out
+
+
+@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])
+def test_pytest_plugin(project, workers):
+    project.write(FINITE).write(
+        SILENT
+        + """
+import pytest
+def test_crash(): import train
+def test_silent(): train()
+@pytest.mark.no_gradwhy
+def test_opted_out(): train()
+def test_expected_error():
+    with pytest.raises(RuntimeError):
+        torch.ones(1).backward()
+""",
+        "test_it.py",
+    )
+    done = project.python("-m", "pytest", "--gradwhy", "--strict-markers", *workers)
+    assert "2 failed, 2 passed" in done.out, done.out
+    assert "error[carried-state]" in done.out and "warning[needless-retain]" in done.out
+
+
+def test_the_idle_plugin_imports_nothing(project):
+    test = (
+        "import sys\ndef test(): assert {'torch', 'gradwhy', 'pytest_gradwhy'} & set(sys.modules) == {'pytest_gradwhy'}"
+    )
+    assert project.write(test, "test_it.py", "").python("-m", "pytest").status == 0

@@ -1,0 +1,122 @@
+"""In a real kernel, and notebooks as files."""
+
+import re
+
+import labelled
+import nbformat
+import pytest
+from conftest import PRELUDE
+from kernels import Kernel, cells_of, write_notebook
+from test_fix import FINITE, REPAIR
+from test_hosts import CORE, SILENT
+
+FORWARD = "net = nn.Linear(2, 1)\nloss = net(torch.ones(2)).pow(2).sum()"
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def kernel(running):
+    running.run("%unload_ext gradwhy\n%reset -f\nimport sys; sys.last_value = None")
+    assert running.reports("%load_ext gradwhy", PRELUDE) == []
+    return running
+
+
+@pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
+def test_a_kernel_agrees_with_the_command_line(program, project, kernel):
+    labelled.stage(program, project.folder)
+    cells, starts = cells_of(project.read())
+    first, found = kernel.count + 1, []
+    for cell in cells:
+        outputs = kernel.run(cell)
+        for text in (content["data"]["text/plain"] for kind, content in outputs if kind == "display_data"):
+            rule, number, line = re.search(r"\[(.*?)\].*?--> cell (\d+), line (\d+)", text, re.DOTALL).groups()
+            found.append((rule, starts[int(number) - first] + int(line)))
+        if any(kind == "error" for kind, _ in outputs):
+            break
+    assert sorted(found) == sorted(project.report().places)
+
+
+@pytest.mark.parametrize("magic", ["", "%%time\n"])
+def test_the_diagnosis_and_its_picture_follow_the_traceback(kernel, magic):
+    outputs = [output for output in kernel.run(magic + FINITE) if output[0] != "stream"]
+    assert [kind for kind, _ in outputs] == ["error", "display_data"]
+    shown = outputs[1][1]["data"]
+    assert f"cell {kernel.count}, line {6 + bool(magic)}" in shown["text/plain"]
+    assert "h = cell(torch.randn(1, 2), h)" in shown["text/plain"]
+    assert "<svg" in shown["text/html"]
+
+
+def test_a_cell_that_is_run_twice(kernel):
+    assert kernel.reports(FORWARD, "loss.backward()") == []
+    (report,) = kernel.reports("loss.backward()")
+    assert f"this cell was run twice, and its first run (cell {kernel.count - 1})" in report
+    assert f"line 2 of cell {kernel.count - 2}" in report
+
+
+def test_a_silent_finding_comes_once_when_its_cell_ends(kernel):
+    assert kernel.reports(SILENT) == []
+    (report,) = kernel.reports("train()")
+    assert "needless-retain" in report
+    assert kernel.reports("train()") == []
+
+
+def test_stepping_through_cells_is_quiet(kernel):
+    steps = ["optimizer.zero_grad()", "loss = net(torch.ones(2)).pow(2).sum()", "loss.backward()", "optimizer.step()"]
+    assert kernel.reports(SILENT, *steps * 12) == []
+
+
+def test_unloading_removes_every_hook(kernel):
+    kernel.run("%unload_ext gradwhy")
+    check = "'detach' in vars(torch.Tensor) and type(vars(torch.Tensor)['detach']).__module__.startswith('gradwhy')"
+    state = (
+        f"print({check}, torch._C.is_anomaly_enabled(), hasattr(torch.autograd._engine_run_backward, '__wrapped__'))"
+    )
+    assert kernel.run(state)[0][1]["text"].strip() == "False False False"
+    assert kernel.reports(FINITE) == []
+
+
+def test_loading_after_the_error(tmp_path):
+    kernel = Kernel(tmp_path)
+    try:
+        (report,) = kernel.reports(PRELUDE, FINITE, "%load_ext gradwhy")
+    finally:
+        kernel.close()
+    assert "error[carried-state]" in report and "cell 2, line 6" in report
+    assert "loaded after the error" in report
+
+
+def test_run_and_fix_with_magics_and_shell_lines(project):
+    path = project.folder / "train.ipynb"
+    write_notebook(path, ["%env A=1\n!echo ran > shell.txt\nfiles = !echo hi\n" + PRELUDE, "%%time" + FINITE])
+    before = nbformat.read(path, 4)
+    assert project.gradwhy("fix", "--apply", "train.ipynb").status == 0
+    assert not (project.folder / "shell.txt").exists()
+    before.cells[2].source += REPAIR
+    assert path.read_text(encoding="utf-8") == nbformat.writes(before) + "\n"
+    done = project.report(target="train.ipynb")
+    assert (done.status, done.findings) == (0, [])
+    assert project.read("shell.txt").strip() == "ran"
+
+
+def test_a_value_from_another_cell_is_computed_in_the_loop(project):
+    path = project.folder / "train.ipynb"
+    setup = (
+        "net = nn.Linear(2, 2)\noptimizer = torch.optim.SGD(net.parameters(), lr=0.1)\nout = net(torch.ones(2)).tanh()"
+    )
+    loop = "for _ in range(30):\n    optimizer.zero_grad()\n    out.pow(2).sum().backward()\n    optimizer.step()"
+    write_notebook(path, [PRELUDE, setup, loop])
+    done = project.gradwhy("fix", "--apply", "train.ipynb")
+    assert "train.ipynb, cell 2, line 3" in done.err
+    assert "    out = net(torch.ones(2)).tanh()\n" in nbformat.read(path, 4).cells[3].source
+
+
+@pytest.mark.parametrize(("text", "cause"), [("{", "not valid JSON"), ("[]", "not a notebook")])
+def test_a_broken_notebook(project, text, cause):
+    done = project.write(text, "train.ipynb", "").gradwhy("run", "train.ipynb")
+    assert done.status == 2 and cause in done.err

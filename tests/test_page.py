@@ -1,0 +1,103 @@
+"""The HTML page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+from test_fix import FINITE
+
+ONE_OF_EACH = {
+    "carried-state": "core-lstm-state",
+    "accumulated-loss": "core-running-total",
+    "stale-precompute": "core-embedding-outside",
+    "shared-graph": "core-two-losses",
+    "growing-graph": "ema-usage-penalty-retained",
+    "step-before-backward": "core-two-grus",
+    "inplace-write": "attention-zeroed-after-softmax",
+    "severed-graph": "dice-on-thresholded-mask",
+    "untrained-parameter": "core-embedding-left-out",
+    "starved-parameter": "rotation-from-tensor-literal",
+    "stale-gradient": "each-optimizer-clears-after-itself",
+    "held-graph": "meter-sums-loss-tensors",
+    "needless-retain": "core-retain-everywhere",
+    "wasted-backward": "judge-loss-reaches-forger",
+}
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+OUTSIDE_THE_PICTURE = """svg => [...svg.querySelectorAll('text')].filter(text => {
+    const inner = text.getBoundingClientRect(), outer = (text.closest('.card')?.querySelector('rect') ?? svg).getBoundingClientRect();
+    return inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1 || inner.left < outer.left - 1;
+}).map(text => text.textContent)"""  # noqa: E501
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def show(browser, project):
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+
+    def open_report(verb="run"):
+        done = project.gradwhy(verb, "--html", "report.html", "train.py")
+        assert "bug in gradwhy" not in done.err
+        page.goto((project.folder / "report.html").as_uri())
+        assert len(requests) == 1, "the page is self-contained"
+        return page
+
+    yield open_report
+    page.close()
+
+
+@pytest.mark.parametrize("rule", ONE_OF_EACH)
+def test_each_rule_has_a_picture_with_one_fault(case, show, rule):
+    case(ONE_OF_EACH[rule])
+    page = show()
+    assert f"[{rule}]" in page.inner_text("section")
+    picture = page.locator("svg.picture").first
+    assert picture.locator("path.fault").count() == picture.locator(".at-fault").count() == 1
+    assert picture.evaluate(OUTSIDE_THE_PICTURE) == []
+    assert page.locator("svg.plot").count() == (rule in ("growing-graph", "held-graph"))
+
+
+def test_dark_and_narrow(case, show):
+    case("core-lstm-state")
+    page = show()
+    assert page.locator(".heading").all_text_contents() == ["step 1", "step 2"]
+    assert "freed" in page.locator(".card.freed").text_content()
+    colours = []
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert colours[0] != colours[1]
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_table_of_parameters(case, show):
+    case("core-embedding-left-out")
+    rows = [row.split("\t") for row in show().locator("#parameters tr").all_inner_texts()]
+    assert ["lookup.weight", "12 × 16", "yes", "no", "nothing"] in rows  # noqa: RUF001
+    assert ["tagger.bias", "3", "yes", "yes", "optimizer (Adam)"] in rows
+
+
+def test_a_huge_graph_is_folded(project, show):
+    project.write(FINITE.replace("    loss =", "    for _ in range(50_000):\n        h = h.sin()\n    loss ="))
+    page = show()
+    assert page.locator(".card").count() <= 10
+    assert "50,000 nodes" in page.locator("svg.picture").text_content()
+
+
+def test_source_text_stays_text_and_fix_shows_its_diff(project, show):
+    markup = "</pre></svg><img src=x onerror=alert(1)>"
+    project.write(FINITE.replace("optimizer.step()", f"optimizer.step()  # {markup} \x1b[2J"))
+    page = show("fix")
+    assert page.locator("img").count() == 0
+    assert markup in page.inner_text(".source") and markup in page.inner_text(".diff")
+    assert "\x1b" not in project.read("report.html")
+    assert "+    h = h.detach()" in page.inner_text(".diff")
+    assert "no finding remains" in page.inner_text("#repairs")
