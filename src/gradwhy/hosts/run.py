@@ -9,16 +9,18 @@ import sys
 import threading
 from contextlib import suppress
 
-from gradwhy.hosts.console import Console
+from gradwhy.hosts.reporter import Reporter
+from gradwhy.hosts.workers import Workers
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding
-from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
 from gradwhy.session import Session
 from gradwhy.source import files
 from gradwhy.source.settings import Settings, check_comments
+
+_RANKS = frozenset({"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"})
 
 
 class Enough(BaseException):
@@ -27,14 +29,15 @@ class Enough(BaseException):
 
 class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
-        self._program, self._reports = program, reports
-        self._console = Console()
+        self._program = program
+        self._reporter = Reporter(reports, shlex.join(["gradwhy", "fix", *program.words]))
+        self._console = self._reporter.console
+        self._workers = Workers(settings, reports, "", steps or math.inf)
         self._session = Session(
             settings, self._announce, self._console.say, steps or math.inf, self._stop, "html" in reports.paths
         )
         self._process = os.getpid()
         self._stopping = False
-        self._fix_command = shlex.join(["gradwhy", "fix", *program.words])
 
     def main(self) -> int:
         self._program.check()
@@ -42,7 +45,12 @@ class Run:
         if os.path.isfile(self._program.target):
             check_comments(files.load(os.path.join(os.getcwd(), self._program.target)))
         self._watch_threads()
-        after_import("torch", self._session.start)
+        if not _RANKS.isdisjoint(os.environ):
+            from gradwhy.hosts.job import Job
+
+            self._reporter.job = Job.from_environment(self._reporter.reports)
+            self._reporter.fix_command *= self._reporter.job is None
+        after_import("torch", self._start)
         error = self._execute()
         if isinstance(error, UsageError):
             raise error
@@ -59,6 +67,10 @@ class Run:
         if isinstance(error, SystemExit) and error.code not in (None, 0):
             raise error
         return status
+
+    def _start(self) -> None:
+        self._session.start()
+        self._workers.follow()
 
     def _execute(self) -> BaseException | None:
         try:
@@ -77,16 +89,16 @@ class Run:
             self._console.say(f"stopped after {session.updates} updates, as --steps asked")
         session.conclude()
         session.stop()
-        summary = session.summary()
-        died = bool(status) and not isinstance(error, KeyboardInterrupt)
-        self._console.write(terminal.closing(session.findings, summary, self._console.style, died))
-        for problem in self._reports.write(session.findings, summary):
-            self._console.say(problem)
-        return status or int(session.settings.strict and bool(session.findings))
+        findings, summary = list(session.findings), session.summary()
+        if spawned := self._workers.results():
+            findings = list({finding.key: finding for finding in (*findings, *spawned[0])}.values())
+            summary.absorb(spawned[1])
+            summary.parameters = summary.parameters or spawned[1].parameters
+        self._reporter.close(findings, summary, bool(status) and not isinstance(error, KeyboardInterrupt))
+        return status or int(session.settings.strict and bool(findings))
 
     def _announce(self, finding: Finding) -> None:
-        self._console.write("\n" + terminal.render(finding, self._console.style, self._fix_command) + "\n")
-        self._reports.write(self._session.findings, self._session.summary())  # the job may be killed before it ends
+        self._reporter.announce(finding, self._session.findings, self._session.summary())
 
     def _stop(self) -> None:
         swallowed, self._stopping = self._stopping, True

@@ -200,7 +200,16 @@ class History:
         return [event for event in self.events if isinstance(event, Update) and event.tick > after]
 
 
-CrashKind = Literal["freed", "overwritten", "no-graph", "unused-input", "illegal-write"]
+CrashKind = Literal["freed", "overwritten", "no-graph", "unused-input", "illegal-write", "unreduced", "marked-twice"]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A parameter for whose gradient DistributedDataParallel is still waiting."""
+
+    leaf: Leaf
+    name: str
+    route: tuple[tuple[str, str], ...]  # each module's class and attribute on the way to it
 
 
 @dataclass
@@ -215,6 +224,7 @@ class Crash:
     grad_enabled: bool = True
     all_frozen: bool = False
     tapped: bool = False  # the whole step was inspected
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Accesses:
         self._emit, self._begin_update = emit, begin_update
         self._detail_patches, self._grad_patches = Patches(), Patches()
         self._by_hand: Update | None = None
+        self._last_broadcast = -1, 0
         self.detailed = True
         self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
         self.cuts: dict[Site, Cut] = {}
@@ -56,6 +57,7 @@ class Accesses:
                 tap(patches, self._switch, torch.Tensor, name, self._wrote)
         tap(patches, self._switch, torch.Tensor, "detach", self._cut)
         tap(patches, self._switch, torch.Tensor, "data", self._cut, self._replaced)
+        tap(patches, self._switch, torch.nn.parallel.DistributedDataParallel, torch_api.SYNC_BUFFERS, self._broadcasts)
 
     def attend(self, detailed: bool, gradients: bool) -> None:
         """Some methods are used so often that their taps are in place only while they are needed."""
@@ -87,6 +89,16 @@ class Accesses:
         if tracked:
             tracked.fact.loaded |= operation == "copy_"
             self.changed_by_hand(tracked, site, silently=not direct)  # `.data` has a version counter of its own
+
+    def _broadcasts(self, wrapper: torch.nn.Module, operation: str, frame: FrameType) -> None:
+        """DDP overwrites the buffers from C++ before each forward pass; only a second one in a step can do harm."""
+        tick, previous = self._ledger.tick, self._last_broadcast
+        self._last_broadcast = tick, id(wrapper)
+        if previous == self._last_broadcast:
+            site, sequence = self._sites.at(frame), torch_api.next_sequence()
+            for buffer in wrapper.buffers():
+                address, version = torch_api.address_of(buffer), torch_api.version_of(buffer)
+                self.writes.append(Write(site, "broadcast", address, buffer.shape, version, tick, sequence))
 
     def _replaced(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         if self._leaves.find(tensor):

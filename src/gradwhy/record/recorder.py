@@ -30,7 +30,7 @@ from gradwhy.model.facts import (
     Update,
 )
 from gradwhy.model.places import Site
-from gradwhy.record import names, torch_api
+from gradwhy.record import distributed, names, torch_api
 from gradwhy.record.accesses import Accesses
 from gradwhy.record.graphs import Mark, TooLarge, Walk
 from gradwhy.record.leaves import Leaves
@@ -382,7 +382,10 @@ class Recorder:
         if kind is None:
             return None
         step = self.ledger.step + self.ledger.updated
-        return Crash(kind, str(error), self.sites.of_traceback(error.__traceback__), step, self.history())
+        crash = Crash(kind, str(error), self.sites.of_traceback(error.__traceback__), step, self.history())
+        if kind == "unreduced" and (wrapper := distributed.wrapper_in(error.__traceback__)) is not None:
+            crash.skipped = distributed.skipped_parameters(wrapper, f"{error} {error.__context__}", self.leaves)
+        return crash
 
     # What follows answers `model.facts.Probe`.
 

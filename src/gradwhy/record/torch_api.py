@@ -28,6 +28,7 @@ _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 read_grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
 
 STAMP_KEY = "traceback_"
+SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
 
 
 def inside_backward() -> bool:
@@ -214,6 +215,8 @@ _WORDS: dict[CrashKind, str] = {
     "unused-input": r"differentiated Tensors?.* (not have been used in the graph|does not require grad)",
     "illegal-write": r"leaf Variable that requires grad is being used in an in-place operation"
     r"|is being modified inplace|view of its base has been modified inplace",
+    "unreduced": r"Expected to have finished reduction in the prior iteration|has parameters that were not used in",
+    "marked-twice": r"Expected to mark a variable ready only once",
 }
 
 

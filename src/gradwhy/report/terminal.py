@@ -72,7 +72,7 @@ def render(finding: Finding, style: Style, fix_command: str = "") -> str:
         arrow = "-->" if path == finding.cause.file else ":::"
         lines.append(f"{' ' * gutter}{style.paint(arrow, 'frame')} {printable(place(head))}")
         lines += _snippet(finding, group, gutter, style)
-    for note in finding.notes:
+    for note in [*finding.notes, *[f"first seen on {on_ranks(finding)}"] * bool(finding.ranks)]:
         lines += style.paragraph("note: ", note)
     for advice in finding.helps:
         lines += style.paragraph("help: ", advice.text + (":" if advice.code else ""), "help")
@@ -156,6 +156,10 @@ def _marks(finding: Finding, labels: list[Label]) -> list[tuple[int, int, str, b
     ]
 
 
+def on_ranks(finding: Finding) -> str:
+    return f"rank{'s' * (len(finding.ranks) > 1)} {', '.join(map(str, finding.ranks))}"
+
+
 def counted(findings: list[Finding]) -> str:
     counts = {kind: sum(finding.severity == kind for finding in findings) for kind in ("error", "warning")}
     return " and ".join(plural(count, kind) for kind, count in counts.items() if count)
@@ -180,4 +184,5 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
         text += f" ({summary.suppressed} silenced)"
     if summary.blind_spots and not findings and summary.passes:
         text = text.replace("no faults found", "incomplete check; no faults found")
-    return "".join(map(style.remark, [text, *(f"note: {spot}" for spot in summary.blind_spots)]))
+    ranks = [f"{f.rule} at {place(f.cause)}: {on_ranks(f)}" for f in findings if f.ranks]
+    return "".join(map(style.remark, [text, *ranks, *(f"note: {spot}" for spot in summary.blind_spots)]))

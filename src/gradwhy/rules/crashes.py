@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradwhy.model.facts import Crash, Graph, History, Node, Pass
 from gradwhy.model.findings import UNEXPLAINED, Finding, Help
 from gradwhy.rules import phrases
-from gradwhy.rules.flow import severed
+from gradwhy.rules.flow import distributed, severed
 from gradwhy.rules.overwrite import runtime as overwrite
 from gradwhy.rules.reuse import runtime as reuse
 from gradwhy.rules.reuse.tracing import Spoiled, crossings, earlier_pass
@@ -15,12 +15,17 @@ _WHAT_FAILED = {
     "overwritten": "this backward pass needed a tensor that had been changed in place",
     "no-graph": "this backward pass was given a tensor that has no graph",
     "unused-input": "an input of this `grad()` call has no path to its output",
+    "unreduced": "DistributedDataParallel did not get a gradient for every parameter",
+    "marked-twice": "DistributedDataParallel got two gradients for one parameter",
 }
 
 
 def explain(crash: Crash) -> list[Finding]:
     if crash.kind == "illegal-write":
         return [overwrite.illegal_write(crash)]
+    if crash.kind in ("unreduced", "marked-twice"):
+        tell = distributed.unreduced if crash.kind == "unreduced" else distributed.marked_twice
+        return [tell(crash) or unexplained(crash)]
     if crash.kind in ("no-graph", "unused-input"):
         finding = severed.no_graph(crash)
         return [finding or unexplained(crash)]

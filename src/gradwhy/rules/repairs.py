@@ -31,6 +31,6 @@ _BY_RULE: dict[str, Callable[[Finding], Iterable[Repair]]] = {
 
 def candidates(finding: Finding, with_advice: bool = True) -> list[Repair]:
     rule = finding.evidence.get("carries", finding.rule)  # a growing graph is one of two faults, retained
-    offer = _BY_RULE.get(rule)
+    offer = None if finding.evidence.get("distributed") else _BY_RULE.get(rule)
     advice = reuse.as_pytorch_advises(finding) if with_advice else ()
     return [*advice, *offer(finding)] if offer else []

@@ -114,9 +114,25 @@ def inplace_write(saver: Node | None, overwritten: Overwritten, graph: Graph, hi
         "version": overwritten.version,
         "expected_version": overwritten.expected,
     }
+    if any(write.site is site and write.operation == "broadcast" for write in history.writes):
+        _blame_the_broadcast(finding)
     if overwritten.leaf:
         finding.evidence["parameters"] = phrases.leaf_names([overwritten.leaf])
     return finding
+
+
+def _blame_the_broadcast(finding: Finding) -> None:
+    finding.variable = None
+    finding.message = "this second forward pass overwrites buffers that the first one saved for the backward pass"
+    finding.notes.insert(0, "DistributedDataParallel copies rank 0's buffers over the others before each forward pass")
+    finding.helps = [
+        Help(
+            "pass `broadcast_buffers=False` to DistributedDataParallel",
+            effect="each rank will then keep its own running statistics",
+        ),
+        Help("or join the inputs with `torch.cat`, and run one forward pass"),
+    ]
+    finding.evidence["distributed"] = True
 
 
 def _argument_at(frame: Frame) -> str | None:

@@ -24,7 +24,11 @@ _BOTH = "both losses then send their gradients through the part that they share"
 def as_pytorch_advises(finding: Finding) -> Iterator[Repair]:
     """Tried so that the report can say what it really does."""
     freed = finding.label("freed")
-    if freed and not (finding.rule == "shared-graph" and finding.evidence.get("retain_graph_is_right")):
+    if (
+        freed
+        and not finding.evidence.get("same_loss")
+        and not (finding.rule == "shared-graph" and finding.evidence.get("retain_graph_is_right"))
+    ):
         file, _ = mending.innermost((freed.frame,)) or (None, None)
         if file is not None:
             title = f"pass `retain_graph=True` on line {freed.frame.line}, as PyTorch advises"
@@ -140,6 +144,11 @@ def shared(finding: Finding) -> Iterator[Repair]:
     if place is None:
         return
     file, statement = place
+    if finding.evidence.get("same_loss"):
+        title = f"remove the backward call on line {statement.lineno}"
+        changes = [edits.remove(file, statement) if isinstance(statement, ast.Expr) else edits.UNSUITABLE]
+        yield Repair("once", title, "the loss then gives its gradient once", changes, "update")
+        return
     if call is not None and last_name(call) == "grad" and _enters_the_loss(file, statement, finding):
         changes = [edits.set_keyword(file, call, "create_graph", "True")]
         effect = "the gradient then has a graph of its own, and the loss that uses it trains the weights through it"

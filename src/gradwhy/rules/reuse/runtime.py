@@ -283,7 +283,14 @@ class Story:
             "both losses will then send their gradients through it",
         )
         finding.evidence |= {"retain_graph_is_right": self.update is None, "updates_between": len(between)}
-        if self.update is not None:
+        if not between and self._repeats_the_loss():
+            finding.message = (
+                f"{quoted(finding.variable, 'the loss')} is backpropagated twice, and this call is the first"
+            )
+            finding.notes = ["retain_graph=True is not the repair: every gradient would count twice"]
+            finding.helps = [Help("remove this call, and leave the backward pass to the later one")]
+            finding.evidence |= {"retain_graph_is_right": False, "same_loss": True}
+        elif self.update is not None:
             finding.notes = [self._retain_note("")]
             finding.helps = [
                 Help(
@@ -312,6 +319,18 @@ class Story:
                 finding.helps.append(
                     Help("or add the losses and call `backward()` once, for the same gradients in less time")
                 )
+
+    def _repeats_the_loss(self) -> bool:
+        """As when both the program and its framework call `backward()`; the framework may scale the loss first."""
+        assert self.earlier is not None
+        roots, first = self.graph.roots, self.earlier.root_sequence
+        scalings = [node for node in self.graph.nodes if node.sequence > first]
+        only_scaled = all(node in shapes.terms(self.graph) and not shapes.adds_up(node) for node in scalings[:4])
+        same = len(scalings) < 4 and only_scaled and any(node.sequence == first for node in self.graph.nodes)
+        both_train = (
+            self.earlier.accumulates and self.now.accumulates and self.earlier.cleared_by in (None, self.now.cleared_by)
+        )
+        return same and both_train and len(roots) == 1 and self.graph.scalar and self.earlier.site is not self.now.site
 
     def _shared_edge(self) -> tuple[Node, Node | None]:
         """The newest tensor that both passes go through, for preference one with a name."""

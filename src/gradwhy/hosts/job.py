@@ -1,0 +1,131 @@
+"""One report for the processes of a job. They meet through files, so no collective call is added and none can hang."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import pickle
+import platform
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from gradwhy.hosts.reporter import temporary_folder
+from gradwhy.model.findings import Finding, Summary
+from gradwhy.report.files import ReportFiles, replace_file
+
+_PATIENCE = 3.0  # seconds that a failed rank gives the others, before its launcher kills them
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+_IDENTITY = (
+    "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID",
+)  # fmt: skip
+
+
+@dataclass
+class Entry:
+    rank: int
+    host: str = field(default_factory=platform.node)
+    findings: list[Finding] = field(default_factory=list)
+    summary: Summary = field(default_factory=Summary)
+    done: bool = False
+
+
+@dataclass
+class Job:
+    folder: str
+    rank: int
+    local_size: int = 1
+    name: str = ""  # of this process's entry
+
+    @classmethod
+    def from_environment(cls, reports: ReportFiles) -> Job | None:
+        for names in _LAUNCHERS:
+            rank, size, local = (int(text) if (text := os.environ.get(name, "")).isdigit() else None for name in names)
+            if rank is not None and size and size > 1:
+                one_machine = local == size
+                words = [os.environ.get(name) for name in _IDENTITY] + [str(os.getppid() if one_machine else size)]
+                # Other machines can only be met on the disk that the report goes to.
+                beside = [os.path.dirname(path) for path in reports.paths.values() if not path.startswith("/dev/")]
+                parent = beside[0] if beside and not one_machine else temporary_folder()
+                digest = hashlib.sha256(repr(words).encode()).hexdigest()[:16]
+                return cls(os.path.join(parent, f".gradwhy-job-{digest}"), rank, local or 1, str(rank)).join()
+        return None
+
+    def join(self) -> Job | None:
+        """None if the folder cannot be had, or is someone else's: its entries are pickles."""
+        try:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            status = os.lstat(self.folder)
+        except OSError:
+            return None
+        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            return None
+        self.post(Entry(self.rank))
+        return self
+
+    @property
+    def is_open(self) -> bool:
+        return os.path.isdir(self.folder)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Never waits for long: the holder may have been killed."""
+        lock, deadline = os.path.join(self.folder, "lock"), time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            try:
+                os.mkdir(lock)
+                break
+            except FileExistsError:
+                time.sleep(0.01)
+            except OSError:
+                break
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.rmdir(lock)
+
+    def post(self, entry: Entry) -> None:
+        with contextlib.suppress(OSError):
+            replace_file(os.path.join(self.folder, f"rank-{self.name}"), pickle.dumps(entry))
+
+    def entries(self) -> list[Entry]:
+        found = []
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.folder):
+                if name.startswith("rank-"):
+                    with open(os.path.join(self.folder, name), "rb") as stream:
+                        found.append(pickle.load(stream))
+        return sorted(found, key=lambda entry: entry.rank)
+
+    def all_done(self) -> bool:
+        entries = self.entries()
+        here = sum(entry.host == platform.node() for entry in entries)
+        return here >= self.local_size and all(entry.done for entry in entries)
+
+    def wait_for_the_others(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while self.is_open and not self.all_done() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def merged(self) -> tuple[list[Finding], Summary]:
+        entries = self.entries()
+        findings: dict[tuple[str, str, int], Finding] = {}
+        for entry in entries:
+            for finding in entry.findings:
+                ranks = findings.setdefault(finding.key, replace(finding, ranks=[])).ranks
+                ranks += [entry.rank] * (entry.rank not in ranks)
+        summary = max((entry.summary for entry in entries), key=lambda summary: summary.passes, default=Summary())
+        summary.blind_spots = list(dict.fromkeys(spot for entry in entries for spot in entry.summary.blind_spots))
+        if running := [str(entry.rank) for entry in entries if not entry.done]:
+            summary.blind_spots.append(f"these ranks had not finished: {', '.join(running)}")
+        return list(findings.values()), summary
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
