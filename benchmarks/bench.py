@@ -70,6 +70,15 @@ def loops():
         print(f"{name + ': set_detect_anomaly':58}{anomaly / plain:8.3f} x", flush=True)
 
 
+def stacks():
+    script = HERE / "stacks.py"
+    pairs = [together([script, "trainer"], [*WATCHED, script, "trainer"]) for _ in range(REPEATS)]
+    report("Transformers Trainer, a small GPT-2: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    pairs = [together([*torchrun, script, "ddp"], [*torchrun, *WATCHED, script, "ddp"]) for _ in range(REPEATS)]
+    report("DDP on two ranks, a transformer layer: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
+
+
 def cpu_time(process):
     process.stdout.read(), process.stderr.read()
     usage = os.wait4(process.pid, 0)[2]
@@ -142,7 +151,7 @@ def check():
     report("check on one file, with start-up", statistics.median(wall_time(*command, one) for _ in range(9)), 0.3, "s")
 
 
-SECTIONS = {section.__name__: section for section in (loops, startup, memory, scaling, fix, check)}
+SECTIONS = {section.__name__: section for section in (loops, stacks, startup, memory, scaling, fix, check)}
 
 if __name__ == "__main__":
     unknown = [name for name in sys.argv[1:] if name not in SECTIONS]

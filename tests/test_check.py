@@ -6,7 +6,7 @@ import labelled
 import nbformat
 import pytest
 from conftest import PRELUDE
-from kernels import cells_of, write_notebook
+from notebook_tools import cells_of, write_notebook
 from test_fix import FINITE, SAVED_AS
 
 from gradwhy.hosts.check import Check

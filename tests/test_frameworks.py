@@ -170,8 +170,9 @@ def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, stack
     fault = dict(FAULTS[rule])
     if rule == "untrained-parameter" and stack in LEFT_OUT:
         fault["held"] = LEFT_OUT[stack]
-    done = stage(project, stack, **fault).report("fix", "--apply")
-    assert done.places == [(rule, stage(project, stack, **fault).line())], done.err
+    blamed = stage(project, stack, **fault).line()
+    done = project.report("fix", "--apply")
+    assert done.places == [(rule, blamed)], done.err
     assert done.status == 0 and done.document["repairs"]["applied"], done.err
 
 
@@ -206,7 +207,7 @@ for step in range(400):
     optimizer.zero_grad()
     h.pow(2).mean().backward()
     update()
-print(len(graphs), sum(counters["graph_break"].values()), counters["frames"]["total"])
+print(len(graphs), sum(counters["graph_break"].values()))
 """
 
 

@@ -5,7 +5,7 @@ import json
 import forking
 import labelled
 import pytest
-from kernels import cells_of, write_notebook
+from notebook_tools import cells_of, write_notebook
 from test_fix import FINITE
 
 CORE = [program for program in labelled.programs("bug.py") if program.parent.name.startswith("core-")]

@@ -6,7 +6,7 @@ import labelled
 import nbformat
 import pytest
 from conftest import PRELUDE
-from kernels import Kernel, cells_of, write_notebook
+from notebook_tools import Kernel, cells_of, write_notebook
 from test_fix import FINITE, REPAIR
 from test_hosts import CORE, SILENT
 

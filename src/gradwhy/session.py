@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _EXPLANATIONS_A_SITE = 3  # a program that keeps catching an error must not keep paying for its diagnosis
 _CRASHES_KEPT = 8
+_COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _open: list[Session] = []  # only the innermost records
 
 
@@ -166,7 +167,11 @@ class Session:
     def _diagnose(self, crash: Crash) -> list[Finding]:
         from gradwhy.rules import crashes
 
-        return self._draw(crashes.explain(crash), crash.graph)
+        found = crashes.explain(crash)
+        if crash.graph and any(node.kind.startswith("CompiledFunction") for node in crash.graph.nodes):
+            for finding in found:
+                finding.notes.append("the graph goes through a compiled region, whose own lines could not be seen")
+        return self._draw(found, crash.graph)
 
     def add(self, finding: Finding) -> bool:
         place = finding.cause.file, finding.cause.line
@@ -246,9 +251,16 @@ class Session:
         """Add the findings that only the end of the training proves."""
         if self.recorder is not None and self._audit is not None:
             for finding in (
-                self.recorder.guard(self._audit.finish, completed and not self._crashed, not self._inner.passes) or []
+                self.recorder.guard(self._audit.finish, completed and not self._crashed, self._saw_all()) or []
             ):
                 self._add_silent(finding)
+
+    def _saw_all(self) -> bool:
+        return not self._inner.passes and not self._updates_are_compiled()
+
+    def _updates_are_compiled(self) -> bool:
+        recorder = self.recorder
+        return bool(recorder and recorder.compiled and any(not other.updates for other in recorder.optimizers()))
 
     def carry_on(self) -> None:
         """A notebook lives on after an error."""
@@ -271,6 +283,12 @@ class Session:
                 recorder.inspected,
             )
             summary.parameters_trained, summary.graph_nodes = recorder.leaves.trained, recorder.largest
+            if recorder.compiled:
+                summary.blind_spots.append(_COMPILED)
+            if self._updates_are_compiled():
+                summary.blind_spots.append(
+                    "compiled updates cannot be seen, so parameters that never learn were not sought"
+                )
             if recorder.too_large:
                 summary.blind_spots.append(
                     f"{recorder.too_large} of the graphs were too large to inspect for silent faults"

@@ -128,4 +128,7 @@ class Job:
         return list(findings.values()), summary
 
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Renamed first, so that no rank finds it half empty and reports that."""
+        with contextlib.suppress(OSError):
+            os.rename(self.folder, doomed := f"{self.folder}-{os.getpid()}")
+            shutil.rmtree(doomed)

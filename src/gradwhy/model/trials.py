@@ -13,7 +13,7 @@ Ending = Literal["finished", "enough", "failed", "timeout", "lost"]
 
 @dataclass(slots=True)
 class Loss:
-    """One backward pass, measured before it ran. Parameters go by name, which survives an edit."""
+    """One backward pass, measured before it ran. Parameters go by keys that survive an edit."""
 
     stack: Stack
     step: int
@@ -37,6 +37,7 @@ class Trial:
     seeds: list[int] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
     refusals: list[str] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)  # of parameters, by key
 
     @property
     def crashed(self) -> bool:

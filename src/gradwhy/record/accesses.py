@@ -157,7 +157,7 @@ class Accesses:
         site = self._sites.at(frame)
         if tracked and "clear" in site.via:
             self._emit(Cleared(frozenset([tracked.fact]), site))
-        elif "clip" not in site.via:
+        elif site.via.isdisjoint(("clip", "move")):
             self.last_read = site
             self._emit(Read(tracked.fact if tracked else None, site))
 

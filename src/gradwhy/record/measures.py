@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from threading import get_ident
@@ -14,6 +15,7 @@ from gradwhy.model.facts import Leaf, Node, Pass, Update
 from gradwhy.model.places import Site
 from gradwhy.model.trials import Loss
 from gradwhy.record import names, torch_api
+from gradwhy.record.compiling import is_compiling
 from gradwhy.record.graphs import Walk
 from gradwhy.record.patches import Patches
 
@@ -30,7 +32,9 @@ class Measures:
         self.losses: list[Loss] = []
         self.recorder: Recorder | None = None
         self._before_pass = before_pass
-        self._names: dict[Leaf, str] = {}
+        self._keys: dict[Leaf, str] = {}
+        self.names: dict[str, str] = {}
+        self._twins: Counter[str] = Counter()
         self._namings = 0
         self._shared: dict[frozenset[str], frozenset[str]] = {}
         self._waiting: list[Loss] = []  # for their update
@@ -42,7 +46,7 @@ class Measures:
     def _wrap(self, engine: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
-            if self.recorder and not torch_api.inside_backward() and not torch_api.inside_transform():
+            if self.recorder and not (torch_api.inside_backward() or torch_api.inside_transform() or is_compiling()):
                 self._before_pass()
                 self.recorder.guard(self._measure, self.recorder, roots, arguments[3] or ())
             return engine(roots, *arguments, **options)
@@ -78,7 +82,7 @@ class Measures:
         for node in nodes:  # newest first, so a node's users come before it
             for child in filter(None, node.inputs):
                 counts[child] = counts.get(child, 0.0) + counts.get(node, 1.0)
-        paths = {self._names[n.leaf]: counts.get(n, 1.0) for n in nodes if n.leaf and n.leaf in self._names}
+        paths = {self._keys[n.leaf]: counts.get(n, 1.0) for n in nodes if n.leaf and n.leaf in self._keys}
         if paths != self._last_paths.get(site):
             self._last_paths[site] = paths
         return self._last_paths[site]
@@ -100,14 +104,19 @@ class Measures:
         for tracked in recorder.leaves.optimizers():
             if tracked.size < 0:
                 recorder.leaves.enrol(tracked)
-        new = [leaf for optimizer in recorder.optimizers() for leaf in optimizer.leaves if leaf not in self._names]
+        new = [leaf for optimizer in recorder.optimizers() for leaf in optimizer.leaves if leaf not in self._keys]
         if new and self._namings < _NAMINGS:
             self._namings += 1
             names.name_leaves(sys._getframe(), recorder.leaves, recorder.namespace)
-        self._names |= {leaf: leaf.name or f"a parameter of shape {list(leaf.shape)}" for leaf in new}
+        for leaf in dict.fromkeys(new):
+            # The variable that holds a network depends on where the pass is run from, so it is left out.
+            place = f"{(leaf.name or '').removeprefix(leaf.network) if leaf.network else ''} {leaf.shape}"
+            self._twins[place] += 1
+            self._keys[leaf] = key = f"{place} {self._twins[place]}"
+            self.names[key] = leaf.name or f"a parameter of shape {list(leaf.shape)}"
 
     def _named(self, leaves: list[Leaf]) -> frozenset[str]:
-        found = frozenset(self._names[leaf] for leaf in leaves if leaf in self._names)
+        found = frozenset(self._keys[leaf] for leaf in leaves if leaf in self._keys)
         return self._shared.setdefault(found, found)
 
 

@@ -30,7 +30,7 @@ from gradwhy.model.facts import (
     Update,
 )
 from gradwhy.model.places import Site
-from gradwhy.record import distributed, names, torch_api
+from gradwhy.record import compiling, distributed, names, torch_api
 from gradwhy.record.accesses import Accesses
 from gradwhy.record.graphs import Mark, TooLarge, Walk
 from gradwhy.record.leaves import Leaves
@@ -110,6 +110,7 @@ class Recorder:
 
     def _install(self) -> None:
         patches = self._patches
+        compiling.hide_the_recorder()
         self._node_hook = torch_api.NodeHook(patches, self._stamp)
         self._saved = torch_api.SavedTensors(patches)
         torch_api.wrap_engine(patches, self._wrap_engine)
@@ -137,18 +138,21 @@ class Recorder:
         """Run our own code so that nothing it does, or fails to do, reaches the program."""
         if not self.active:
             return None
+        dynamo = compiling.set_eval_frame(None)
         try:
             with self._lock, torch_api.without_overrides():
                 return action(*arguments)
         except Exception as error:
             self.fail(error)
             return None
+        finally:
+            compiling.set_eval_frame(dynamo)
 
     def _stamp(self) -> list[str]:
         try:
             if self.stamps.made >= MOST_STAMPS:
                 self._node_hook.enable(False)
-            return self.stamps.stamp(sys._getframe(2))
+            return [] if compiling.is_compiling() else self.stamps.stamp(sys._getframe(2))
         except Exception as error:
             self.fail(error)
             return []
@@ -200,7 +204,7 @@ class Recorder:
                 self.listener.limit_reached()
             fact = running = None
             try:
-                if not self.active:
+                if not self.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):
                     pass
                 elif torch_api.current_task() != -1:
                     self.guard(self._nested, roots, options)
@@ -439,6 +443,10 @@ class Recorder:
         self._calls_until = self.ledger.step + 2
         self._call_patches.undo()
         torch_api.hook_module_calls(self._call_patches, lambda module, _: self.guard(note, module, sys._getframe(1)))
+
+    @property
+    def compiled(self) -> bool:
+        return compiling.was_used()
 
     def watch_reads(self, wanted: bool) -> None:
         self._reads_wanted = wanted

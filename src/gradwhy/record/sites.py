@@ -11,7 +11,13 @@ from gradwhy.model.places import Frame, Site, Span
 from gradwhy.source import files
 from gradwhy.source.ownership import cell_behind, is_users
 
-_VIA_FUNCTION = {"_call_impl": "module", "__deepcopy__": "copy", "_rebuild_parameter": "copy", "zero_grad": "clear"}
+_VIA_FUNCTION = {
+    "_apply": "move",
+    "_call_impl": "module",
+    "__deepcopy__": "copy",
+    "_rebuild_parameter": "copy",
+    "zero_grad": "clear",
+}
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
 _MOST_KEYS = 20_000
 _LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
@@ -81,6 +87,8 @@ class Sites:
                 files.remember(stack[-1].file)
             elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)
+            elif "clip_grad" in code.co_name or "grad_norm" in code.co_name:  # frameworks clip and log by themselves
+                via.add("clip")
         library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
         parts = tuple(stack), library, frozenset(via)
         if len(self._interned) > _MOST_KEYS and parts not in self._interned:

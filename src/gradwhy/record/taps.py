@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from gradwhy.record.compiling import is_compiling, set_eval_frame
 from gradwhy.record.patches import Patches
 from gradwhy.record.torch_api import overrides_functions, without_overrides
 
@@ -34,14 +35,19 @@ def tap(patches: Patches, switch: Switch, owner: type, name: str, on_get: Note, 
     bind = original.__get__
 
     def take(note: Note, subject: Any, label: str, frame: FrameType) -> None:
+        dynamo = set_eval_frame(None)
         try:
-            if overrides_functions(subject):
+            if is_compiling():
+                pass
+            elif overrides_functions(subject):
                 with without_overrides():
                     note(subject, label, frame)
             else:
                 note(subject, label, frame)
         except Exception as error:
             switch.fail(error)
+        finally:
+            set_eval_frame(dynamo)
 
     class Method:
         __doc__ = original.__doc__

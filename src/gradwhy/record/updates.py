@@ -15,6 +15,7 @@ import torch
 from gradwhy.model.facts import Cleared, Update
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
+from gradwhy.record.compiling import is_traced
 from gradwhy.record.graphs import Walk
 from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.patches import Patches
@@ -48,6 +49,8 @@ class Updates:
         ledger, schedule, switch, listener = recorder.ledger, recorder.schedule, recorder.switch, recorder.listener
 
         def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if is_traced():
+                return
             if schedule.open or self.stepping or len(arguments) > 1 or options:
                 closure = arguments[1] if len(arguments) > 1 else options.get("closure")
                 guard(self._before_step, optimizer, callable(closure), sys._getframe(1))
@@ -58,6 +61,8 @@ class Updates:
                 recorder.fail(error)
 
         def after(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if is_traced():
+                return
             stepping = self.stepping.get(get_ident())
             if stepping is not None and stepping.frame == id(sys._getframe(1)):
                 del self.stepping[get_ident()]

@@ -46,10 +46,10 @@ def judge(before: Trial, after: Trial, finding: Finding, repair: Repair, repeata
         return problem
     lost, served = _paths_lost(before, after, lines)
     if lost and not repair.cuts:
-        return Judgement("rejected", f"the loss no longer reaches {_listing(lost)}")
+        return Judgement("rejected", f"the loss no longer reaches {_listing(lost, before)}")
     if starved := lost - {name for loss in after.losses for name in loss.reaches}:
         if not after.crashed:
-            return Judgement("rejected", f"no loss reaches {_listing(starved)} any more")
+            return Judgement("rejected", f"no loss reaches {_listing(starved, before)} any more")
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     compared = _unaffected(before, repair.horizon)
@@ -62,10 +62,10 @@ def judge(before: Trial, after: Trial, finding: Finding, repair: Repair, repeata
             return Judgement("rejected", reason, diverges_at=at)
     evidence = [f"{_first(len(pairs))} the same as before"] if pairs else []
     if lost:
-        evidence.append(f"on purpose, this loss no longer reaches {_listing(lost)}")
+        evidence.append(f"on purpose, this loss no longer reaches {_listing(lost, before)}")
     thinned = _thinned(before, after, lines) - lost if repair.keeps_paths else set()
     if thinned:
-        evidence.append(f"part of this loss no longer trains {_listing(thinned)}")
+        evidence.append(f"part of this loss no longer trains {_listing(thinned, before)}")
     return Judgement("verified", evidence=evidence, takes_away=bool(served or thinned))
 
 
@@ -248,6 +248,6 @@ def closing_evidence(original: Trial, final: Trial) -> list[str]:
     return evidence
 
 
-def _listing(names: set[str]) -> str:
-    shown = [name if " " in name else f"`{name}`" for name in sorted(names)]
+def _listing(keys: set[str], trial: Trial) -> str:
+    shown = [name if " " in name else f"`{name}`" for name in sorted(trial.names[key] for key in keys)]
     return ", ".join(shown) if len(shown) <= 3 else f"{', '.join(shown[:2])} and {len(shown) - 2} more parameters"

@@ -130,6 +130,7 @@ class TrialRun:
                     self._seeds.chosen,
                     _sources(),
                     containment.refusals(),
+                    self._measures.names,
                 )
                 with _open(os.path.join(self._scratch, RESULT), "wb") as stream:
                     pickle.dump(trial, stream)

@@ -215,7 +215,7 @@ def _optimizer_label(optimizer: Optimizer | None, text: str) -> list[Label]:
 
 
 def _as_starved(finding: Finding, leaves: list[Leaf]) -> Finding:
-    optimizer = leaves[0].optimizers[-1]
+    optimizer = _real_optimizer(leaves[0])
     updates = max(leaf.idle_updates for leaf in leaves)
     finding.severity, finding.variable, finding.count = "warning", phrases.common_name(leaves), updates
     finding.labels += _optimizer_label(
@@ -250,7 +250,7 @@ def _replacements(starved: list[Leaf], unused: dict[Leaf, Unused]) -> tuple[list
 
 
 def _replaced(leaves: list[Leaf], copies: set[Leaf]) -> Finding:
-    optimizer = leaves[0].optimizers[-1]
+    optimizer = _real_optimizer(leaves[0])
     cause = (optimizer.site.frame if optimizer.site else _made_at(leaves[0])) or Frame("<unknown>", 0)
     message = f"the optimizer holds parameters that the loss does not use, and not {phrases.listing(copies)}"
     finding = _as_starved(Finding("starved-parameter", "warning", message, cause), leaves)
@@ -270,12 +270,17 @@ def _replaced(leaves: list[Leaf], copies: set[Leaf]) -> Finding:
 def _trainer_of(leaf: Leaf, trained: set[Leaf]) -> Optimizer | None:
     """The optimizer that would be expected to hold a leaf."""
     if leaf.optimizers:
-        return leaf.optimizers[-1]
+        return _real_optimizer(leaf)
     ranked = sorted(
         (other for other in trained if other.optimizers),
         key=lambda other: (other.network != leaf.network, other.name or ""),
     )
-    return ranked[0].optimizers[-1] if ranked else None
+    return _real_optimizer(ranked[0]) if ranked else None
+
+
+def _real_optimizer(leaf: Leaf) -> Optimizer:
+    """Frameworks wrap the one that the user made."""
+    return next((optimizer for optimizer in reversed(leaf.optimizers) if optimizer.site), leaf.optimizers[-1])
 
 
 def _left_out_at(leaf: Leaf, trained: set[Leaf]) -> tuple[str, object]:

@@ -287,6 +287,7 @@ class Story:
             finding.message = (
                 f"{quoted(finding.variable, 'the loss')} is backpropagated twice, and this call is the first"
             )
+            finding.labels = [label for label in finding.labels if label.role != "used"]
             finding.notes = ["retain_graph=True is not the repair: every gradient would count twice"]
             finding.helps = [Help("remove this call, and leave the backward pass to the later one")]
             finding.evidence |= {"retain_graph_is_right": False, "same_loss": True}

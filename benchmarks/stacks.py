@@ -1,0 +1,59 @@
+"""Training on real stacks, to measure: `stacks.py (trainer | ddp) --meet FOLDER COUNT`. Prints its CPU time."""
+
+import contextlib
+import sys
+import tempfile
+import time
+
+import torch
+import torch.distributed as dist
+from loops import meet, transformer
+
+STEPS = 250
+
+
+def trainer(folder):
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+    config = GPT2Config(vocab_size=256, n_positions=64, n_embd=128, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0)
+    data = [{"input_ids": row, "labels": row} for row in torch.randint(256, (4 * STEPS, 64))]
+    arguments = TrainingArguments(
+        folder, per_device_train_batch_size=4, num_train_epochs=1, use_cpu=True, save_strategy="no", disable_tqdm=True
+    )
+    return Trainer(GPT2LMHeadModel(config), arguments, train_dataset=data).train
+
+
+def ddp(folder):
+    dist.init_process_group("gloo")
+    net = torch.nn.parallel.DistributedDataParallel(transformer()[0])
+    tokens, optimizer = torch.randn(8, 64, 128), torch.optim.Adam(net.parameters(), lr=1e-4)
+
+    def train():
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(net(tokens), tokens).backward()
+            optimizer.step()
+
+    return train
+
+
+def main():
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        train = {"trainer": trainer, "ddp": ddp}[sys.argv[1]](folder)
+        first = not dist.is_initialized() or dist.get_rank() == 0
+        if first:
+            meet(*sys.argv[3:])
+        start = time.process_time()
+        train()
+        spent = time.process_time() - start
+    if first:
+        print(spent)
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
