@@ -12,6 +12,11 @@ torch.manual_seed(0)
 """
 
 
+def pytest_collection_modifyitems(items):
+    """The frameworks make this process large, and every later fork slow."""
+    items.sort(key=lambda item: item.path.name == "test_frameworks.py")
+
+
 class Project:
     """A folder with a `train.py` in it."""
 

@@ -1,6 +1,7 @@
 """Run programs in children of this process, which has paid for importing torch once."""
 
 import atexit
+import gc
 import os
 import runpy
 import signal
@@ -46,6 +47,7 @@ def spawned(folder, *words, env=None, timeout=180):
 
 def forked(folder, action, env=None):
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        gc.freeze()  # or the child's collector copies every page of this process
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             child = os.fork()

@@ -26,12 +26,12 @@ def learn(loss):
 LOOK_ALIKES = {
     "cut by a package": "for t in range(9):\n    h = cell(x, elsewhere.repackage(h))\n    learn(head(h).sum())",
     "cut in place by a package": "for t in range(9):\n    h = cell(x, h)\n    learn(head(h).sum())\n    lib.cut(h)",
-    "cut under a test": "for t in range(9):\n    if t > 0:\n        h = h.detach()\n    h = cell(x, h)\n    learn(h.sum())",
+    "cut in a test": ("for t in range(9):\n    if t:\n        h = h.detach()\n    h = cell(x, h)\n    learn(h.sum())"),
     "one pass, in the last round": "for t in range(9):\n    h = cell(x, h)\n    if t == 8:\n        learn(h.sum())",
     "one pass, by a flag": "for t in range(n):\n    h = cell(x, h)\n    if t + 1 >= n:\n        learn(h.sum())",
     "reset before break": (
-        "for e in range(9):\n    for t in range(99):\n        h = cell(x, h)\n        out = head(h)\n        if done(t):\n"
-        "            h = torch.zeros(1, 4)\n            break\n    learn(out.sum())"
+        "for e in range(9):\n    for t in range(99):\n        h = cell(x, h)\n        out = head(h)\n"
+        "        if done(t):\n            h = torch.zeros(1, 4)\n            break\n    learn(out.sum())"
     ),
     "exclusive tests": "y = head(h).tanh()\nif args.a:\n    y.backward()\nif not args.a:\n    y.backward()",
     "a loop of one round": "y = head(h).tanh()\nfor _ in range(1):\n    learn(y.sum())",
@@ -39,8 +39,8 @@ LOOK_ALIKES = {
     "a frozen source": "cell.requires_grad_(False)\nh = cell(x)\nfor t in range(9):\n    learn(head(h).sum())",
     "frozen by a package": "lib.freeze(cell)\nh = cell(x)\nfor t in range(9):\n    learn(head(h).sum())",
     "a context of one's own": "with evaluating():\n    h = cell(x)\nfor t in range(9):\n    learn(head(h).sum())",
-    "a graph that saves nothing": "w = torch.ones(2, requires_grad=True)\nv = w.view(1, 2)\nv.sum().backward()\nv.sum().backward()",
-    "retained for the caller": "def f(y):\n    for part in y:\n        head(part).pow(2).sum().backward(retain_graph=True)",
+    "a graph that saves nothing": "v = head.weight.view(4)\nv.sum().backward()\nv.sum().backward()",
+    "retained for the caller": "def f(y):\n    for z in y:\n        head(z).sum().backward(retain_graph=True)",
     "cleared by a scaler": (
         "for t in range(9):\n    head(cell(x)).sum().backward()\n    optimizer.step()\n    lib.reset(optimizer)"
     ),
@@ -48,7 +48,7 @@ LOOK_ALIKES = {
         "last = []\nfor t in range(99):\n    loss = head(cell(x)).sum()\n    learn(loss)\n    last.append(loss)\n"
         "    if len(last) > 3:\n        last.pop(0)"
     ),
-}  # fmt: skip
+}
 
 
 def findings_in(folder):
@@ -84,12 +84,20 @@ def test_the_setup_of_the_look_alikes_is_understood(project):
 
 
 def test_it_follows_the_projects_modules_and_imports_nothing(project):
-    model = "class Net(nn.Module):\n    def __init__(self):\n        self.cell, self.h = nn.GRUCell(2, 2), None\n"
-    project.write(f"open('ran', 'w')\n{model}    def forward(self, x):\n        self.h = self.cell(x, self.h)\n        return self.h", "net.py")  # fmt: skip
+    model = """
+        open("ran", "w")
+        class Net(nn.Module):
+            def __init__(self):
+                self.cell, self.h = nn.GRUCell(2, 2), None
+            def forward(self, x):
+                self.h = self.cell(x, self.h)
+                return self.h
+    """
+    project.write(model, "net.py")
     project.write("def fit(model, data):\n    for x in data:\n        model(x).sum().backward()", "loop.py")
     project.write("import net as n\nfrom loop import fit\nfit(n.Net(), load())")
     done = project.python("-X", "importtime", "-m", "gradwhy", "check", ".")
-    assert done.status == 1 and "net.py:9" in done.out
+    assert done.status == 1 and "net.py:10" in done.out
     assert " torch" not in done.err and not (project.folder / "ran").exists()
 
 
@@ -97,7 +105,8 @@ def test_it_follows_the_projects_modules_and_imports_nothing(project):
 def test_files_as_people_save_them(project, form):
     text = PRELUDE + FINITE.replace("head", "größe")
     text = text.replace("import torch\nfrom torch import nn", "import torch as T\nimport torch.nn as N")
-    (project.folder / "my train.py").write_bytes(SAVED_AS[form](text.replace("\ntorch.", "\nT.").replace("nn.", "N.").replace(" torch.optim", " T.optim")))  # fmt: skip
+    text = text.replace("\ntorch.", "\nT.").replace("nn.", "N.").replace(" torch.optim", " T.optim")
+    (project.folder / "my train.py").write_bytes(SAVED_AS[form](text))
     assert project.report("check", target=".").places == [("carried-state", 9 + (form == "latin-1"))]
 
 

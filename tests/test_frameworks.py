@@ -145,9 +145,13 @@ FAULTS = {
 }
 LEFT_OUT = {"trainer": "net.transformer.h.parameters()", "lora": "net.transformer.h[0].attn.parameters()"}
 
-for _name in ("lightning", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft"):
-    with contextlib.suppress(ImportError):  # once here, not in each fork
-        importlib.import_module(_name)
+
+@pytest.fixture(scope="module", autouse=True)
+def imported():
+    """Once here, not in each fork."""
+    for name in ("lightning", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
 
 
 def stage(project, stack, **changes):

@@ -1,11 +1,14 @@
 """What `record/torch_api.py` takes for granted about torch. `make compat` runs these on the oldest and newest."""
 
+import importlib
+import inspect
 import threading
 
+import forking
 import pytest
 import torch
 
-from gradwhy.record import torch_api
+from gradwhy.record import compiling, torch_api
 from gradwhy.record.patches import Patches
 
 
@@ -133,3 +136,36 @@ def test_looking_at_a_written_view_makes_no_node():
     base.add_(1)
     before = torch_api.next_sequence()
     assert torch_api.quiet_grad_fn(view) is base.grad_fn and torch_api.next_sequence() == before
+
+
+def test_the_compiler_says_when_it_runs_and_leaves_hidden_frames_alone(tmp_path):
+    done = forking.forked(tmp_path, compile_something)  # later forks must not find the compiler used
+    assert done.status == 0, done.err
+
+
+def compile_something():
+    seen = []
+
+    def backend(graph, inputs):
+        seen.append(compiling.is_compiling())
+        return graph
+
+    def hidden(x):
+        return x.sin()
+
+    compiling._hide(hidden.__code__)
+    torch.compile(hidden, backend=backend)(torch.ones(1))
+    assert seen == []
+    traced = torch.compile(lambda x: x + compiling.is_traced(), backend=backend)(torch.zeros(1))
+    assert (seen, traced.item(), compiling.is_compiling(), compiling.is_traced()) == ([True], 1, False, False)
+    assert compiling.was_used()
+    assert compiling.set_eval_frame(None) is None
+
+
+def test_ddp_syncs_its_buffers_through_one_method():
+    assert torch_api.SYNC_BUFFERS in vars(torch.nn.parallel.DistributedDataParallel)
+
+
+def test_spawn_starts_each_worker_through_one_function():
+    start = importlib.import_module("torch.multiprocessing.spawn")._wrap
+    assert list(inspect.signature(start).parameters)[:3] == ["fn", "i", "args"]

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gradwhy.model.findings import Finding
+from gradwhy.model.version import __version__
 
 if TYPE_CHECKING:
     from gradwhy.hosts.watch import Watch
 
-__all__ = ["Finding", "watch"]
-__version__ = "0.1.0"
+__all__ = ["Finding", "__version__", "watch"]
 
 
 def watch(*, select: Iterable[str] | None = None, ignore: Iterable[str] = (), quiet: bool = False) -> Watch:

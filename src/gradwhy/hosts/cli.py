@@ -6,10 +6,10 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from gradwhy import __version__
 from gradwhy.hosts.console import write_output
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import FAMILIES
+from gradwhy.model.version import __version__
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import printable
 from gradwhy.source.settings import Settings, settings_for

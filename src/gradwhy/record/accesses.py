@@ -17,10 +17,13 @@ from gradwhy.record.ledger import Ledger
 from gradwhy.record.patches import Patches
 from gradwhy.record.sites import Sites
 from gradwhy.record.taps import Switch, tap
+from gradwhy.source.files import remembered
 from gradwhy.source.syntax import is_write_name
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
-_OPTIMIZERS_OWN = ("lerp_", "addcmul_", "addcdiv_")  # called for every parameter in every step, and rarely elsewhere
+# Optimizers call these for every parameter in every step. Between inspections, only those that the user's own
+# source mentions are tapped.
+_OPTIMIZERS_OWN = ("lerp_", "addcmul_", "addcdiv_", "add_", "mul_")
 _CUTS = ("detach_", "item", "tolist", "__float__", "argmax", "argmin", "long", "int", "bool")
 _COMPARISONS = ("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__")
 _WRITES_KEPT = 4096
@@ -42,9 +45,11 @@ class Accesses:
     ) -> None:
         self._sites, self._ledger, self._leaves, self._switch = sites, ledger, leaves, switch
         self._emit, self._begin_update = emit, begin_update
-        self._detail_patches, self._grad_patches = Patches(), Patches()
+        self._detail_patches, self._between_patches, self._grad_patches = Patches(), Patches(), Patches()
         self._by_hand: Update | None = None
         self._last_broadcast = -1, 0
+        self._sweep: tuple[object, ...] = ()
+        self._sweep_sites: dict[int, Site] = {}
         self.detailed = True
         self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
         self.cuts: dict[Site, Cut] = {}
@@ -62,9 +67,13 @@ class Accesses:
     def attend(self, detailed: bool, gradients: bool) -> None:
         """Some methods are used so often that their taps are in place only while they are needed."""
         self.detailed = detailed
-        if not detailed:
+        if not detailed and self._detail_patches:
             self._detail_patches.undo()
-        elif not self._detail_patches:
+            for name in _OPTIMIZERS_OWN:
+                if any(f".{name}(" in file.text for file in remembered()):
+                    tap(self._between_patches, self._switch, torch.Tensor, name, self._wrote)
+        elif detailed and not self._detail_patches:
+            self._between_patches.undo()
             for name in (*_OPTIMIZERS_OWN, *_CUTS, *_COMPARISONS):
                 note = self._wrote if name in _OPTIMIZERS_OWN else self._cut
                 tap(self._detail_patches, self._switch, torch.Tensor, name, note)
@@ -74,6 +83,10 @@ class Accesses:
             tap(self._grad_patches, self._switch, torch.Tensor, "grad", self._read_grad, self._set_grad)
             for name in ("register_hook", "retain_grad"):
                 tap(self._grad_patches, self._switch, torch.Tensor, name, self._hooked)
+
+    def stop(self) -> None:
+        for patches in (self._detail_patches, self._between_patches, self._grad_patches):
+            patches.undo()
 
     def _site(self, frame: FrameType) -> Site:
         return self._sites.at(frame) if self.detailed else self._sites.near(frame)
@@ -150,11 +163,20 @@ class Accesses:
     def cut_at(self, site: Site, operation: str) -> Cut:
         return self.cuts.get(site) or self.cuts.setdefault(site, Cut(site, operation))
 
+    def _site_of_sweep(self, frame: FrameType) -> Site:
+        """One call goes over all the parameters, and a framework's stack is long to walk."""
+        call = id(frame), frame.f_code, frame.f_back and frame.f_back.f_lasti, self._ledger.tick
+        if call != self._sweep:
+            self._sweep, self._sweep_sites = call, {}
+        return self._sweep_sites.get(frame.f_lasti) or self._sweep_sites.setdefault(
+            frame.f_lasti, self._sites.at(frame)
+        )
+
     def _read_grad(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         tracked = self._leaves.find(tensor)
         if tracked is None and tensor.is_leaf:
             return
-        site = self._sites.at(frame)
+        site = self._site_of_sweep(frame)
         if tracked and "clear" in site.via:
             self._emit(Cleared(frozenset([tracked.fact]), site))
         elif site.via.isdisjoint(("clip", "move")):

@@ -124,7 +124,7 @@ class Recorder:
         self.switch.quiet = True
         if hasattr(self, "_node_hook"):
             self._node_hook.enable(False)
-        self.accesses.attend(False, False)
+        self.accesses.stop()
         self.updates.attend(False)
         self._call_patches.undo()
         self._patches.undo()

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 _STEPS = 5  # in a window at least, however large the graph
 _STAMPED_STEPS = 3  # of those; the others recall their lines from these
 _FIRST_WORK = 4000  # nodes; small programs get many more steps for it
+_SMALL, _FIRST_STEPS = 100, 12  # a graph of more nodes gets no more than so many steps for it
 _MOST_STEPS = 64  # that a suspicion may keep a window open
 _PASSES_A_STEP = 32  # stands in for steps where no update is seen
 _PASS_WORK = 30  # the fixed cost of inspecting a pass, in nodes
@@ -40,6 +41,8 @@ class Schedule:
         """After an inspected pass."""
         self._work -= nodes + _PASS_WORK
         age = max(step - self._opened[0], (passes - self._opened[1]) // _PASSES_A_STEP)
+        if nodes > _SMALL and age >= _FIRST_STEPS:
+            self._work = 0
         self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS)
         self.stamping = self.open and (self._work > 0 or suspicious or age < _STAMPED_STEPS)
         gap = min(3 * max(step, passes // _PASSES_A_STEP), _WIDEST_GAP)

@@ -51,8 +51,8 @@ class Updates:
         def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
             if is_traced():
                 return
-            if schedule.open or self.stepping or len(arguments) > 1 or options:
-                closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+            closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+            if schedule.open or self.stepping or closure is not None:
                 guard(self._before_step, optimizer, callable(closure), sys._getframe(1))
                 return
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import glob
 import os
 import pickle
@@ -44,6 +45,7 @@ class Server:
             from gradwhy.record.measures import preload
 
             preload()
+            gc.freeze()  # or each trial's collector copies every page of this process
             _adopt_orphans()
         with open(self._output, "wb") as answers:
             while (request := self._requests.get()) is not None:

@@ -6,9 +6,9 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from gradwhy import __version__
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.places import Frame, cell_of
+from gradwhy.model.version import __version__
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import short_path
 

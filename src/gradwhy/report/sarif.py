@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gradwhy import __version__
 from gradwhy.model.findings import FAMILIES, UNEXPLAINED, Finding, Summary
 from gradwhy.model.places import Frame, cell_of
+from gradwhy.model.version import __version__
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import place, short_path
 from gradwhy.rules import pages

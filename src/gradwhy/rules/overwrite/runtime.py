@@ -127,7 +127,7 @@ def _blame_the_broadcast(finding: Finding) -> None:
     finding.notes.insert(0, "DistributedDataParallel copies rank 0's buffers over the others before each forward pass")
     finding.helps = [
         Help(
-            "pass `broadcast_buffers=False` to DistributedDataParallel (`forward_sync_buffers=False` where it has that)",
+            "pass `broadcast_buffers=False` to DistributedDataParallel (or `forward_sync_buffers=False`)",
             effect="each rank will then keep its own running statistics",
         ),
         Help("or join the inputs with `torch.cat`, and run one forward pass"),
