@@ -182,3 +182,26 @@ def test_the_pre_commit_hook_needs_no_installed_package(project):
     hook = labelled.CASES.parent.parent / "hooks" / "check.py"
     done = project.write(FINITE).python("-S", hook, "train.py")
     assert done.status == 1 and "carried-state" in done.out
+
+
+def test_the_idioms_of_tutorials_do_not_hide_a_fault(project):
+    project.write("""
+        class Net(nn.Module):
+            def __init__(self):
+                self.rnn = nn.LSTM(2, 2)
+            def blank(self):
+                weight = next(self.parameters())
+                return weight.new_zeros(1, 2), weight.new_zeros(1, 2)
+        def initialise(layer):
+            if isinstance(layer, nn.Linear):
+                nn.init.zeros_(layer.weight)
+        def train(net, data):
+            state = net.blank()
+            for x in data:
+                out, state = net.rnn(x, state)  # to blame
+                out.sum().backward()
+        net = Net().apply(initialise)
+        optimizer = torch.optim.SGD(filter(lambda p: p.requires_grad, net.parameters()), lr=0.1)
+        print(f"{train(net, load())}")
+    """)
+    assert project.report("check").places == [("carried-state", project.line())]

@@ -223,3 +223,34 @@ def test_nested_state_is_detached(project, start, repair):
             optimizer.step()
     """)
     assert repair in project.gradwhy("fix", "train.py").out
+
+
+def test_the_lists_of_an_episode_are_emptied_together(project):
+    project.write("""
+        policy = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(policy.parameters(), lr=0.1)
+        log_probs, rewards, history = [], [], []
+        for episode in range(30):
+            for _ in range(3):
+                log_probs.append(policy(torch.randn(2)).log_softmax(0)[0])
+                rewards.append(float(torch.rand(())))
+            optimizer.zero_grad()
+            sum(-p * r for p, r in zip(log_probs, rewards)).backward()
+            optimizer.step()
+            history.append(episode)
+    """)
+    added = [line for line in project.gradwhy("fix", "train.py").out.splitlines() if line.startswith("+ ")]
+    assert added == ["+    log_probs.clear()", "+    rewards.clear()"]
+
+
+def test_updates_by_hand_are_hidden_from_autograd_and_cleared(project):
+    project.write("""
+        w, b = torch.ones(2, requires_grad=True), torch.ones(1, requires_grad=True)
+        for step in range(30):
+            (w.sum() + b).pow(2).backward()
+            w -= 0.01 * w.grad
+            b -= 0.01 * b.grad
+    """)
+    assert project.gradwhy("fix", "--apply", "train.py").status == 0
+    assert project.read().count("no_grad") == 1
+    assert project.read().endswith("        w.grad = None\n        b.grad = None\n")

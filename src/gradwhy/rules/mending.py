@@ -79,9 +79,9 @@ def detaching(names: set[str], stack: Stack) -> Iterator[Repair]:
         yield Repair("detach", title, effect, changes, "update", cuts=True, keeps_paths=not is_snapshot(title))
 
 
-def under_no_grad(file: SourceFile, statement: ast.stmt) -> list[Edit]:
+def under_no_grad(file: SourceFile, *statements: ast.stmt) -> list[Edit]:
     name, imports = edits.torch_name(file, "no_grad")
-    return [edits.enclose(file, statement, f"with {name}():"), *imports]
+    return [edits.enclose(file, statements, f"with {name}():"), *imports]
 
 
 def beside_on(stack: Stack, file: SourceFile, other: ast.stmt) -> ast.stmt | None:

@@ -9,12 +9,12 @@ from gradwhy.model.repairs import Repair
 from gradwhy.rules.flow import cut_repairs, gradient_repairs, parameter_repairs
 from gradwhy.rules.overwrite import repairs as overwrite
 from gradwhy.rules.reuse import repairs as reuse
-from gradwhy.rules.reuse import state_repairs
+from gradwhy.rules.reuse import state_repairs, total_repairs
 from gradwhy.rules.waste import repairs as waste
 
 _BY_RULE: dict[str, Callable[[Finding], Iterable[Repair]]] = {
     "carried-state": state_repairs.carried,
-    "accumulated-loss": state_repairs.accumulated,
+    "accumulated-loss": total_repairs.accumulated,
     "stale-precompute": reuse.stale,
     "shared-graph": reuse.shared,
     "step-before-backward": overwrite.early_update,

@@ -185,19 +185,19 @@ def move(file: SourceFile, statements: Sequence[ast.stmt], target: ast.stmt, aft
     return [arrival, *(remove(file, statement, comments=True) for statement in statements)]
 
 
-def _rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str] | None) -> Edit:
-    if code is None:
-        return UNSUITABLE
-    last = span_of(statement).end_line
+def _rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str], last: int) -> Edit:
     text = _laid_out(file, statement, code).removesuffix(_newline(file))
     start = file.line_starts[_first_line(statement) - 1]
     return Edit(file.path, start, file.line_starts[last - 1] + len(file.line(last)), text)
 
 
-def enclose(file: SourceFile, statement: ast.stmt, header: str) -> Edit:
-    """Put a statement under a header such as `with torch.no_grad():`."""
-    code = code_of(file, [statement], comments=False)
-    return _rewrite(file, statement, code and [header, *(one_level(file) + line for line in code)])
+def enclose(file: SourceFile, statements: Sequence[ast.stmt], header: str) -> Edit:
+    """Put neighbouring statements under a header such as `with torch.no_grad():`."""
+    first, last = statements[0], span_of(statements[-1]).end_line
+    if code_of(file, statements) is None:
+        return UNSUITABLE
+    lines = (file.line(number).removeprefix(_indent(file, first)) for number in range(_first_line(first), last + 1))
+    return _rewrite(file, first, [header, *(one_level(file) + line for line in lines)], last)
 
 
 def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
@@ -205,7 +205,8 @@ def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
     if code_of(file, statement.body) is None or code_of(file, [statement]) is None:
         return UNSUITABLE
     numbers = range(_comments_above(file, statement.body[0]), span_of(statement.body[-1]).end_line + 1)
-    return _rewrite(file, statement, [file.line(n).removeprefix(_indent(file, statement.body[0])) for n in numbers])
+    code = [file.line(number).removeprefix(_indent(file, statement.body[0])) for number in numbers]
+    return _rewrite(file, statement, code, numbers[-1])
 
 
 def remove_line_of(file: SourceFile, node: ast.expr) -> Edit:

@@ -247,6 +247,11 @@ def _is_instance(value: Value, classes: Value) -> Value:
     names = [option.name.rpartition(".")[2] for option in options if type(option) is Library]
     if type(value) is Instance and all(type(option) is Class for option in options):
         return any(option in options for option in value.cls.lineage())
+    if type(value) in (Layer, Instance) and len(names) == len(options) and set(names) <= catalogue.WEIGHTED:
+        if type(value) is Layer:
+            return value.kind in names
+        if not any(type(base) is Library and base.name.endswith(tuple(names)) for base in value.cls.lineage()):
+            return False
     if type(value) in (Layer, Items) and all(type(option) is Class for option in options):
         return False
     if set(names) <= {"Tensor", "tuple", "list", "dict"} and len(names) == len(options):

@@ -54,6 +54,7 @@ AS_FUNCTION = {
     "Flatten": "flatten", "Unflatten": "unflatten", "Dropout": "dropout", "Dropout2d": "dropout", "Identity": "to",
     "MaxPool1d": "max_pool1d", "MaxPool2d": "max_pool2d", "AvgPool1d": "avg_pool1d", "AvgPool2d": "avg_pool2d",
     "AdaptiveAvgPool1d": "flatten", "AdaptiveAvgPool2d": "flatten", "Upsample": "interpolate",
+    "PixelShuffle": "flatten", "ReflectionPad2d": "pad", "ZeroPad2d": "pad", "SELU": "selu", "ReLU6": "selu",
 }  # fmt: skip
 CONTAINERS = _words("Sequential ModuleList ModuleDict ParameterList")
 MODULE_KEEPS = _words("to cpu cuda float double half bfloat16 train eval type share_memory")

@@ -7,7 +7,7 @@ import ast
 from gradwhy.model.flows import Kept
 from gradwhy.static import catalogue
 from gradwhy.static.autograd import Autograd
-from gradwhy.static.values import CONSTANTS, Items, Layer, Range, Tensor, Value, ops_in, tensors_in
+from gradwhy.static.values import CONSTANTS, Instance, Items, Layer, Range, Tensor, Value, ops_in, tensors_in
 
 _LONGEST = 16  # members that are followed one by one
 _SEQUENCES = ("tuple", "list", "sorted", "reversed", "iter", "deque", "tqdm")
@@ -133,6 +133,11 @@ class Containers:
         first = arguments[0] if arguments else None
         if name in catalogue.PLAIN_BUILTINS:
             return Tensor()
+        if name == "filter" and len(arguments) == 2 and type(arguments[1]) is Items:
+            if "requires_grad" in ast.unparse(node):
+                return Items("list", arguments[1].items, False)
+        if name in ("min", "max", "abs", "next") and all(type(given) is not Instance for given in arguments):
+            return self._state.unknown(node, *arguments) if ops_in(Items("", tuple(arguments))) else Tensor()
         if name in ("float", "int"):
             return self._tensors.cut("detach", node, first, False)
         if name in ("range", "trange"):

@@ -79,6 +79,9 @@ class Expressions(ABC):
         return self.state.unknown(node, *inner)
 
     def _text(self, node: ast.JoinedStr) -> Value:
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue) and isinstance(part.value, ast.Call):
+                self.evaluate(part.value)
         return Tensor()
 
     def _constant(self, node: ast.Constant) -> Value:
@@ -100,6 +103,8 @@ class Expressions(ABC):
 
     def attribute(self, owner: Value, name: str, node: ast.AST, called: bool = False) -> Value:
         kind = type(owner)
+        if name == "__class__":
+            return Tensor()
         if kind is Library:
             return Library(f"{owner.name}.{name}")
         if kind is Instance or kind is Super or kind is Class:

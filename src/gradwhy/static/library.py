@@ -10,6 +10,7 @@ from gradwhy.static import catalogue
 from gradwhy.static.autograd import Autograd
 from gradwhy.static.values import (
     CONSTANTS,
+    Function,
     GradMode,
     Instance,
     Items,
@@ -186,6 +187,11 @@ class Torch:
             return module
         if name in catalogue.MODULE_HARMLESS:
             return Tensor()
+        if name == "apply" and len(arguments) == 1 and type(arguments[0]) is Function:
+            for part in inside:
+                if type(part) in (Layer, Instance):
+                    self._call(arguments[0], node, [part], {})
+            return module
         if name == "parameters":
             return Items("list", tuple(weights), False)
         if name == "named_parameters":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import chain, islice, permutations
+from itertools import chain, islice, permutations, takewhile
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.repairs import Edit, Repair
@@ -91,9 +91,11 @@ def inplace(finding: Finding) -> Iterator[Repair]:
     file, statement = place
     in_forward = any(frame.function == "forward" for frame in stack_of(finding, "write"))
     if finding.evidence.get("leaf") and not in_forward:
+        block = edits.block_of(file, statement)
+        updates = takewhile(lambda s: written_by(s) and ".grad" in ast.unparse(s), block[block.index(statement) + 1 :])
         title = f"make the write on line {statement.lineno} under `no_grad`"
         effect = "the tensor gets the new values, and the write is no part of any graph"
-        yield Repair("no-grad", title, effect, mending.under_no_grad(file, statement), "fault")
+        yield Repair("no-grad", title, effect, mending.under_no_grad(file, statement, *updates), "fault")
         return  # a new tensor would leave the weights as they were
     for changes in _out_of_place(file, statement):
         yield Repair("copy", f"make line {statement.lineno} compute a new tensor", UNCHANGED, changes, "fault")

@@ -1,8 +1,9 @@
-"""Repairs for what one step hands to the next: carried-state and accumulated-loss."""
+"""Repairs for carried-state."""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -13,30 +14,31 @@ from gradwhy.rules.mending import stack_of
 from gradwhy.rules.reuse import wording
 from gradwhy.source import edits
 from gradwhy.source.callees import callees
-from gradwhy.source.dependence import beside, calls_in, operands, outwards, reads, statements_on
+from gradwhy.source.dependence import calls_in, operands, reads, statements_on
 from gradwhy.source.files import Function, SourceFile, load, own_expressions, remembered
 from gradwhy.source.stores import Store, stores_at, stores_in
 from gradwhy.source.syntax import Loop, brief, is_constant, keyword, last_name, loops_around, without_subscripts
 
 _CONSTANTS = "stored entries keep their values, and are constants to later steps"
 _FRESH = "each step starts from the initial state; right only if the batches are independent of each other"
-_ONCE = "each term gives its gradient exactly once"
 
 
 def carried(finding: Finding) -> Iterator[Repair]:
-    store = _store(finding)
+    store = blamed_store(finding)
     name = last_name(store.variable) if store else (finding.variable or "").rpartition(".")[2]
     resets = list(islice(_resets(finding, name), 3))
     yield from _mended_attempts(finding, name)
     if _is_shuffled(finding):
         yield from resets
+    if store and store.appends and re.search("log_?p|loss", name.lower()):  # no replay buffer keeps these
+        yield from _episode_cleared(finding)
     if store and store.fills:
         yield from _at_store(finding, store)
     yield from _after_the_step(finding)
     yield from _at_reads(finding, name)
     if store and not store.fills and loops_around(store.file, store.statement):  # as in a generator of states
         last, variable = edits.block_of(store.file, store.statement)[-1], ast.unparse(store.variable)
-        code, imports = _detached(store.file, finding, variable)
+        code, imports = without_history(store.file, finding, variable)
         change = edits.insert_after(store.file, last, [f"{variable} = {code}"])
         yield _cut(f"detach `{variable}` after line {last.end_lineno}", [change, *imports])
     if not (store and store.fills):
@@ -44,7 +46,7 @@ def carried(finding: Finding) -> Iterator[Repair]:
     yield from resets
 
 
-def _store(finding: Finding) -> Store | None:
+def blamed_store(finding: Finding) -> Store | None:
     stores = stores_at(finding.cause)
     return next((s for s in stores if ast.unparse(s.variable) == finding.variable), next(iter(stores), None))
 
@@ -53,7 +55,7 @@ def _cut(title: str, changes: list[Edit], effect: str = wording.TRUNCATED) -> Re
     return Repair("detach", title, effect, changes, "fault", cuts=True)
 
 
-def _detached(file: SourceFile, finding: Finding, name: str) -> tuple[str, list[Edit]]:
+def without_history(file: SourceFile, finding: Finding, name: str) -> tuple[str, list[Edit]]:
     """An expression for `name` without history, through all the containers around its tensors."""
     layout = list(finding.evidence.get("layout", ()))
     mixed = layout[-1:] == ["mixed"]
@@ -74,7 +76,7 @@ def _detached(file: SourceFile, finding: Finding, name: str) -> tuple[str, list[
     return code, imports
 
 
-def _spellings(finding: Finding, file: SourceFile, statement: ast.stmt) -> list[str]:
+def spellings(finding: Finding, file: SourceFile, statement: ast.stmt) -> list[str]:
     """The names of the carrier that are known where a statement stands."""
     names = [finding.evidence.get("name"), finding.variable]
     return [name for name in dict.fromkeys(names) if name and mending.is_visible(file, statement, name)]
@@ -83,8 +85,8 @@ def _spellings(finding: Finding, file: SourceFile, statement: ast.stmt) -> list[
 def _after_the_step(finding: Finding) -> Iterator[Repair]:
     for file, backward in statements_on(stack_of(finding, "needed")):
         for anchor in mending.ends_of_step(finding, file, backward):
-            for name in _spellings(finding, file, backward):
-                code, imports = _detached(file, finding, name)
+            for name in spellings(finding, file, backward):
+                code, imports = without_history(file, finding, name)
                 if isinstance(file.scope_of(anchor), Function) and not mending.may_assign(file, anchor, name):
                     continue
                 change = edits.insert_after(file, anchor, [f"{name} = {code}"])
@@ -97,7 +99,7 @@ def _at_reads(finding: Finding, name: str) -> Iterator[Repair]:
         uses = [use for use in operands(statement) if last_name(without_subscripts(use)) == name]
         changes = []
         for use in uses:
-            code, imports = _detached(file, finding, edits.text_of(file, use))
+            code, imports = without_history(file, finding, edits.text_of(file, use))
             plain = edits.call_on(file, use, "detach()")
             changes += plain if isinstance(use, ast.Subscript) else [edits.replace(file, use, code), *imports]
         if isinstance(statement, ast.AugAssign) and last_name(statement.target) == name:
@@ -116,6 +118,34 @@ def _at_store(finding: Finding, store: Store | None) -> Iterator[Repair]:
             yield _cut(f"detach all that line {store.statement.lineno} stores", everything, _CONSTANTS)
     for title, changes in mending.detached_at_source(stack_of(finding, "made")):
         yield _cut(title, changes, _CONSTANTS)
+
+
+def _episode_cleared(finding: Finding) -> Iterator[Repair]:
+    """The lists of an episode run in parallel, so all that are never emptied must be, or they would not line up."""
+    for file, backward in islice(statements_on(stack_of(finding, "needed")), 1):
+        scope = file.statements_in(file.scope_of(backward))
+        everywhere = [(source, statement) for source in remembered() for statement in source.statements]
+        filled = {last_name(s.variable) for pair in everywhere for s in stores_in(*pair) if s.appends}
+        inside = [s for s in scope if isinstance(file.scope_of(s), Function) or loops_around(file, s)]
+        emptied = {last_name(s.variable) for statement in inside for s in stores_in(file, statement) if not s.fills}
+        tidy = [s for s in inside if isinstance(s, ast.Delete) or calls_in(s, "clear")]
+        emptied |= {last_name(node) for statement in tidy for node in ast.walk(statement)}
+        readers = (
+            s for s in inside if s.lineno <= backward.lineno and not hasattr(s, "body") or isinstance(s, ast.For)
+        )
+        parts = (part for s in readers for part in _read_parts(file, s))
+        lists = list(dict.fromkeys(ast.unparse(part) for part in parts if last_name(part) in filled - emptied))
+        for anchor in mending.ends_of_step(finding, file, backward)[::-1] if lists else ():
+            title = f"empty {' and '.join(f'`{name}`' for name in lists)} after line {anchor.end_lineno}"
+            change = edits.insert_after(file, anchor, [f"{name}.clear()" for name in lists])
+            yield Repair("detach", title, "each update then uses only its own episode", [change], "before-fault", True)
+
+
+def _read_parts(file: SourceFile, statement: ast.stmt) -> Iterator[ast.expr]:
+    """The variables that a statement reads, other than to append to them."""
+    for node in own_expressions(statement):
+        if isinstance(node, ast.Name | ast.Attribute) and last_name(file.parents[node]) != "append":
+            yield node
 
 
 def _forgets(file: SourceFile, statement: ast.stmt, name: str, depth: int = 2) -> bool:
@@ -229,86 +259,3 @@ def _is_shuffled(finding: Finding) -> bool:
                 if any(is_constant(keyword(c, "shuffle"), True) or last_name(c) == "randperm" for c in calls):
                     return True
     return False
-
-
-def accumulated(finding: Finding) -> Iterator[Repair]:
-    store = _store(finding)
-    if store is None:
-        return
-    yield from _fresh_default(store)
-    needed, freed = stack_of(finding, "needed"), stack_of(finding, "freed", "entered")
-    for file, backward in islice(statements_on(needed), 3):
-        adding = beside(file, store.statement, backward) if file is store.file else None
-        for name in _spellings(finding, file, backward):
-            ends = mending.ends_of_step(finding, file, backward)[::-1]
-            code = _emptied(store, name)
-            resets = [edits.insert_after(file, anchor, [code]) for anchor in ends]
-            if adding is not None and adding is not store.statement:
-                resets.insert(0 if freed != needed else len(resets), edits.insert_before(file, adding, [code]))
-            offers = [
-                Repair("reset", f"start `{name}` afresh in each step", _ONCE, [e], "before-fault") for e in resets
-            ]
-            detached, imports = _detached(file, finding, name)
-            for anchor in () if store.appends else ends[::-1]:
-                changes = [edits.insert_after(file, anchor, [f"{name} = {detached}"]), *imports]
-                title = f"detach `{name}` after line {anchor.end_lineno}"
-                repair = Repair("reset", title, _only_newest(file, backward, name), changes, "fault", cuts=True)
-                keeps_counting = adding is store.statement or _is_read_later(file, backward, name)
-                offers.insert(0 if keeps_counting else len(offers), repair)
-            yield from offers
-        if adding is store.statement:
-            yield from _once_after_the_loop(finding, file, backward)
-
-
-def _fresh_default(store: Store) -> Iterator[Repair]:
-    """`def f(losses=[])` makes one list for all calls."""
-    file, name = store.file, ast.unparse(store.variable)
-    scope = file.scope_of(store.statement)
-    if not isinstance(scope, Function):
-        return
-    for argument, default in zip(reversed(scope.args.args), reversed(scope.args.defaults), strict=False):
-        if argument.arg == name and isinstance(default, ast.List | ast.Dict):
-            code = [f"{name} = {ast.unparse(default)} if {name} is None else {name}"]
-            first = scope.body[ast.get_docstring(scope) is not None]
-            changes = [edits.replace(file, default, "None"), edits.insert_before(file, first, code)]
-            yield Repair("reset", f"give each call its own `{name}`", _ONCE, changes, "before-fault")
-
-
-def _emptied(store: Store, name: str) -> str:
-    if store.fills:
-        return f"{name}.clear()"
-    starts = [
-        other.value
-        for statement in store.file.statements
-        for other in stores_in(store.file, statement)
-        if ast.unparse(other.target) == ast.unparse(store.target) and not operands(other.value)
-        if not other.accumulates and last_name(other.value) != "detach"
-    ]
-    return f"{name} = {edits.text_of(store.file, starts[0]) if starts else '0.0'}"
-
-
-def _is_read_later(file: SourceFile, backward: ast.stmt, name: str) -> bool:
-    end = max((loop.end_lineno for loop in loops_around(file, backward)[-1:]), default=0)  # type: ignore[attr-defined]
-    later = (s for s in file.statements_in(file.scope_of(backward)) if s.lineno > end)
-    return any(name in reads(statement) for statement in later)
-
-
-def _only_newest(file: SourceFile, backward: ast.stmt, name: str) -> str:
-    divisors = [
-        node.right
-        for statement in edits.block_of(file, backward)
-        for node in own_expressions(statement)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and ast.unparse(node.left) == name
-        if statement.lineno <= backward.lineno
-    ]
-    scale = f", scaled by 1/{edits.atom(file, divisors[0])}" if divisors else ""
-    return f"`{name}` keeps its value, but only the newest batch contributes a gradient{scale}"
-
-
-def _once_after_the_loop(finding: Finding, file: SourceFile, backward: ast.stmt) -> Iterator[Repair]:
-    around = outwards(file, backward)
-    update = mending.beside_on(stack_of(finding, "update"), file, backward)
-    if update and len(around) > 2 and isinstance(around[1], Loop) and isinstance(around[2], Loop):
-        title = f"run the backward pass and the update once, after the loop on line {around[1].lineno}"
-        effect = "all its batches then contribute to one update, so there are far fewer updates"
-        yield Repair("once", title, effect, edits.move(file, [backward, update], around[1], after=True), "start")
