@@ -269,6 +269,7 @@ class Session:
 
     def summary(self) -> Summary:
         summary = Summary(suppressed=self._suppressed, blind_spots=list(self._blind_spots))
+        summary.recording_failed = bool(self._blind_spots)
         for file in files.remembered():
             try:
                 check_comments(file)

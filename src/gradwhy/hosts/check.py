@@ -63,7 +63,12 @@ class Check:
             return
         found: list[Finding] = []
         program = Program(self._module, found)
-        program.follow([files.adopt(part) for part in parts])
+        try:
+            program.follow([files.adopt(part) for part in parts])
+        except Exception as error:  # one odd file must not cost the report on the others
+            if os.environ.get("GRADWHY_DEBUG"):
+                raise
+            self.cannot(path, f"a bug in gradwhy ({type(error).__name__}: {error})")
         if not program.complete:
             self.summary.blind_spots.append(f"{short_path(path)} is too involved to follow to its end")
         for finding in {finding.key: finding for finding in reversed(found)}.values():

@@ -69,7 +69,7 @@ class Fix:
         if original.ending != "finished":
             console.say(f"it was stopped after {summary.updates:,} updates; --steps and --timeout set how far it runs")
         console.say("nothing to repair")
-        return int(not summary.passes and original.ending != "finished")
+        return int(not summary.passes or summary.recording_failed)  # unchecked is not sound
 
     def _offer(self, repairs: Repairs, originals: dict[str, str]) -> int:
         console, proposals = self._console, repairs.proposals

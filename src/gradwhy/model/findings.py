@@ -98,6 +98,7 @@ class Summary:
     parameters_trained: int = 0
     graph_nodes: int = 0
     suppressed: int = 0
+    recording_failed: bool = False
     blind_spots: list[str] = field(default_factory=list)
     parameters: list[ParameterRow] = field(default_factory=list)  # gathered only for a page
 

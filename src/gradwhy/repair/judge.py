@@ -40,6 +40,8 @@ def judge(before: Trial, after: Trial, finding: Finding, repair: Repair, repeata
     lines = Lines(before.sources, after.sources)
     if after.ending == "lost" or (after.ending == "timeout" and not after.losses):
         return Judgement("inconclusive", _cut_short(after))
+    if after.summary.recording_failed:
+        return Judgement("inconclusive", after.summary.blind_spots[0])
     if reason := _fault(before, after, finding, lines):
         return Judgement("rejected", reason)
     if problem := _shortfall(before, after, repair):
@@ -245,7 +247,7 @@ def closing_evidence(original: Trial, final: Trial) -> list[str]:
         evidence.append(f"losses reach {plural(len(reached), 'parameter')} in optimizers, all that they reached before")
     if final.losses and not _growth(final):
         evidence.append(f"the graph does not grow: at most {max(loss.size for loss in final.losses):,} nodes a pass")
-    return evidence
+    return evidence + [f"not checked: {spot}" for spot in final.summary.blind_spots]
 
 
 def _listing(keys: set[str], trial: Trial) -> str:

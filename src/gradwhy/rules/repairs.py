@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.repairs import Repair
@@ -33,4 +35,11 @@ def candidates(finding: Finding, with_advice: bool = True) -> list[Repair]:
     rule = finding.evidence.get("carries", finding.rule)  # a growing graph is one of two faults, retained
     offer = None if finding.evidence.get("distributed") else _BY_RULE.get(rule)
     advice = reuse.as_pytorch_advises(finding) if with_advice else ()
-    return [*advice, *offer(finding)] if offer else []
+    found: list[Repair] = []
+    try:
+        for repair in chain(advice, offer(finding)) if offer else ():
+            found.append(repair)
+    except Exception:  # source that we misread must cost an edit, not the diagnosis
+        if os.environ.get("GRADWHY_DEBUG"):
+            raise
+    return found

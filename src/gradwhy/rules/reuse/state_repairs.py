@@ -131,7 +131,7 @@ def _episode_cleared(finding: Finding) -> Iterator[Repair]:
         tidy = [s for s in inside if isinstance(s, ast.Delete) or calls_in(s, "clear")]
         emptied |= {last_name(node) for statement in tidy for node in ast.walk(statement)}
         readers = (
-            s for s in inside if s.lineno <= backward.lineno and not hasattr(s, "body") or isinstance(s, ast.For)
+            s for s in inside if (s.lineno <= backward.lineno and not hasattr(s, "body")) or isinstance(s, ast.For)
         )
         parts = (part for s in readers for part in _read_parts(file, s))
         lists = list(dict.fromkeys(ast.unparse(part) for part in parts if last_name(part) in filled - emptied))
