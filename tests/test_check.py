@@ -33,6 +33,12 @@ LOOK_ALIKES = {
         "for e in range(9):\n    for t in range(99):\n        h = cell(x, h)\n        out = head(h)\n"
         "        if done(t):\n            h = torch.zeros(1, 4)\n            break\n    learn(out.sum())"
     ),
+    "one pass, after a bound": "for t in range(9):\n    h = cell(x, h)\n    if t > 7:\n        learn(h.sum())",
+    "one pass, after continue": "for t in r:\n    h = cell(x, h)\n    if t != n:\n        continue\n    learn(h.sum())",
+    "cut by a generator": (
+        "def data():\n    global h\n    while True:\n        h = h.detach()\n        yield x\n"
+        "for y in data():\n    h = cell(y, h)\n    learn(h.sum())"
+    ),
     "exclusive tests": "y = head(h).tanh()\nif args.a:\n    y.backward()\nif not args.a:\n    y.backward()",
     "a loop of one round": "y = head(h).tanh()\nfor _ in range(1):\n    learn(y.sum())",
     "a caught error": "y = head(h).tanh()\ny.backward()\ntry:\n    y.backward()\nexcept RuntimeError:\n    pass",

@@ -99,16 +99,13 @@ class Calls(Expressions):
             if type(value) is Function:  # it may be called, and change what it closes over
                 for part in ast.walk(value.node):
                     if type(part) is ast.Name and part.id in value.scope.names:
-                        self._doubt(value.scope, part)
+                        self.state.forget(value.scope.names[part.id])
+                    elif isinstance(part, ast.Global | ast.Nonlocal):
+                        value.scope.volatile.update(part.names)
         if for_effects and type(callee) is Method and ("step" in callee.name or "zero" in callee.name):
             if callee.name != "step" or given:
                 self.autograd.clear(None)
         return result
-
-    def _doubt(self, scope: Scope, name: ast.Name) -> None:
-        self.state.forget(scope.names[name.id])
-        if type(name.ctx) is ast.Store:
-            self.state.put(scope.names, name.id, self.state.unknown(name, scope.names[name.id]))
 
     def _library(self, full: str, node: ast.AST, arguments: list[Value], options: Options) -> Value:
         package, _, name = full.partition(".")

@@ -103,6 +103,8 @@ class Expressions(ABC):
 
     def attribute(self, owner: Value, name: str, node: ast.AST, called: bool = False) -> Value:
         kind = type(owner)
+        if name == "__dict__":
+            self.state.forget(owner)
         if name == "__class__":
             return Tensor()
         if kind is Library:

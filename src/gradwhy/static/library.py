@@ -101,6 +101,8 @@ class Torch:
                 for source in tensor.op.maybe:  # it may be any of these
                     state.put(vars(source), "inputs", ())
                     state.put(vars(source), "saves", False)
+            if tensor.op is not None:
+                tensor.op.escaped = True
             state.put(vars(tensor), "op", None)
             return tensor
         if name == "backward":
@@ -134,7 +136,7 @@ class Torch:
             return Layer(kind, children=members)
         affine = options.get("affine", options.get("elementwise_affine", True)) is True
         if kind in catalogue.WEIGHTED or (kind in catalogue.NORMS and affine):
-            weight = state.leaf(node)
+            weight = state.leaf(node, "_freeze" not in options and "**" not in options)
             vars(weight.op)["is_handled"] = False
             return Layer(kind, weight)
         if kind in catalogue.AS_FUNCTION or kind.endswith("Loss"):

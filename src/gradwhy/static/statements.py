@@ -11,6 +11,7 @@ from gradwhy.model.findings import Finding
 from gradwhy.model.flows import Round
 from gradwhy.source.syntax import last_name, targets_of
 from gradwhy.static.calls import Calls
+from gradwhy.static.conditions import may_fail_once, may_repeat
 from gradwhy.static.expressions import OPERATORS, truth
 from gradwhy.static.state import Writes
 from gradwhy.static.values import (
@@ -132,7 +133,8 @@ class Statements(Calls, ABC):
         if isinstance(target, ast.Name):
             if state.rounds and type(value) in (int, float) and value:  # a counter has other values in later rounds
                 value = Tensor()
-            state.put(self.scope.shared.get(target.id, self.scope).names, target.id, value)
+            scope = self.scope.shared.get(target.id, self.scope)
+            state.put(scope.names, target.id, state.unknown(target, value) if target.id in scope.volatile else value)
         elif isinstance(target, ast.Attribute):
             self._set_attribute(self.evaluate(target.value), target, value)
         elif isinstance(target, ast.Subscript):
@@ -190,7 +192,7 @@ class Statements(Calls, ABC):
         staying, leaving, trains = [], [], []
         try:
             for number, arm in enumerate(arms):
-                state.guards, state.repeats = before[1] | {(test, number)}, before[2] and self._may_repeat(test)
+                state.guards, state.repeats = before[1] | {(test, number)}, before[2] and may_repeat(test)
                 mark, events = len(trail), state.training_events
                 try:
                     staying.append((arm(), state.undo(mark)))
@@ -202,6 +204,8 @@ class Statements(Calls, ABC):
         leaving.sort(key=lambda pair: pair[0].kind is ast.Raise)
         path = leaving.pop(0) if not staying else staying.pop(trains.index(True) if True in trains else 0)
         self._side_exits += [pair for pair in leaving if pair[0].kind is not ast.Raise]
+        if any(pair[0].kind in (ast.Continue, ast.Return) for pair in leaving) and may_fail_once(test):
+            state.repeats = False  # for the rest of the round or the function
         value, writes = path
         for other, theirs in staying:
             for identity, (table, _) in writes.items() if True not in trains else ():
@@ -216,15 +220,6 @@ class Statements(Calls, ABC):
         if type(value) is Leave:
             raise value
         return value
-
-    def _may_repeat(self, test: ast.expr) -> bool:
-        """`step % 4 == 0` and `step > 100` hold in many rounds; `step == last` and `done` may hold in one."""
-        inside = list(ast.walk(test))
-        if any(isinstance(part, ast.Mod) for part in inside):
-            return True
-        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Gt | ast.GtE):
-            return not any(isinstance(part, ast.BinOp) for part in inside)
-        return all(not isinstance(part, ast.Name) or part.id in ("args", "cfg", "config", "opt") for part in inside)
 
     def _rejoin(self, mark: int, kinds: tuple[type, ...], node: ast.AST, value: Value = None) -> Value:
         """The arms that left early arrive here too."""
@@ -247,7 +242,7 @@ class Statements(Calls, ABC):
             type(p) in (Layer, Instance, Optimizer) for p in parts(Items("", tuple(members)), False)
         )
         is_long = not exact and not (type(source) is Range and source.values is not None and len(source.values) < _LONG)
-        identity = state.tick()
+        identity, repeats = state.tick(), state.repeats
         try:
             for member in members:
                 state.rounds = (*outer, Round(identity, state.tick(), is_long, exact, networks))
@@ -264,9 +259,10 @@ class Statements(Calls, ABC):
                         break
                     if leave.kind is not ast.Continue:
                         raise
+                state.repeats = repeats
                 self._rejoin(mark, (ast.Continue,), loop)
         finally:
-            state.rounds = outer
+            state.rounds, state.repeats = outer, repeats
         self._rejoin(mark, (ast.Break, ast.Continue), loop)
         if loop.orelse:
             self._skip(ast.Module(loop.orelse, []))
@@ -309,11 +305,12 @@ class Statements(Calls, ABC):
     def run_body(self, function: Function) -> Value:
         if isinstance(function.node, ast.Lambda):
             return self.evaluate(function.node.body)
-        mark, value = len(self._side_exits), None
+        mark, value, repeats = len(self._side_exits), None, self.state.repeats
         try:
             self.execute(function.node.body)
         except Leave as leave:
             value = leave.value if leave.kind is ast.Return else self.state.unknown(function.node)
+        self.state.repeats = repeats
         return self._rejoin(mark, (ast.Return, ast.Break, ast.Continue), function.node, value)
 
     def _function(self, node: ast.FunctionDef, owner: Class | None = None) -> Function:

@@ -52,6 +52,7 @@ class Scope:
     names: dict[str, Value]
     outer: Scope | None = None
     shared: dict[str, Scope] = field(default_factory=dict)  # `global` and `nonlocal`
+    volatile: set[str] = field(default_factory=set)  # names that a generator or a callback may assign at any time
 
 
 @dataclass(eq=False)

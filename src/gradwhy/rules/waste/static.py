@@ -32,7 +32,7 @@ def needless(calls: list[tuple[Event, list[Op], list[int]]]) -> Iterator[Finding
 def _is_spent_loss(op: Op) -> bool:
     while not op.is_root and op.scales and not op.touched and op.inputs:
         op = max(op.inputs, key=lambda source: source.sure)
-    return op.is_root and op.touched == 1 and any(made.is_long for made in op.rounds[-1:])
+    return op.is_root and not op.escaped and op.touched == 1 and any(made.is_long for made in op.rounds[-1:])
 
 
 def held(fillings: Sequence[tuple[Kept, object, Op]], totals: list[tuple[Kept, Op]]) -> Iterator[Finding]:
