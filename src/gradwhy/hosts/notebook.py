@@ -39,6 +39,7 @@ class Extension:
         self._session = Session(settings_for(os.getcwd()), self._waiting.append, self._console.say, pictures=True)
         self._session.search_also(shell.user_ns)
         self._passes = 0
+        self._last_error = id(getattr(sys, "last_value", None))
         self._removed = False
         ownership.locate_cells(self._locate)
         for number in range(1, len(self._history)):
@@ -83,14 +84,18 @@ class Extension:
 
     def _after_cell(self, result: Any) -> None:
         session, error = self._session, getattr(result, "error_in_exec", None)
+        shown = getattr(sys, "last_value", None)
+        if error is None and id(shown) != self._last_error:  # `%%time` in IPython 8 shows an error and swallows it
+            error = shown
+        self._last_error = id(shown)
         explained = session.explain(error) if error is not None else []
         if session.passes - self._passes >= _TRAINING:
             session.conclude()
         self._passes = session.passes
         session.carry_on()
-        shown = [*explained, *(finding for finding in self._waiting if finding not in explained)]
+        fresh = [*explained, *(finding for finding in self._waiting if finding not in explained)]
         self._waiting.clear()
-        for finding in shown:
+        for finding in fresh:
             self._show(finding)
 
     def _show(self, finding: Finding) -> None:

@@ -68,7 +68,7 @@ def render(finding: Finding, style: Style, fix_command: str = "") -> str:
     for label in labels:
         by_file.setdefault(label.frame.file, []).append(label)
     for path, group in by_file.items():
-        head = finding.cause if path == finding.cause.file else min(label.frame for label in group)
+        head = finding.cause if path == finding.cause.file else min(group, key=lambda label: label.frame.line).frame
         arrow = "-->" if path == finding.cause.file else ":::"
         lines.append(f"{' ' * gutter}{style.paint(arrow, 'frame')} {printable(place(head))}")
         lines += _snippet(finding, group, gutter, style)
