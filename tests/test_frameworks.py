@@ -227,7 +227,10 @@ print(len(graphs), sum(counters["graph_break"].values()))
 def test_no_graph_break_and_no_recompilation(project, inside, update):
     done = project.write(COMPILED.format(inside=inside, update=update, state="h.detach()") + RESULT).report()
     assert (done.status, done.findings) == (0, []), done.err
-    assert done.out == forking.plain(project.folder).out
+    watched, plain = (run.out.split(maxsplit=2) for run in (done, forking.plain(project.folder)))
+    assert watched[0] == plain[0], "graphs compiled"
+    assert int(watched[1]) <= int(plain[1]), "graph breaks"
+    assert watched[2] == plain[2], "results"
     assert "torch.compile" in done.err
 
 

@@ -81,7 +81,9 @@ class Autograd:
         for op in ops:
             if op.is_leaf:
                 op.has_gradient |= accumulates
-                if accumulates and any(made.is_long for made in event.rounds) and not op.rounds:
+                if op.is_handled:  # judged now: saving or printing the weights at the end says nothing
+                    self._learning.pop(op, None)
+                elif accumulates and any(made.is_long for made in event.rounds) and not op.rounds:
                     self._learning[op] = event
             elif op.entered_by is None or op.entered_by.retains:
                 self.state.put(vars(op), "entered_by", event)
@@ -103,9 +105,12 @@ class Autograd:
             if before.at == event.at and not (optimizer.escaped or has_closure):
                 self._findings.append(flow.never_cleared(event, backward))
         optimizer.last_step = event if changed else None
+        optimizer.stepped |= bool(changed)
 
     def clear(self, members: list[Tensor] | None) -> None:
         """With None, any gradients may have been cleared."""
+        if members is None:
+            self._learning.clear()
         cleared = set(self.state.leaves if members is None else (member.op for member in members))
         for op in filter(None, cleared):
             op.has_gradient = False
@@ -120,8 +125,8 @@ class Autograd:
         self._findings += waste.held(fillings, self.totals)
         if self._optimizers and not any(optimizer.escaped for optimizer in self._optimizers):
             held = {member.op for optimizer in self._optimizers for member in optimizer.members}
-            idle = [op for op in self._learning if op.sure and not op.is_handled and op not in held]
-            if not held.isdisjoint(self._learning):
+            idle = [op for op in self._learning if op.sure and op not in held]
+            if any(optimizer.stepped for optimizer in self._optimizers):
                 self._findings += [flow.untrained(op, self._learning[op]) for op in idle]
 
 

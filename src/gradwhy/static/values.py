@@ -110,6 +110,7 @@ class Optimizer:
     repeats_closure: bool = False
     last_step: Event | None = None  # since its gradients were cleared
     escaped: bool = False
+    stepped: bool = False
 
 
 @dataclass(eq=False)
