@@ -13,7 +13,7 @@ from gradwhy.hosts.check import Check
 from gradwhy.report.document import finding_document
 from gradwhy.source.settings import Settings
 
-FINDS_AT_LEAST = 60
+FINDS_AT_LEAST = 63
 SETUP = """
 cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
 optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import os
 from collections import Counter
@@ -79,8 +78,6 @@ class Session:
 
     def start(self) -> None:
         """Begin recording; torch must be importable."""
-        collects = gc.isenabled()
-        gc.disable()  # our imports would set off a search of all that torch has just made
         try:
             from gradwhy.record.recorder import Recorder
             from gradwhy.rules.audit import Audit
@@ -95,9 +92,6 @@ class Session:
         except Exception as error:
             self.recording_failed(error)
             return
-        finally:
-            if collects:
-                gc.enable()
         if _open:
             self.outer = _open[-1]
             self.outer._pause()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import re
@@ -55,10 +56,17 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
-            execute(module)
-            if self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self._callback()
+            # Nearly all that an import makes stays alive, and our own imports would add a search of it all.
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                execute(module)
+                if self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    self._callback()
+            finally:
+                if collects:
+                    gc.enable()
 
         loader.exec_module = exec_module
         return spec
