@@ -13,7 +13,7 @@ from gradwhy.hosts.reporter import Reporter
 from gradwhy.hosts.workers import Workers
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
-from gradwhy.model.errors import UsageError
+from gradwhy.model.errors import Enough, UsageError
 from gradwhy.model.findings import Finding
 from gradwhy.report.files import ReportFiles
 from gradwhy.session import Session
@@ -23,16 +23,12 @@ from gradwhy.source.settings import Settings, check_comments
 _RANKS = frozenset({"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"})
 
 
-class Enough(BaseException):
-    """Unwinds the program after `--steps` updates, so that its `finally` blocks run."""
-
-
 class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
         self._program = program
         self._reporter = Reporter(reports, shlex.join(["gradwhy", "fix", *program.words]))
         self._console = self._reporter.console
-        self._workers = Workers(settings, reports, "", steps or math.inf)
+        self._workers = Workers(settings, reports, steps or math.inf)
         self._session = Session(
             settings, self._announce, self._console.say, steps or math.inf, self._stop, "html" in reports.paths
         )
@@ -49,7 +45,8 @@ class Run:
             from gradwhy.hosts.job import Job
 
             self._reporter.job = Job.from_environment(self._reporter.reports)
-            self._reporter.fix_command *= self._reporter.job is None
+            if self._reporter.job is not None:  # `fix` runs one process only
+                self._reporter.fix_command = ""
         after_import("torch", self._start)
         error = self._execute()
         if isinstance(error, UsageError):

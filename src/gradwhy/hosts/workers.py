@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwhy.hosts.reporter import Reporter, temporary_folder
+from gradwhy.model.errors import Enough
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.report.files import ReportFiles
 from gradwhy.session import Session
@@ -19,17 +20,12 @@ from gradwhy.source.settings import Settings
 _MODULE = "torch.multiprocessing.spawn"
 
 
-class _Enough(BaseException):
-    pass
-
-
 @dataclass
 class Workers:
     """Travels to each worker, in place of the function with which torch starts it."""
 
     settings: Settings
     reports: ReportFiles
-    fix_command: str
     steps: float
     folder: str = ""
 
@@ -43,20 +39,20 @@ class Workers:
     def run(self, function: Callable[..., Any], rank: int, *arguments: Any) -> None:
         from gradwhy.hosts.job import Job
 
-        reporter = Reporter(self.reports, self.fix_command, Job(self.folder, rank, name=str(os.getpid())).join())
+        reporter = Reporter(self.reports, "", Job(self.folder, rank, name=str(os.getpid())).join())
 
         def announce(finding: Finding) -> None:
             reporter.announce(finding, session.findings, session.summary())
 
         def stop() -> None:
-            raise _Enough
+            raise Enough
 
         session = Session(self.settings, announce, reporter.console.say, self.steps, stop, "html" in self.reports.paths)
         session.start()
         died = False
         try:
             function(rank, *arguments)
-        except _Enough:
+        except Enough:
             pass
         except Exception as error:
             died = True

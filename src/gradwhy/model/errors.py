@@ -1,4 +1,4 @@
-"""Errors that end a command with one clear line and status 2."""
+"""What ends a command early: a wrong call, with one clear line and status 2, or the limit of `--steps`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from collections.abc import Iterable
 
 class UsageError(Exception):
     """The call cannot be carried out; the message names the cause."""
+
+
+class Enough(BaseException):
+    """Unwinds the program after `--steps` updates, so that its `finally` blocks run."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> UsageError:

@@ -21,6 +21,7 @@ from gradwhy.source.syntax import (
     Comprehension,
     call_at,
     is_constant,
+    is_literal,
     keyword,
     last_name,
     loops_around,
@@ -100,7 +101,7 @@ def _cut_kind(value: _Value) -> tuple[str | None, ast.expr]:
             kind = "detach"
         elif name in DISCRETE or (name in _WITH_INDICES and value.position == 1):
             kind = "discrete"
-        elif name in _CONSTANTS and returned and all(_is_literal(argument) for argument in node.args):
+        elif name in _CONSTANTS and returned and all(is_literal(argument) for argument in node.args):
             kind = "constant"
         elif name in REBUILDING or receiver in _NOT_DIFFERENTIABLE:
             kind = "rebuild"
@@ -113,10 +114,6 @@ def _cut_kind(value: _Value) -> tuple[str | None, ast.expr]:
     elif isinstance(node, ast.Compare):
         kind = "discrete"
     return kind, node
-
-
-def _is_literal(node: ast.expr) -> bool:
-    return not any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
 def _sources(value: _Value) -> Iterator[_Value]:

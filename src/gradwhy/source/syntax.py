@@ -40,6 +40,10 @@ def is_constant(node: ast.AST | None, value: object) -> bool:
     return isinstance(node, ast.Constant) and node.value is value
 
 
+def is_literal(node: ast.expr) -> bool:
+    return not any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
 def without_subscripts(node: ast.expr) -> ast.expr:
     while isinstance(node, ast.Subscript | ast.Starred):
         node = node.value

@@ -12,7 +12,7 @@ from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
 from gradwhy.source.dependence import binds, feeding, following, statements_on
 from gradwhy.source.files import Function, SourceFile, load, own_expressions, span_of
-from gradwhy.source.syntax import DETACHING, REBUILDING, brief, is_constant, keyword, last_name
+from gradwhy.source.syntax import DETACHING, REBUILDING, brief, is_constant, is_literal, keyword, last_name
 
 _FLOWS = "gradients then flow through it to the weights"
 _HARMLESS = ("cpu", "clone", "float")  # steps of a chain such as `.detach().cpu().numpy()`
@@ -163,15 +163,11 @@ def _in_torch(file: SourceFile, statement: ast.stmt) -> Iterator[Edit]:
         root, name = call.func, last_name(call)
         while isinstance(root, ast.Attribute):
             root = root.value
-        if name in (*REBUILDING, "as_tensor", "array") and call.args and not _is_literal(call.args[0]):
+        if name in (*REBUILDING, "as_tensor", "array") and call.args and not is_literal(call.args[0]):
             yield from _stacked(file, call, call.args[0], *torch)
         elif isinstance(root, ast.Name) and root.id in _ARRAYS and root is not call.func:
-            if not all(_is_literal(argument) for argument in call.args):
+            if not all(is_literal(argument) for argument in call.args):
                 yield from (edits.replace(file, root, torch[0].rpartition(".")[0]), *torch[1])
-
-
-def _is_literal(node: ast.expr) -> bool:
-    return not any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
 def _stacked(file: SourceFile, call: ast.Call, values: ast.expr, stack: str, imports: list[Edit]) -> list[Edit]:
@@ -182,7 +178,7 @@ def _stacked(file: SourceFile, call: ast.Call, values: ast.expr, stack: str, imp
     changes = [*edits.unwrap(file, call, values, f"{stack}(", ")"), *imports]
     entries = [entry for row in rows or [values] for entry in getattr(row, "elts", ())]
     like = next((edits.atom(file, entry) for entry in entries if isinstance(entry, ast.Name)), None)
-    for entry in filter(_is_literal, entries):
+    for entry in filter(is_literal, entries):
         changes += edits.surround(file, entry, f"{like}.new_tensor(", ")") if like else [edits.UNSUITABLE]
     return changes + [edit for row in rows for edit in edits.surround(file, row, f"{stack}(", ")")]
 
