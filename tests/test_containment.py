@@ -9,7 +9,7 @@ import time
 import pytest
 from test_fix import FINITE, LOOP, REPAIR
 
-from gradwhy.launch.containment import landlock
+from gradwhy.sandbox import landlock
 
 WRITES = """
 import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile

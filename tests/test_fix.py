@@ -10,7 +10,7 @@ import pytest
 
 from gradwhy.hosts import cli
 from gradwhy.model.errors import UsageError
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.repair import patches, runner, search
 
 LOOP = """
@@ -34,7 +34,7 @@ def with_only(project, replacements, horizon="fault", cuts=True):
     changes = [Edit(path, text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
 
     def action():
-        search.candidates = lambda finding, first: [Repair("own", "an edit", "", changes, horizon, cuts)] * first
+        search.candidates = lambda finding, first: [Candidate("own", "an edit", "", changes, horizon, cuts)] * first
         runner.start_server = forking.server_starter()
         return cli.main(["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"])
 

@@ -219,7 +219,7 @@ class Session:
 
     def explain_afterwards(self, error: BaseException) -> list[Finding]:
         """An error from before recording began. Only its traceback and the source are left to go by."""
-        from gradwhy.static import hindsight
+        from gradwhy.symbolic import hindsight
 
         recorder = self.recorder
         crash = recorder and recorder.guard(recorder.crash_outside_backward, error)

@@ -22,8 +22,8 @@ from gradwhy.source import files
 from gradwhy.source.discovery import sources_under
 from gradwhy.source.files import SourceFile
 from gradwhy.source.settings import Settings, check_comments
-from gradwhy.static import reading
-from gradwhy.static.program import TRAINS, Program, find_module
+from gradwhy.symbolic import reading
+from gradwhy.symbolic.interpreter import TRAINS, Interpreter, find_module
 
 _FRAMES = 8 * reading.DEEPEST
 _FILES_A_COLLECTION = 500
@@ -62,7 +62,7 @@ class Check:
         if not any(TRAINS.search(part.text) or self._starts_training(part) for part in parts):
             return
         found: list[Finding] = []
-        program = Program(self._module, found)
+        program = Interpreter(self._module, found)
         try:
             program.follow([files.adopt(part) for part in parts])
         except Exception as error:  # one odd file must not cost the report on the others

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 
+from gradwhy import sandbox
 from gradwhy.hosts.console import Console, write_output
-from gradwhy.launch import containment
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.errors import UsageError
-from gradwhy.model.repairs import Repair, Repairs
+from gradwhy.model.repairs import Candidate, Repairs
 from gradwhy.model.trials import Trial
 from gradwhy.repair import patches
 from gradwhy.repair.runner import Runner
@@ -31,7 +31,7 @@ class Fix:
     def main(self) -> int:
         self._request.program.check()
         check_torch()
-        self._console.say(f"trials work on a private view of your files. {containment.limits()}")
+        self._console.say(f"trials work on a private view of your files. {sandbox.limits()}")
         try:
             with contextlib.closing(Runner(self._request)) as self._runner:
                 self._console.say("running the program as it is")
@@ -56,7 +56,7 @@ class Fix:
         for refusal in original.refusals[:3]:
             self._console.say(f"note: trials do not allow {refusal}")
 
-    def _trying(self, repair: Repair) -> None:
+    def _trying(self, repair: Candidate) -> None:
         self._console.say(f"trial {self._runner.count}: {repair.title}")
 
     def _nothing_found(self, original: Trial) -> int:

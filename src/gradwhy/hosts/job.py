@@ -28,7 +28,7 @@ _IDENTITY = (
 
 
 @dataclass
-class Entry:
+class RankReport:
     rank: int
     host: str = field(default_factory=platform.node)
     findings: list[Finding] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Job:
             return None
         if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
             return None
-        self.post(Entry(self.rank))
+        self.post(RankReport(self.rank))
         return self
 
     @property
@@ -91,11 +91,11 @@ class Job:
             with contextlib.suppress(OSError):
                 os.rmdir(lock)
 
-    def post(self, entry: Entry) -> None:
+    def post(self, entry: RankReport) -> None:
         with contextlib.suppress(OSError):
             replace_file(os.path.join(self.folder, f"rank-{self.name}"), pickle.dumps(entry))
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RankReport]:
         found = []
         with contextlib.suppress(OSError):
             for name in os.listdir(self.folder):

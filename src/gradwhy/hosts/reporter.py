@@ -29,12 +29,12 @@ class Reporter:
             self._show(finding)
             self.reports.write(findings, summary)
             return
-        from gradwhy.hosts.job import Entry
+        from gradwhy.hosts.job import RankReport
 
         with job.locked():
             if all(other.key != finding.key for other in job.merged()[0]):
                 self._show(replace(finding, ranks=[job.rank]))
-            job.post(Entry(job.rank, findings=findings, summary=summary))
+            job.post(RankReport(job.rank, findings=findings, summary=summary))
             if job.is_open:
                 self.reports.write(*job.merged())
 
@@ -42,10 +42,10 @@ class Reporter:
         self.console.write("\n" + terminal.render(finding, self.console.style, self.fix_command) + "\n")
 
     def check_out(self, findings: list[Finding], summary: Summary, died: bool) -> None:
-        from gradwhy.hosts.job import Entry
+        from gradwhy.hosts.job import RankReport
 
         assert self.job is not None
-        self.job.post(Entry(self.job.rank, findings=findings, summary=summary, done=True))
+        self.job.post(RankReport(self.job.rank, findings=findings, summary=summary, done=True))
         if died:
             self.job.wait_for_the_others()
 

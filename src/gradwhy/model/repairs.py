@@ -23,7 +23,7 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Repair:
+class Candidate:
     idea: str  # once one spelling of an idea is verified, the others are not tried
     title: str
     effect: str  # on learning
@@ -39,16 +39,16 @@ class Repair:
 @dataclass
 class Attempt:
     finding: Finding
-    repair: Repair
+    repair: Candidate
     verdict: Verdict
     reason: str = ""
     depth: int = 0  # how many repairs were already in place
 
 
 @dataclass
-class Step:
+class VerifiedEdit:
     finding: Finding
-    repair: Repair
+    repair: Candidate
     evidence: list[str]
 
 
@@ -56,7 +56,7 @@ class Step:
 class Proposal:
     """Repairs that were verified together."""
 
-    steps: list[Step]
+    steps: list[VerifiedEdit]
     edited: dict[str, str]  # the new text of each file or cell
     evidence: list[str]
     remaining: list[Finding]

@@ -12,11 +12,11 @@ from gradwhy.model.facts import Cleared, Cut, Event, Read, Update, Write
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
 from gradwhy.record.graphs import MARK_KEY, TooLarge, Walk
+from gradwhy.record.interception import Switch, intercept
 from gradwhy.record.leaves import Leaves, Tracked
 from gradwhy.record.ledger import Ledger
 from gradwhy.record.patches import Patches
 from gradwhy.record.sites import Sites
-from gradwhy.record.taps import Switch, tap
 from gradwhy.source.files import remembered
 from gradwhy.source.syntax import is_write_name
 
@@ -59,10 +59,12 @@ class Accesses:
         writes = [name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")]
         for name in (*writes, "__setitem__", *(f"__i{operator}__" for operator in _OPERATORS)):
             if name not in _OPTIMIZERS_OWN:
-                tap(patches, self._switch, torch.Tensor, name, self._wrote)
-        tap(patches, self._switch, torch.Tensor, "detach", self._cut)
-        tap(patches, self._switch, torch.Tensor, "data", self._cut, self._replaced)
-        tap(patches, self._switch, torch.nn.parallel.DistributedDataParallel, torch_api.SYNC_BUFFERS, self._broadcasts)
+                intercept(patches, self._switch, torch.Tensor, name, self._wrote)
+        intercept(patches, self._switch, torch.Tensor, "detach", self._cut)
+        intercept(patches, self._switch, torch.Tensor, "data", self._cut, self._replaced)
+        intercept(
+            patches, self._switch, torch.nn.parallel.DistributedDataParallel, torch_api.SYNC_BUFFERS, self._broadcasts
+        )
 
     def attend(self, detailed: bool, gradients: bool) -> None:
         """Some methods are used so often that their taps are in place only while they are needed."""
@@ -71,18 +73,18 @@ class Accesses:
             self._detail_patches.undo()
             for name in _OPTIMIZERS_OWN:
                 if any(f".{name}(" in file.text for file in remembered()):
-                    tap(self._between_patches, self._switch, torch.Tensor, name, self._wrote)
+                    intercept(self._between_patches, self._switch, torch.Tensor, name, self._wrote)
         elif detailed and not self._detail_patches:
             self._between_patches.undo()
             for name in (*_OPTIMIZERS_OWN, *_CUTS, *_COMPARISONS):
                 note = self._wrote if name in _OPTIMIZERS_OWN else self._cut
-                tap(self._detail_patches, self._switch, torch.Tensor, name, note)
+                intercept(self._detail_patches, self._switch, torch.Tensor, name, note)
         if not (detailed or gradients):
             self._grad_patches.undo()
         elif not self._grad_patches:
-            tap(self._grad_patches, self._switch, torch.Tensor, "grad", self._read_grad, self._set_grad)
+            intercept(self._grad_patches, self._switch, torch.Tensor, "grad", self._read_grad, self._set_grad)
             for name in ("register_hook", "retain_grad"):
-                tap(self._grad_patches, self._switch, torch.Tensor, name, self._hooked)
+                intercept(self._grad_patches, self._switch, torch.Tensor, name, self._hooked)
 
     def stop(self) -> None:
         for patches in (self._detail_patches, self._between_patches, self._grad_patches):

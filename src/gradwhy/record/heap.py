@@ -26,34 +26,34 @@ _CACHED = type(functools.cache(len))
 _NOTEBOOK_NAMES = re.compile(r"In|Out|_+|_\d+|_[odi]h|exit|quit|get_ipython")
 
 
-class Step(NamedTuple):
+class Link(NamedTuple):
     """One link in the chain of names that leads to an object."""
 
-    parent: Step | None
+    parent: Link | None
     kind: str  # "local", "closure", "attribute", "item" or "field" (of a tuple)
     key: Any
     value: Any
     depth: int
     scope: Frame | None = None  # of a local in the user's code
 
-    def chain(self) -> list[Step]:
-        steps: list[Step] = []
-        step: Step | None = self
-        while step is not None:
-            steps.insert(0, step)
-            step = step.parent
-        return steps
+    def chain(self) -> list[Link]:
+        links: list[Link] = []
+        link: Link | None = self
+        while link is not None:
+            links.insert(0, link)
+            link = link.parent
+        return links
 
 
-def spell(steps: list[Step]) -> str:
+def spell(links: list[Link]) -> str:
     text = ""
-    for step in steps:
-        if step.kind in ("local", "closure"):
-            text = step.key
-        elif step.kind == "item" or not str(step.key).isidentifier():
-            text += f"[{step.key}]" if step.kind != "item" and str(step.key).isdigit() else f"[{step.key!r}]"
+    for link in links:
+        if link.kind in ("local", "closure"):
+            text = link.key
+        elif link.kind == "item" or not str(link.key).isidentifier():
+            text += f"[{link.key}]" if link.kind != "item" and str(link.key).isdigit() else f"[{link.key!r}]"
         else:
-            text += f".{step.key}"
+            text += f".{link.key}"
     return text
 
 
@@ -68,28 +68,28 @@ def _is_users_module(module: object) -> bool:
     return isinstance(file, str) and is_users(file)
 
 
-def search(frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None) -> Iterator[Step]:
+def search(frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None) -> Iterator[Link]:
     """Every object in reach, nearest first. Of a long container, only `width` items at each end."""
     users, libraries = _variables(frame, namespace)
     visits: dict[int, int] = {}
     for roots in (users, libraries):
         queue = deque(roots)
         while queue and len(visits) < _MOST_OBJECTS:
-            step = queue.popleft()
-            cls = type(step.value)
+            link = queue.popleft()
+            cls = type(link.value)
             if cls in _ATOMS:
                 continue
-            count = visits[id(step.value)] = visits.get(id(step.value), 0) + 1
+            count = visits[id(link.value)] = visits.get(id(link.value), 0) + 1
             if count > (_NAMES_A_VALUE if issubclass(cls, torch.Tensor | tuple) and roots is users else 1):
                 continue
-            yield step
-            if step.depth < _DEEPEST:
-                queue.extend(Step(step, *link, step.depth + 1) for link in _links(step.value, width))
+            yield link
+            if link.depth < _DEEPEST:
+                queue.extend(Link(link, *inner, link.depth + 1) for inner in _links(link.value, width))
 
 
-def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) -> tuple[list[Step], list[Step]]:
-    users: list[Step] = []
-    libraries: list[Step] = []
+def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) -> tuple[list[Link], list[Link]]:
+    users: list[Link] = []
+    libraries: list[Link] = []
     modules = {id(namespace): (namespace, None)} if namespace else {}
     while frame is not None:
         code = frame.f_code
@@ -99,13 +99,13 @@ def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) 
             if code.co_name != "<module>":
                 scope = Frame(file, frame.f_lineno, code.co_name)
                 for name, value in _locals(frame):
-                    users.append(Step(None, "closure" if name in code.co_freevars else "local", name, value, 0, scope))
+                    users.append(Link(None, "closure" if name in code.co_freevars else "local", name, value, 0, scope))
         elif code.co_varnames[:1] == ("self",) and not frame.f_globals.get("__name__", "").startswith("gradwhy"):
-            libraries += [Step(None, "local", name, value, 0) for name, value in _locals(frame) if name == "self"]
+            libraries += [Link(None, "local", name, value, 0) for name, value in _locals(frame) if name == "self"]
         frame = frame.f_back
     for names, scope in modules.values():  # type: ignore[assignment]
         users += [
-            Step(None, "local", name, value, 0, scope or Frame("", 0))
+            Link(None, "local", name, value, 0, scope or Frame("", 0))
             for name, value in list(names.items())
             if isinstance(name, str) and not name.startswith("__") and not _NOTEBOOK_NAMES.fullmatch(name)
         ]

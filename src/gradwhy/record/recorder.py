@@ -33,13 +33,13 @@ from gradwhy.model.places import Site
 from gradwhy.record import compiling, distributed, names, torch_api
 from gradwhy.record.accesses import Accesses
 from gradwhy.record.graphs import Mark, TooLarge, Walk
+from gradwhy.record.interception import Switch, intercept
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import Ledger
 from gradwhy.record.patches import Patches
 from gradwhy.record.schedule import Schedule
 from gradwhy.record.sites import Sites
 from gradwhy.record.stamps import MOST_STAMPS, Stamps
-from gradwhy.record.taps import Switch, tap
 from gradwhy.record.updates import Updates
 from gradwhy.source import ownership
 
@@ -116,7 +116,7 @@ class Recorder:
         torch_api.wrap_engine(patches, self._wrap_engine)
         self.accesses.install(patches)
         self.updates.install(patches)
-        tap(patches, self.switch, torch.nn.Module, "eval", self._evaluates)
+        intercept(patches, self.switch, torch.nn.Module, "eval", self._evaluates)
         self._apply_schedule()
 
     def stop(self) -> None:

@@ -17,9 +17,9 @@ from gradwhy.model.places import Site
 from gradwhy.record import torch_api
 from gradwhy.record.compiling import is_traced
 from gradwhy.record.graphs import Walk
+from gradwhy.record.interception import intercept
 from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.patches import Patches
-from gradwhy.record.taps import tap
 
 if TYPE_CHECKING:
     from gradwhy.record.recorder import Recorder
@@ -73,7 +73,7 @@ class Updates:
                     listener.limit_reached()
 
         torch_api.hook_updates(patches, before, after)
-        tap(patches, recorder.switch, torch.optim.Optimizer, "add_param_group", self._grows)
+        intercept(patches, recorder.switch, torch.optim.Optimizer, "add_param_group", self._grows)
         make: Any = torch.nn.Parameter.__new__
         swap: Any = torch.utils.swap_tensors
 
@@ -100,7 +100,7 @@ class Updates:
             self._detail_patches.undo()
             self._recorder.ledger.cleared_by = None
         elif not self._detail_patches:
-            tap(self._detail_patches, self._recorder.switch, torch.optim.Optimizer, "zero_grad", self._clears)
+            intercept(self._detail_patches, self._recorder.switch, torch.optim.Optimizer, "zero_grad", self._clears)
 
     def _clears(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         self._recorder.ledger.cleared_by = self._recorder.leaves.optimizer(optimizer).fact

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gradwhy.model.findings import UNEXPLAINED, Finding
-from gradwhy.model.repairs import Horizon, Repair, Verdict
+from gradwhy.model.repairs import Candidate, Horizon, Verdict
 from gradwhy.model.trials import Loss, Trial
 from gradwhy.repair.lines import Lines, Place
 from gradwhy.repair.trial import MORE_UPDATES
@@ -35,7 +35,7 @@ def required_by(trial: Trial) -> int:
     return trial.progress + MORE_UPDATES * trial.crashed
 
 
-def judge(before: Trial, after: Trial, finding: Finding, repair: Repair, repeatable: float = math.inf) -> Judgement:
+def judge(before: Trial, after: Trial, finding: Finding, repair: Candidate, repeatable: float = math.inf) -> Judgement:
     """Judge one edit. "Verified" may leave faults that the old one was hiding, which are repaired next."""
     lines = Lines(before.sources, after.sources)
     if after.ending == "lost" or (after.ending == "timeout" and not after.losses):
@@ -131,7 +131,7 @@ def _still_there(before: Trial, after: Trial) -> str:
     return f"the fault stays, and the error becomes: {after.error.partition(': ')[2].partition(':')[0]}"
 
 
-def _shortfall(before: Trial, after: Trial, repair: Repair) -> Judgement | None:
+def _shortfall(before: Trial, after: Trial, repair: Candidate) -> Judgement | None:
     far_enough = after.progress >= required_by(before)
     if after.crashed:
         if any(finding.severity == "error" for finding in after.findings) and "RuntimeError" in after.error:

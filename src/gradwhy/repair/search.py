@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gradwhy.model.findings import FAMILIES, Finding
-from gradwhy.model.repairs import Attempt, Proposal, Repair, Repairs, Step
+from gradwhy.model.repairs import Attempt, Candidate, Proposal, Repairs, VerifiedEdit
 from gradwhy.model.trials import Trial
 from gradwhy.repair import judge, patches
 from gradwhy.repair.runner import Runner
@@ -23,14 +23,14 @@ _FOR_ALTERNATIVES = 10  # trials, once a full repair is known
 class _State:
     trial: Trial
     edited: dict[str, str] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[VerifiedEdit] = field(default_factory=list)
     on_request: bool = False
     given_up: frozenset[tuple[str, str | None]] = frozenset()  # rules and variables without a repair
     repeatable: float | None = None  # how many of its losses a second run repeats
 
 
 class Search:
-    def __init__(self, runner: Runner, original: Trial, trying: Callable[[Repair], None]) -> None:
+    def __init__(self, runner: Runner, original: Trial, trying: Callable[[Candidate], None]) -> None:
         self._runner, self._original, self._trying = runner, original, trying
         self._budget = _MOST_TRIALS
         self._trials: dict[frozenset[tuple[str, str]], Trial] = {}
@@ -86,7 +86,7 @@ class Search:
         notebooks.link(files.remembered())
         for path, text in state.trial.sources.items():
             self.originals.setdefault(path, text)
-        distinct: dict[frozenset[tuple[str, str]], tuple[Repair, dict[str, str]]] = {}
+        distinct: dict[frozenset[tuple[str, str]], tuple[Candidate, dict[str, str]]] = {}
         for repair in candidates(finding, not state.steps):
             if texts := _edited(state, repair):
                 distinct.setdefault(frozenset(texts.items()), (repair, texts))
@@ -106,7 +106,7 @@ class Search:
             yield from self._solutions(reference)
 
     def _attempt(
-        self, state: _State, finding: Finding, repair: Repair, texts: dict[str, str], reference: _State | None = None
+        self, state: _State, finding: Finding, repair: Candidate, texts: dict[str, str], reference: _State | None = None
     ) -> _State | None:
         key = frozenset(texts.items())
         if key not in self._trials:
@@ -125,7 +125,9 @@ class Search:
             self.outcome.attempts.append(Attempt(finding, repair, verdict.verdict, verdict.reason, len(state.steps)))
             return None
         on_request = state.on_request or repair.on_request or verdict.takes_away
-        return _State(trial, texts, [*state.steps, Step(finding, repair, verdict.evidence)], on_request, state.given_up)
+        return _State(
+            trial, texts, [*state.steps, VerifiedEdit(finding, repair, verdict.evidence)], on_request, state.given_up
+        )
 
     def _repeatable(self, state: _State) -> float:
         """Losses can be compared only as far as the program repeats them; accelerators and threads may not."""
@@ -139,7 +141,7 @@ def _urgency(finding: Finding) -> tuple[bool, bool]:
     return finding.severity != "error", finding.rule == "needless-retain"
 
 
-def _edited(state: _State, repair: Repair) -> dict[str, str] | None:
+def _edited(state: _State, repair: Candidate) -> dict[str, str] | None:
     """All edited texts after this repair; None if it cannot be made cleanly."""
     texts = dict(state.edited)
     for path in {edit.path for edit in repair.edits}:

@@ -12,7 +12,7 @@ from builtins import open as _open  # the trial's own `open` works on its view
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from gradwhy.launch import containment
+from gradwhy import sandbox
 from gradwhy.launch.program import Program
 from gradwhy.launch.seeds import Seeds
 from gradwhy.model.findings import Finding
@@ -61,7 +61,7 @@ class TrialRun:
 
     def main(self) -> NoReturn:
         request, session = self._request, self._session
-        containment.contain(self._scratch, request.contents)
+        sandbox.contain(self._scratch, request.contents)
         for path, text in request.texts.items():
             files.supply(path, text)
         self._seeds.pin()
@@ -129,7 +129,7 @@ class TrialRun:
                     list(self._measures.losses),
                     self._seeds.chosen,
                     _sources(),
-                    containment.refusals(),
+                    sandbox.refused(),
                     self._measures.names,
                 )
                 with _open(os.path.join(self._scratch, RESULT), "wb") as stream:

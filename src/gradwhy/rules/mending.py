@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.places import Stack
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.source import edits
 from gradwhy.source.dependence import (
     beside,
@@ -72,11 +72,11 @@ def is_snapshot(*names: str) -> bool:
     return any(_SNAPSHOT.search(name.lower()) for name in names)
 
 
-def detaching(names: set[str], stack: Stack) -> Iterator[Repair]:
+def detaching(names: set[str], stack: Stack) -> Iterator[Candidate]:
     """Take a tensor that another loss owns out of the loss at `stack`."""
     for title, changes in detached_uses(names, stack):
         effect = "that loss then does not train what computed it"
-        yield Repair("detach", title, effect, changes, "update", cuts=True, keeps_paths=not is_snapshot(title))
+        yield Candidate("detach", title, effect, changes, "update", cuts=True, keeps_paths=not is_snapshot(title))
 
 
 def under_no_grad(file: SourceFile, *statements: ast.stmt) -> list[Edit]:

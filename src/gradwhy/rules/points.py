@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Label
-from gradwhy.model.flows import Point
 from gradwhy.model.places import Frame, Stack
+from gradwhy.model.symbolic import Point
 from gradwhy.source.files import load
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.places import Stack
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.source import edits
 from gradwhy.source.dependence import (
     beside,
@@ -97,7 +97,7 @@ def _moved_or_copied(
     return [edits.insert_before(file, target, code), *leaving]
 
 
-def after_the_update(made: Stack, update: Stack, needed: Stack) -> Iterator[Repair]:
+def after_the_update(made: Stack, update: Stack, needed: Stack) -> Iterator[Candidate]:
     """Run the forward pass at `made` after the update that spoils it."""
     pair = meeting(made, update)
     if pair is None:
@@ -109,7 +109,7 @@ def after_the_update(made: Stack, update: Stack, needed: Stack) -> Iterator[Repa
     backward = next((s for source, s in statements_on(needed) if source is file and file.scope_of(s) is scope), None)
     for changes in recomputed(file, first, boundary, backward, False) if boundary and backward else ():
         title = f"run the forward pass of line {first.lineno} after the update on line {stepping.lineno}"
-        yield Repair("recompute", title, "this loss then sees the new weights", changes, "start")
+        yield Candidate("recompute", title, "this loss then sees the new weights", changes, "start")
 
 
 def into_the_loop(file: SourceFile, made: ast.stmt, needed: Stack) -> Iterator[list[Edit]]:

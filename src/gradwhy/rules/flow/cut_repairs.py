@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Edit, Horizon, Repair
+from gradwhy.model.repairs import Candidate, Edit, Horizon
 from gradwhy.rules import mending
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
@@ -19,7 +19,7 @@ _HARMLESS = ("cpu", "clone", "float")  # steps of a chain such as `.detach().cpu
 _ARRAYS = ("np", "numpy", "math")
 
 
-def severed(finding: Finding) -> Iterator[Repair]:
+def severed(finding: Finding) -> Iterator[Candidate]:
     file = load(finding.cause.file)
     node, kind = file.expression_at(finding.cause), finding.evidence["cut"]
     if node is None:
@@ -29,16 +29,16 @@ def severed(finding: Finding) -> Iterator[Repair]:
     for title, changes, horizon in ways:
         overlapped = [edit for edit in patches if edits.apply(file.text, [edit, *changes]) is not None]
         effect = "the loss then uses the scores themselves, so its values change" if horizon == "start" else _FLOWS
-        yield Repair("reconnect", title, effect, [*changes, *overlapped], horizon)
+        yield Candidate("reconnect", title, effect, [*changes, *overlapped], horizon)
 
 
-def reparameterised(finding: Finding) -> Iterator[Repair]:
+def reparameterised(finding: Finding) -> Iterator[Candidate]:
     """`sample()` has no gradient. A draw whose `log_prob` is taken is meant to have none."""
     file = load(finding.cause.file)
     for node in file.parents if "log_prob" not in file.text else ():
         if isinstance(node, ast.Attribute) and node.attr == "sample" and last_name(node.value) != "random":
             changes = [edits.rename_attribute(file, node, "rsample")]
-            yield Repair("reconnect", f"draw with `rsample` on line {node.lineno}", _FLOWS, changes, "update")
+            yield Candidate("reconnect", f"draw with `rsample` on line {node.lineno}", _FLOWS, changes, "update")
 
 
 def _patches_over(finding: Finding) -> Iterator[Edit]:

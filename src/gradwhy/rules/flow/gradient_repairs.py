@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Repair
+from gradwhy.model.repairs import Candidate
 from gradwhy.rules import mending
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
@@ -17,7 +17,7 @@ from gradwhy.source.syntax import Loop
 _OWN = "each update then uses only the gradients of its own loss"
 
 
-def stale(finding: Finding) -> Iterator[Repair]:
+def stale(finding: Finding) -> Iterator[Candidate]:
     if finding.evidence["kind"] in ("cleared", "dropped"):
         yield from _clear_later(finding)
         return
@@ -31,7 +31,7 @@ def stale(finding: Finding) -> Iterator[Repair]:
             if first is not None and first.lineno < stepping.lineno:  # not inside a loop that accumulates
                 places.insert(0, (edits.insert_before(file, first, code), f"before line {first.lineno}"))
             for change, where in places:
-                yield Repair("clear", f"call `{code[0]}` {where}", _OWN, [change], "update")
+                yield Candidate("clear", f"call `{code[0]}` {where}", _OWN, [change], "update")
     place = mending.innermost(update)
     if place is not None and "optimizer" not in finding.evidence:
         yield from _clear_by_hand(*place)
@@ -44,7 +44,7 @@ def stale(finding: Finding) -> Iterator[Repair]:
                 for name in _stepped_by(other):
                     inputs = f'[p for group in {name}.param_groups for p in group["params"]]'
                     title = f"let line {leak.lineno} compute only the gradients of `{name}`"
-                    yield Repair(
+                    yield Candidate(
                         "clear", title, _OWN, [edits.set_keyword(file, call, "inputs", inputs)], "update", True
                     )
 
@@ -56,7 +56,7 @@ def _stepped_by(statement: ast.stmt) -> Iterator[str]:
             yield ast.unparse(call.args[0] if scaled else call.func.value)
 
 
-def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Iterator[Repair]:
+def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Iterator[Candidate]:
     users = [
         (statement, node)
         for statement in edits.block_of(file, update)
@@ -67,10 +67,10 @@ def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Iterator[Repair]:
         code = list(dict.fromkeys(f"{ast.unparse(node)} = None" for _, node in users))
         last = max([update, *(statement for statement, _ in users)], key=lambda statement: statement.lineno)
         title = f"clear each `.grad` after line {last.end_lineno}"
-        yield Repair("clear", title, _OWN, [edits.insert_after(file, last, code)], "update")
+        yield Candidate("clear", title, _OWN, [edits.insert_after(file, last, code)], "update")
 
 
-def _clear_later(finding: Finding) -> Iterator[Repair]:
+def _clear_later(finding: Finding) -> Iterator[Candidate]:
     pair = meeting(stack_of(finding, "cleared"), stack_of(finding, "update"))
     if pair is None:
         return
@@ -79,6 +79,6 @@ def _clear_later(finding: Finding) -> Iterator[Repair]:
     loop = beside(file, clear, update)
     if isinstance(loop, Loop):
         title = f"clear the gradients once, before the loop on line {loop.lineno}"
-        yield Repair("keep", title, effect, edits.move(file, [clear], loop), "update")
+        yield Candidate("keep", title, effect, edits.move(file, [clear], loop), "update")
     title = f"clear the gradients after the update on line {update.lineno}"
-    yield Repair("keep", title, effect, edits.move(file, [clear], update, after=True), "update")
+    yield Candidate("keep", title, effect, edits.move(file, [clear], update, after=True), "update")

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.rules import mending
 from gradwhy.rules.flow import cut_repairs
 from gradwhy.rules.mending import stack_of
@@ -21,7 +21,7 @@ _MOST_PARTS = 4
 _CONTAINERS = {"Dict": (ast.Dict, ast.DictComp), "List": (ast.List, ast.ListComp)}
 
 
-def untrained(finding: Finding) -> Iterator[Repair]:
+def untrained(finding: Finding) -> Iterator[Candidate]:
     reason = finding.evidence["reason"]
     if reason == "never-stepped":
         yield from _stepped(finding)
@@ -34,7 +34,7 @@ def untrained(finding: Finding) -> Iterator[Repair]:
         yield from _frozen(finding)
 
 
-def starved(finding: Finding) -> Iterator[Repair]:
+def starved(finding: Finding) -> Iterator[Candidate]:
     if "cut" in finding.evidence:
         yield from cut_repairs.severed(finding)
     elif "replaced_by" in finding.evidence:
@@ -44,7 +44,7 @@ def starved(finding: Finding) -> Iterator[Repair]:
         yield from _frozen(finding)
 
 
-def _stepped(finding: Finding) -> Iterator[Repair]:
+def _stepped(finding: Finding) -> Iterator[Candidate]:
     name = finding.evidence.get("optimizer")
     for file, backward in statements_on(stack_of(finding, "backward")):
         if not name or not mending.is_visible(file, backward, name):
@@ -55,10 +55,10 @@ def _stepped(finding: Finding) -> Iterator[Repair]:
         code = [f"{name}.step()", *([] if cleared else [f"{name}.zero_grad()"])]
         anchor = steps[0] if steps else backward
         title = f"call `{code[0]}` after line {anchor.end_lineno}"
-        yield Repair("train", title, _LEARNS, [edits.insert_after(file, anchor, code)], "update")
+        yield Candidate("train", title, _LEARNS, [edits.insert_after(file, anchor, code)], "update")
 
 
-def _registered(finding: Finding) -> Iterator[Repair]:
+def _registered(finding: Finding) -> Iterator[Candidate]:
     """Layers in a plain list or dict, and a parameter that was converted after it was wrapped."""
     attribute = (finding.variable or "").partition("[")[0].rpartition(".")[2]
     made = [pair[1] for pair in statements_on(stack_of(finding, "created"))][:1]
@@ -69,20 +69,20 @@ def _registered(finding: Finding) -> Iterator[Repair]:
                 continue
             if changes := mending.parameter_outermost(file, store.value):
                 title = f"make `{brief(store.target)}` the parameter itself, not a result of it"
-                yield Repair("train", title, _LEARNS, changes, "update")
+                yield Candidate("train", title, _LEARNS, changes, "update")
             kinds = [kind for kind, nodes in _CONTAINERS.items() if isinstance(store.value, nodes)]
             bare = any("Parameter(" in ast.unparse(statement) for statement in made)
             for container in (("Parameter" if bare else "Module") + kind for kind in kinds):
                 name, imports = edits.torch_name(file, f"nn.{container}")
                 changes = [*edits.surround(file, store.value, f"{name}(", ")"), *imports]
-                yield Repair("train", f"make `{brief(store.target)}` a `{container}`", _LEARNS, changes, "update")
+                yield Candidate("train", f"make `{brief(store.target)}` a `{container}`", _LEARNS, changes, "update")
             if any(keyword(c, "requires_grad") for c in ast.walk(store.value) if isinstance(c, ast.Call)):
                 name, imports = edits.torch_name(file, "nn.Parameter")
                 changes = [*edits.surround(file, store.value, f"{name}(", ")"), *imports]
-                yield Repair("train", f"make `{brief(store.target)}` a `Parameter`", _LEARNS, changes, "update")
+                yield Candidate("train", f"make `{brief(store.target)}` a `Parameter`", _LEARNS, changes, "update")
 
 
-def _optimizer_last(finding: Finding) -> Iterator[Repair]:
+def _optimizer_last(finding: Finding) -> Iterator[Candidate]:
     pair = meeting(stack_of(finding, "optimizer"), stack_of(finding, "created"))
     if pair is None:
         return
@@ -92,7 +92,7 @@ def _optimizer_last(finding: Finding) -> Iterator[Repair]:
         block = edits.block_of(file, optimizer)
         dependants = following(file, optimizer, block[block.index(optimizer) + 1 : block.index(later)])
         title = f"make the optimizer after line {later.end_lineno}"
-        yield Repair("train", title, _LEARNS, edits.move(file, dependants, later, after=True), "update")
+        yield Candidate("train", title, _LEARNS, edits.move(file, dependants, later, after=True), "update")
 
 
 def _forgotten(finding: Finding) -> list[list[tuple[str, bool]]]:
@@ -105,7 +105,7 @@ def _forgotten(finding: Finding) -> list[list[tuple[str, bool]]]:
     return [way for way in (parts * (len(parts) == 1), common, parts) if 0 < len(way) <= _MOST_PARTS]
 
 
-def _added(finding: Finding) -> Iterator[Repair]:
+def _added(finding: Finding) -> Iterator[Candidate]:
     stack = stack_of(finding, "optimizer")
     place, call = mending.innermost(stack), call_at(stack[-1], "SGD", "Adam", "AdamW", "RMSprop") if stack else None
     given = call and (call.args[0] if call.args else keyword(call, "params"))
@@ -118,7 +118,7 @@ def _added(finding: Finding) -> Iterator[Repair]:
             if all(name.removeprefix("self.") and mending.is_visible(file, statement, name) for name, _ in parts):
                 items = ", ".join(f"*{name}.parameters()" if module else name for name, module in parts)
                 title = f"give the optimizer {' and '.join(f'`{name}`' for name, _ in parts)} too"
-                yield Repair("train", title, _LEARNS, _extended(file, given, items), "update")
+                yield Candidate("train", title, _LEARNS, _extended(file, given, items), "update")
 
 
 def _extended(file: SourceFile, given: ast.expr, items: str) -> list[Edit]:
@@ -129,11 +129,11 @@ def _extended(file: SourceFile, given: ast.expr, items: str) -> list[Edit]:
     return edits.surround(file, given, "[*", f", {items}]")
 
 
-def _frozen(finding: Finding) -> Iterator[Repair]:
+def _frozen(finding: Finding) -> Iterator[Candidate]:
     for file, statement in statements_on(stack_of(finding, "created")):
         for store in stores_in(file, statement):
             if last_name(store.target) == (finding.variable or "").rpartition(".")[2]:
                 changes = edits.call_on(file, store.value, "requires_grad_(False)")
                 effect = "it keeps its initial values for good; the rest learns as before"
                 title = f"freeze `{finding.variable}`"
-                yield Repair("freeze", title, effect, changes, "end", cuts=True, on_request=True)
+                yield Candidate("freeze", title, effect, changes, "end", cuts=True, on_request=True)

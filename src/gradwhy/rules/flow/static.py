@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Cut, Event, Op
+from gradwhy.model.symbolic import Action, Op, SymbolicCut
 from gradwhy.rules.flow import wording
 from gradwhy.rules.phrases import line, quoted
 from gradwhy.rules.points import frame_at, label
@@ -13,7 +13,7 @@ from gradwhy.source.stores import stores_at
 from gradwhy.source.syntax import brief
 
 
-def severed(cut: Cut, now: Event) -> Finding:
+def severed(cut: SymbolicCut, now: Action) -> Finding:
     node = cut.at.node
     assert isinstance(node, ast.expr)
     finding = Finding(
@@ -27,7 +27,7 @@ def severed(cut: Cut, now: Event) -> Finding:
     return finding
 
 
-def never_cleared(update: Event, backward: Event) -> Finding:
+def never_cleared(update: Action, backward: Action) -> Finding:
     cause = frame_at(update.at)
     finding = Finding(
         "stale-gradient", "error", "this update uses gradients that an earlier update has already used", cause
@@ -41,7 +41,7 @@ def never_cleared(update: Event, backward: Event) -> Finding:
     return finding
 
 
-def untrained(leaf: Op, backward: Event) -> Finding:
+def untrained(leaf: Op, backward: Action) -> Finding:
     cause = frame_at(leaf.at)
     variable = next((ast.unparse(store.variable) for store in stores_at(cause)), None)
     message = f"{quoted(variable, 'this layer')} gets gradients, but nothing ever updates it"

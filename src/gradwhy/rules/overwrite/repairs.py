@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, permutations, takewhile
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.rules import mending, recomputing
 from gradwhy.rules.mending import stack_of
 from gradwhy.rules.overwrite.wording import UNCHANGED, written_by
@@ -20,7 +20,7 @@ from gradwhy.source.syntax import Loop, brief, is_constant, is_write_name, keywo
 _NO_TWIN = ("copy_", "fill_", "zero_", "normal_", "uniform_")  # these have no out-of-place form
 
 
-def early_update(finding: Finding) -> Iterator[Repair]:
+def early_update(finding: Finding) -> Iterator[Candidate]:
     saved, update, needed = (stack_of(finding, role) for role in ("saved", "update", "needed"))
     yield from _each_its_own_term(finding)
     names = mending.names_bound_on(saved) | {str(finding.evidence.get("holder", "")).rpartition(".")[2]}
@@ -33,10 +33,10 @@ def early_update(finding: Finding) -> Iterator[Repair]:
     for file, made in statements_on(saved):
         for changes in recomputing.into_the_loop(file, made, needed):
             title = f"run the forward pass of line {made.lineno} in each round"
-            yield Repair("recompute", title, "each loss then sees the newest weights", changes, "update")
+            yield Candidate("recompute", title, "each loss then sees the newest weights", changes, "update")
 
 
-def _each_its_own_term(finding: Finding) -> Iterator[Repair]:
+def _each_its_own_term(finding: Finding) -> Iterator[Candidate]:
     """`(a + b).backward()` once for each of two optimizers."""
     pair = meeting(stack_of(finding, "entered"), stack_of(finding, "needed"))
     if pair is None:
@@ -51,10 +51,10 @@ def _each_its_own_term(finding: Finding) -> Iterator[Repair]:
         for terms in permutations((total.value.left, total.value.right)):
             changes = [edits.replace(file, loss, edits.atom(file, t)) for loss, t in zip(losses, terms, strict=True)]
             effect = "each optimizer then follows only the term that trains its parameters"
-            yield Repair("terms", "give each backward call its own term", effect, changes, "start", cuts=True)
+            yield Candidate("terms", "give each backward call its own term", effect, changes, "start", cuts=True)
 
 
-def _delayed(finding: Finding) -> Iterator[Repair]:
+def _delayed(finding: Finding) -> Iterator[Candidate]:
     pair = meeting(stack_of(finding, "update"), stack_of(finding, "needed"))
     if pair is None:
         return
@@ -71,9 +71,9 @@ def _delayed(finding: Finding) -> Iterator[Repair]:
         title = f"update only after the backward pass on line {backward.lineno}"
         if any(ast.unparse(other) == ast.unparse(update) for other in rest):
             changes = [edits.remove(file, statement) for statement in (update, *clears)]
-            yield Repair("delay", title, f"{effect}, and one update uses their sum", changes, "update")
+            yield Candidate("delay", title, f"{effect}, and one update uses their sum", changes, "update")
         else:
-            yield Repair("delay", title, effect, edits.move(file, [update, *clears], later, after=True), "update")
+            yield Candidate("delay", title, effect, edits.move(file, [update, *clears], later, after=True), "update")
     update = around[0]
     if len(around) > 1 and isinstance(around[1], Loop) and around[1] in file.ancestors(backward):
         loop = around[1]
@@ -81,10 +81,10 @@ def _delayed(finding: Finding) -> Iterator[Repair]:
         clears = [s for s in loop.body if ast.unparse(s).startswith(f"{owner}.zero_grad(")]
         changes = edits.move(file, [update], loop, after=True) + (edits.move(file, clears, loop) if clears else [])
         title = f"update once, after the loop on line {loop.lineno}"
-        yield Repair("delay", title, f"{effect}, and one update uses their sum", changes, "update")
+        yield Candidate("delay", title, f"{effect}, and one update uses their sum", changes, "update")
 
 
-def inplace(finding: Finding) -> Iterator[Repair]:
+def inplace(finding: Finding) -> Iterator[Candidate]:
     place = mending.innermost((finding.cause,))
     if place is None:
         return
@@ -95,15 +95,17 @@ def inplace(finding: Finding) -> Iterator[Repair]:
         updates = takewhile(lambda s: written_by(s) and ".grad" in ast.unparse(s), block[block.index(statement) + 1 :])
         title = f"make the write on line {statement.lineno} under `no_grad`"
         effect = "the tensor gets the new values, and the write is no part of any graph"
-        yield Repair("no-grad", title, effect, mending.under_no_grad(file, statement, *updates), "fault")
+        yield Candidate("no-grad", title, effect, mending.under_no_grad(file, statement, *updates), "fault")
         return  # a new tensor would leave the weights as they were
     for changes in _out_of_place(file, statement):
-        yield Repair("copy", f"make line {statement.lineno} compute a new tensor", UNCHANGED, changes, "fault")
+        yield Candidate("copy", f"make line {statement.lineno} compute a new tensor", UNCHANGED, changes, "fault")
     target = written_by(statement)
     if isinstance(target, ast.Name | ast.Attribute) and last_name(target) != "data":
         name = ast.unparse(target)
         change = edits.insert_before(file, statement, [f"{name} = {name}.clone()"])
-        yield Repair("copy", f"let line {statement.lineno} write into a copy of `{name}`", UNCHANGED, [change], "fault")
+        yield Candidate(
+            "copy", f"let line {statement.lineno} write into a copy of `{name}`", UNCHANGED, [change], "fault"
+        )
     yield from islice(_saver_takes_a_copy(finding), 5)
 
 
@@ -147,7 +149,7 @@ def _modules_out_of_place(called: set[str]) -> Iterator[list[Edit]]:
     yield own or [edit for _, edit in switches]
 
 
-def _saver_takes_a_copy(finding: Finding) -> Iterator[Repair]:
+def _saver_takes_a_copy(finding: Finding) -> Iterator[Candidate]:
     """Whatever depends on the write still sees it, so this surely keeps every value."""
     names = [finding.variable or "", *finding.evidence.get("parameters", ())]
     likely = {name.rpartition(".")[2] for name in names}
@@ -155,4 +157,4 @@ def _saver_takes_a_copy(finding: Finding) -> Iterator[Repair]:
     for file, use in sorted(uses, key=lambda pair: last_name(without_subscripts(pair[1])) not in likely):
         title = f"let line {use.lineno} use a copy of `{brief(use)}`"
         sure = last_name(without_subscripts(use)) in likely
-        yield Repair("copy", title, UNCHANGED, edits.call_on(file, use, "clone()"), "fault", fallback=sure)
+        yield Candidate("copy", title, UNCHANGED, edits.call_on(file, use, "clone()"), "fault", fallback=sure)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding, Help, Label
-from gradwhy.model.flows import Event, Op
+from gradwhy.model.symbolic import Action, Op
 from gradwhy.rules import phrases
 from gradwhy.rules.overwrite import wording
 from gradwhy.rules.phrases import line, quoted
@@ -13,7 +13,7 @@ from gradwhy.rules.points import frame_at, label, stack_at
 from gradwhy.source.files import statement_at
 
 
-def early_update(update: Event, saver: Op, user: Op | None) -> Finding:
+def early_update(update: Action, saver: Op, user: Op | None) -> Finding:
     cause, stack = frame_at(update.at), stack_at(saver.at)
     forward = phrases.outside_models(stack, min(len(stack) - 1, phrases.divergence(stack, stack_at(update.at))))
     finding = Finding("step-before-backward", "error", wording.early_message("weights"), cause)
@@ -24,7 +24,7 @@ def early_update(update: Event, saver: Op, user: Op | None) -> Finding:
     return finding
 
 
-def _written(write: Event) -> tuple[Finding, ast.stmt | None]:
+def _written(write: Action) -> tuple[Finding, ast.stmt | None]:
     cause = frame_at(write.at)
     statement = statement_at(cause)
     target = wording.written_by(statement)
@@ -33,7 +33,7 @@ def _written(write: Event) -> tuple[Finding, ast.stmt | None]:
     return finding, statement
 
 
-def inplace_write(write: Event, saver: Op, now: Event) -> Finding:
+def inplace_write(write: Action, saver: Op, now: Action) -> Finding:
     finding, statement = _written(write)
     finding.message = wording.write_message(quoted(finding.variable))
     finding.labels.append(label("saved", saver.at, "this saves the tensor for the backward pass"))
@@ -42,7 +42,7 @@ def inplace_write(write: Event, saver: Op, now: Event) -> Finding:
     return finding
 
 
-def illegal_write(write: Event) -> Finding:
+def illegal_write(write: Action) -> Finding:
     finding, _ = _written(write)
     finding.message = (
         f"this changes {quoted(finding.variable)} in place, which is a leaf, or a view of one, that requires a gradient"

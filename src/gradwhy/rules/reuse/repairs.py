@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.rules import mending, recomputing, retaining
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
@@ -21,7 +21,7 @@ _CONSTANT = "it keeps its values and becomes a constant, so it trains nothing th
 _BOTH = "both losses then send their gradients through the part that they share"
 
 
-def as_pytorch_advises(finding: Finding) -> Iterator[Repair]:
+def as_pytorch_advises(finding: Finding) -> Iterator[Candidate]:
     """Tried so that the report can say what it really does."""
     freed = finding.label("freed")
     if (
@@ -33,10 +33,12 @@ def as_pytorch_advises(finding: Finding) -> Iterator[Repair]:
         if file is not None:
             title = f"pass `retain_graph=True` on line {freed.frame.line}, as PyTorch advises"
             changes = retaining.retained(file, call_at(freed.frame, "backward", "grad"), "True")
-            yield Repair("retain", title, "the old graph stays, and is used again", changes, "fault", on_request=True)
+            yield Candidate(
+                "retain", title, "the old graph stays, and is used again", changes, "fault", on_request=True
+            )
 
 
-def stale(finding: Finding) -> Iterator[Repair]:
+def stale(finding: Finding) -> Iterator[Candidate]:
     place = mending.innermost((finding.cause,))
     if place is None:
         return
@@ -48,23 +50,23 @@ def stale(finding: Finding) -> Iterator[Repair]:
     yield from [*fresh, *constant] if follows else [*constant, *fresh]
 
 
-def _as_leaf(file: SourceFile, statement: ast.stmt, finding: Finding) -> Iterator[Repair]:
+def _as_leaf(file: SourceFile, statement: ast.stmt, finding: Finding) -> Iterator[Candidate]:
     """`torch.randn(..., requires_grad=True) * 0.01` is a result of the leaf, not the leaf."""
     for store in stores_in(file, statement):
         calls = [node for node in ast.walk(store.value) if isinstance(node, ast.Call) and node is not store.value]
         title, effect = f"make `{brief(store.target)}` itself the leaf", "its values stay, and gradients end in it"
         if changes := mending.parameter_outermost(file, store.value):
-            yield Repair("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
         asking = [call for call in calls if is_constant(keyword(call, "requires_grad"), True)]
         if asking:
             changes = [edits.set_keyword(file, call, "requires_grad", None) for call in asking]
             changes += edits.call_on(file, store.value, "requires_grad_()")
-            yield Repair("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
         wrapped = any(last_name(call) in ("requires_grad_", "Variable") for call in calls)
         unnamed = not any("." in name for name in finding.evidence.get("parameters", ()))
         if asking or wrapped or (unnamed and not finding.evidence.get("source_is_trained") and _is_input(store)):
             changes = edits.call_on(file, store.value, "detach().requires_grad_()")
-            yield Repair("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
 
 
 def _is_input(store: Store) -> bool:
@@ -74,26 +76,26 @@ def _is_input(store: Store) -> bool:
     return any(f"{name}.grad" in reads(s) or (calls_in(s, "grad") and name in reads(s)) for s in statements)
 
 
-def _detached(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Repair]:
+def _detached(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Candidate]:
     made = stack_of(finding, "made")
     snapshot = mending.is_snapshot(finding.variable or "", *binds(file, statement))
     ways = list(mending.detached_at_source((finding.cause,)))
     ways += mending.detached_at_source(made)
     for title, changes in ways[:5]:
-        yield Repair("detach", title, _CONSTANT, changes, "fault", cuts=True, keeps_paths=not snapshot)
+        yield Candidate("detach", title, _CONSTANT, changes, "fault", cuts=True, keeps_paths=not snapshot)
 
 
-def _recomputed(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Repair]:
+def _recomputed(finding: Finding, file: SourceFile, statement: ast.stmt) -> Iterator[Candidate]:
     name = f"`{finding.variable}`" if finding.variable else f"line {statement.lineno}"
     stack = stack_of(finding, "made", "source") or (finding.cause,)
     places = dict.fromkeys([(file, statement), *statements_on(stack)])
     for source, made in places:
         for changes in _uncached(source, made):
-            yield Repair("recompute", f"compute {name} anew on each use", _FOLLOWS, changes, "before-fault")
+            yield Candidate("recompute", f"compute {name} anew on each use", _FOLLOWS, changes, "before-fault")
     for source, made in places:
         for role in ("needed", "used"):
             for changes in recomputing.into_the_loop(source, made, stack_of(finding, role)):
-                yield Repair("recompute", f"compute {name} anew in each step", _FOLLOWS, changes, "before-fault")
+                yield Candidate("recompute", f"compute {name} anew in each step", _FOLLOWS, changes, "before-fault")
 
 
 def _uncached(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]:
@@ -138,7 +140,7 @@ def _as_property(file: SourceFile, init: Function, statement: ast.Assign, stores
     yield [edits.remove(file, statement), edits.insert_after(file, init, code)]
 
 
-def shared(finding: Finding) -> Iterator[Repair]:
+def shared(finding: Finding) -> Iterator[Candidate]:
     first, second = stack_of(finding, "freed", "entered"), stack_of(finding, "needed")
     place, call = mending.innermost(first), call_at(finding.cause, "backward", "grad")
     if place is None:
@@ -147,15 +149,15 @@ def shared(finding: Finding) -> Iterator[Repair]:
     if finding.evidence.get("same_loss"):
         title = f"remove the backward call on line {statement.lineno}"
         changes = [edits.remove(file, statement) if isinstance(statement, ast.Expr) else edits.UNSUITABLE]
-        yield Repair("once", title, "the loss then gives its gradient once", changes, "update")
+        yield Candidate("once", title, "the loss then gives its gradient once", changes, "update")
         return
     if call is not None and last_name(call) == "grad" and _enters_the_loss(file, statement, finding):
         changes = [edits.set_keyword(file, call, "create_graph", "True")]
         effect = "the gradient then has a graph of its own, and the loss that uses it trains the weights through it"
-        yield Repair("retain", f"pass `create_graph=True` on line {call.lineno}", effect, changes, "fault")
+        yield Candidate("retain", f"pass `create_graph=True` on line {call.lineno}", effect, changes, "fault")
     values = [*retaining.retain_conditions(first, second), "True"] if finding.evidence["retain_graph_is_right"] else []
     retains = [
-        Repair(
+        Candidate(
             "retain",
             f"pass `retain_graph={value}` on line {finding.cause.line}",
             _BOTH,

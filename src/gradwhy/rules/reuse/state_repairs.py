@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Edit, Repair
+from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.rules import mending
 from gradwhy.rules.mending import stack_of
 from gradwhy.rules.reuse import wording
@@ -23,7 +23,7 @@ _CONSTANTS = "stored entries keep their values, and are constants to later steps
 _FRESH = "each step starts from the initial state; right only if the batches are independent of each other"
 
 
-def carried(finding: Finding) -> Iterator[Repair]:
+def carried(finding: Finding) -> Iterator[Candidate]:
     store = blamed_store(finding)
     name = last_name(store.variable) if store else (finding.variable or "").rpartition(".")[2]
     resets = list(islice(_resets(finding, name), 3))
@@ -51,8 +51,8 @@ def blamed_store(finding: Finding) -> Store | None:
     return next((s for s in stores if ast.unparse(s.variable) == finding.variable), next(iter(stores), None))
 
 
-def _cut(title: str, changes: list[Edit], effect: str = wording.TRUNCATED) -> Repair:
-    return Repair("detach", title, effect, changes, "fault", cuts=True)
+def _cut(title: str, changes: list[Edit], effect: str = wording.TRUNCATED) -> Candidate:
+    return Candidate("detach", title, effect, changes, "fault", cuts=True)
 
 
 def without_history(file: SourceFile, finding: Finding, name: str) -> tuple[str, list[Edit]]:
@@ -82,7 +82,7 @@ def spellings(finding: Finding, file: SourceFile, statement: ast.stmt) -> list[s
     return [name for name in dict.fromkeys(names) if name and mending.is_visible(file, statement, name)]
 
 
-def _after_the_step(finding: Finding) -> Iterator[Repair]:
+def _after_the_step(finding: Finding) -> Iterator[Candidate]:
     for file, backward in statements_on(stack_of(finding, "needed")):
         for anchor in mending.ends_of_step(finding, file, backward):
             for name in spellings(finding, file, backward):
@@ -93,7 +93,7 @@ def _after_the_step(finding: Finding) -> Iterator[Repair]:
                 yield _cut(f"detach `{name}` after line {anchor.end_lineno}", [change, *imports])
 
 
-def _at_reads(finding: Finding, name: str) -> Iterator[Repair]:
+def _at_reads(finding: Finding, name: str) -> Iterator[Candidate]:
     places = [*islice(statements_on(stack_of(finding, "used")), 3), *statements_on((finding.cause,))]
     for file, statement in dict.fromkeys(places):
         uses = [use for use in operands(statement) if last_name(without_subscripts(use)) == name]
@@ -107,7 +107,7 @@ def _at_reads(finding: Finding, name: str) -> Iterator[Repair]:
         yield _cut(f"detach `{name}` where line {statement.lineno} reads it", changes)
 
 
-def _at_store(finding: Finding, store: Store | None) -> Iterator[Repair]:
+def _at_store(finding: Finding, store: Store | None) -> Iterator[Candidate]:
     if store is not None and not isinstance(store.statement, ast.AugAssign):
         file = store.file
         parts = [part for part in mending.stored_parts(store.value) if not isinstance(file.parents[part], ast.Starred)]
@@ -120,7 +120,7 @@ def _at_store(finding: Finding, store: Store | None) -> Iterator[Repair]:
         yield _cut(title, changes, _CONSTANTS)
 
 
-def _episode_cleared(finding: Finding) -> Iterator[Repair]:
+def _episode_cleared(finding: Finding) -> Iterator[Candidate]:
     """The lists of an episode run in parallel, so all that are never emptied must be, or they would not line up."""
     for file, backward in islice(statements_on(stack_of(finding, "needed")), 1):
         scope = file.statements_in(file.scope_of(backward))
@@ -138,7 +138,9 @@ def _episode_cleared(finding: Finding) -> Iterator[Repair]:
         for anchor in mending.ends_of_step(finding, file, backward)[::-1] if lists else ():
             title = f"empty {' and '.join(f'`{name}`' for name in lists)} after line {anchor.end_lineno}"
             change = edits.insert_after(file, anchor, [f"{name}.clear()" for name in lists])
-            yield Repair("detach", title, "each update then uses only its own episode", [change], "before-fault", True)
+            yield Candidate(
+                "detach", title, "each update then uses only its own episode", [change], "before-fault", True
+            )
 
 
 def _read_parts(file: SourceFile, statement: ast.stmt) -> Iterator[ast.expr]:
@@ -172,7 +174,7 @@ def _trains(function: Function) -> bool:
     return any(isinstance(node, ast.Call) and last_name(node) == "backward" for node in ast.walk(function))
 
 
-def _mended_attempts(finding: Finding, name: str) -> Iterator[Repair]:
+def _mended_attempts(finding: Finding, name: str) -> Iterator[Candidate]:
     """The author has tried to drop the history, and slipped."""
     for file in remembered():
         for statement in file.statements:
@@ -195,7 +197,9 @@ def _mended_attempts(finding: Finding, name: str) -> Iterator[Repair]:
                 if last_name(method) == "children" and any(_forgets(file, part, name) for part in inner):
                     change = edits.rename_attribute(file, method, "modules")  # type: ignore[arg-type]
                     title = f"reach nested modules too on line {statement.lineno}"
-                    yield Repair("detach", title, "they then forget as the others do", [change], "before-fault", True)
+                    yield Candidate(
+                        "detach", title, "they then forget as the others do", [change], "before-fault", True
+                    )
     for file, backward in statements_on(stack_of(finding, "needed")):
         for other in file.statements_in(file.scope_of(backward)):
             misplaced = other not in edits.block_of(file, backward) and loops_around(file, other)
@@ -204,10 +208,10 @@ def _mended_attempts(finding: Finding, name: str) -> Iterator[Repair]:
                 anchor = edits.block_of(file, backward)[-1]
                 title = f"run `{brief(other)}` after every backward pass"
                 changes = edits.move(file, [other], anchor, after=True)
-                yield Repair("detach", title, wording.TRUNCATED, changes, "before-fault", cuts=True)
+                yield Candidate("detach", title, wording.TRUNCATED, changes, "before-fault", cuts=True)
 
 
-def _resets(finding: Finding, name: str) -> Iterator[Repair]:
+def _resets(finding: Finding, name: str) -> Iterator[Candidate]:
     """Begin each round as the first one began."""
     for file, backward in statements_on(stack_of(finding, "needed")):
         loops = [loop for loop in loops_around(file, backward) if isinstance(loop, Loop)]
@@ -223,7 +227,9 @@ def _resets(finding: Finding, name: str) -> Iterator[Repair]:
             codes += [[code] for code in _resets_of_owner(finding, owner, name)]
         for code in filter(None, codes):
             change = edits.insert_before(file, first, code)
-            yield Repair("reset", f"reset `{name}` at the start of each step", _FRESH, [change], "before-fault", True)
+            yield Candidate(
+                "reset", f"reset `{name}` at the start of each step", _FRESH, [change], "before-fault", True
+            )
         return
 
 

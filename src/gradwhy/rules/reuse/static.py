@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding, Help, Label
-from gradwhy.model.flows import Event, Kept, Op, ancestry
+from gradwhy.model.symbolic import Action, Kept, Op, ancestry
 from gradwhy.rules import phrases
 from gradwhy.rules.overwrite import static as overwrite
 from gradwhy.rules.phrases import line, quoted
@@ -14,7 +14,7 @@ from gradwhy.rules.reuse import wording
 from gradwhy.source.syntax import without_subscripts
 
 
-def spoiled(now: Event, root: Op, ops: list[Op], causes: dict[Op, Event]) -> list[Finding]:
+def spoiled(now: Action, root: Op, ops: list[Op], causes: dict[Op, Action]) -> list[Finding]:
     """A pass needs operations that an earlier pass has freed, or whose weights an update has changed."""
     cause = max(causes.values(), key=lambda event: event.time)
     later = next((ours for ours, theirs in zip(now.rounds, cause.rounds, strict=False) if ours != theirs), None)
@@ -53,7 +53,7 @@ def spoiled(now: Event, root: Op, ops: list[Op], causes: dict[Op, Event]) -> lis
     return list(found.values())
 
 
-def growing(now: Event, root: Op, ops: list[Op], again: dict[Op, Event]) -> list[Finding]:
+def growing(now: Action, root: Op, ops: list[Op], again: dict[Op, Action]) -> list[Finding]:
     """The value that carries the graph is itself computed from its predecessor, so the chain never ends."""
     if not now.rounds or not now.rounds[-1].is_long:
         return []
@@ -99,7 +99,7 @@ def _is_term(root: Op, wanted: Op) -> bool:
     return wanted in terms
 
 
-def _handed_on(now: Event, root: Op, old: Op, user: Op | None, boundary: int) -> Finding | None:
+def _handed_on(now: Action, root: Op, old: Op, user: Op | None, boundary: int) -> Finding | None:
     earlier = [kept for kept in old.kept if kept.time < boundary]
     lasting = [kept for kept in earlier if kept.fills or isinstance(kept.target, ast.Attribute)]
     if not earlier:
@@ -133,7 +133,7 @@ def _stale(old: Op, user: Op) -> Finding:
     return finding
 
 
-def _shared(earlier: Event, old: Op, stepped: bool) -> Finding:
+def _shared(earlier: Action, old: Op, stepped: bool) -> Finding:
     variable = _name(old.kept[-1]) if old.kept else None
     cause = frame_at(earlier.at)
     message = wording.shared_message(quoted(variable, "one forward pass"))

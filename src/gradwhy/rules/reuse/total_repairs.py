@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Repair
+from gradwhy.model.repairs import Candidate
 from gradwhy.rules import mending
 from gradwhy.rules.mending import stack_of
 from gradwhy.rules.reuse.state_repairs import blamed_store, spellings, without_history
@@ -20,7 +20,7 @@ from gradwhy.source.syntax import Loop, last_name, loops_around
 _ONCE = "each term gives its gradient exactly once"
 
 
-def accumulated(finding: Finding) -> Iterator[Repair]:
+def accumulated(finding: Finding) -> Iterator[Candidate]:
     store = blamed_store(finding)
     if store is None:
         return
@@ -35,13 +35,13 @@ def accumulated(finding: Finding) -> Iterator[Repair]:
             if adding is not None and adding is not store.statement:
                 resets.insert(0 if freed != needed else len(resets), edits.insert_before(file, adding, [code]))
             offers = [
-                Repair("reset", f"start `{name}` afresh in each step", _ONCE, [e], "before-fault") for e in resets
+                Candidate("reset", f"start `{name}` afresh in each step", _ONCE, [e], "before-fault") for e in resets
             ]
             detached, imports = without_history(file, finding, name)
             for anchor in () if store.appends else ends[::-1]:
                 changes = [edits.insert_after(file, anchor, [f"{name} = {detached}"]), *imports]
                 title = f"detach `{name}` after line {anchor.end_lineno}"
-                repair = Repair("reset", title, _only_newest(file, backward, name), changes, "fault", cuts=True)
+                repair = Candidate("reset", title, _only_newest(file, backward, name), changes, "fault", cuts=True)
                 keeps_counting = adding is store.statement or _is_read_later(file, backward, name)
                 offers.insert(0 if keeps_counting else len(offers), repair)
             yield from offers
@@ -49,7 +49,7 @@ def accumulated(finding: Finding) -> Iterator[Repair]:
             yield from _once_after_the_loop(finding, file, backward)
 
 
-def _fresh_default(store: Store) -> Iterator[Repair]:
+def _fresh_default(store: Store) -> Iterator[Candidate]:
     """`def f(losses=[])` makes one list for all calls."""
     file, name = store.file, ast.unparse(store.variable)
     scope = file.scope_of(store.statement)
@@ -60,7 +60,7 @@ def _fresh_default(store: Store) -> Iterator[Repair]:
             code = [f"{name} = {ast.unparse(default)} if {name} is None else {name}"]
             first = scope.body[ast.get_docstring(scope) is not None]
             changes = [edits.replace(file, default, "None"), edits.insert_before(file, first, code)]
-            yield Repair("reset", f"give each call its own `{name}`", _ONCE, changes, "before-fault")
+            yield Candidate("reset", f"give each call its own `{name}`", _ONCE, changes, "before-fault")
 
 
 def _emptied(store: Store, name: str) -> str:
@@ -94,10 +94,10 @@ def _only_newest(file: SourceFile, backward: ast.stmt, name: str) -> str:
     return f"`{name}` keeps its value, but only the newest batch contributes a gradient{scale}"
 
 
-def _once_after_the_loop(finding: Finding, file: SourceFile, backward: ast.stmt) -> Iterator[Repair]:
+def _once_after_the_loop(finding: Finding, file: SourceFile, backward: ast.stmt) -> Iterator[Candidate]:
     around = outwards(file, backward)
     update = mending.beside_on(stack_of(finding, "update"), file, backward)
     if update and len(around) > 2 and isinstance(around[1], Loop) and isinstance(around[2], Loop):
         title = f"run the backward pass and the update once, after the loop on line {around[1].lineno}"
         effect = "all its batches then contribute to one update, so there are far fewer updates"
-        yield Repair("once", title, effect, edits.move(file, [backward, update], around[1], after=True), "start")
+        yield Candidate("once", title, effect, edits.move(file, [backward, update], around[1], after=True), "start")

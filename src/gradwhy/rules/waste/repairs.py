@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.repairs import Repair
+from gradwhy.model.repairs import Candidate
 from gradwhy.rules import mending, retaining
 from gradwhy.rules.mending import stack_of
 from gradwhy.source import edits
@@ -19,13 +19,13 @@ _FREED = "what is learnt stays the same, and each graph is freed after its step"
 _LESS = "what is learnt stays the same, in less time and memory"
 
 
-def held(finding: Finding) -> Iterator[Repair]:
+def held(finding: Finding) -> Iterator[Candidate]:
     for file, made in islice(statements_on((label.frame,) if (label := finding.label("made")) else ()), 1):
         loop = loops_around(file, made)[-1] if loops_around(file, made) else made
         trains = any(isinstance(node, ast.Call) and last_name(node) == "backward" for node in ast.walk(loop))
         if isinstance(loop, Loop) and not trains:
             title = f"run the loop on line {loop.lineno} under `no_grad`"
-            yield Repair("release", title, _LESS, mending.under_no_grad(file, loop), "end")
+            yield Candidate("release", title, _LESS, mending.under_no_grad(file, loop), "end")
     for store in stores_at(finding.cause)[:1]:
         file, own = store.file, last_name(store.variable)
         parts = operands(store.value) if store.accumulates else mending.stored_parts(store.value)
@@ -35,22 +35,22 @@ def held(finding: Finding) -> Iterator[Repair]:
         for part in parts[:4]:
             if "loss" in last_name(part).lower() and isinstance(part, ast.Name):
                 changes = edits.call_on(file, part, "item()")
-                yield Repair("release", f"store `{brief(part)}.item()`", _FREED, changes, "end", needs_end=True)
-            yield Repair(
+                yield Candidate("release", f"store `{brief(part)}.item()`", _FREED, changes, "end", needs_end=True)
+            yield Candidate(
                 "release", f"store `{brief(part)}.detach()`", _FREED, edits.call_on(file, part, "detach()"), "end"
             )
         if len(parts) > 1:
             changes = [edit for part in parts for edit in edits.call_on(file, part, "detach()")]
-            yield Repair("release", f"detach all that line {store.statement.lineno} stores", _FREED, changes, "end")
+            yield Candidate("release", f"detach all that line {store.statement.lineno} stores", _FREED, changes, "end")
         for source, call in mending.calls_of(file.scope_of(store.statement)):
             for use in islice(operands(ast.Tuple(call.args, ast.Load())), 2):
                 title = f"pass `{brief(use)}.detach()` on line {use.lineno}"
-                yield Repair("release", title, _FREED, edits.call_on(source, use, "detach()"), "end")
+                yield Candidate("release", title, _FREED, edits.call_on(source, use, "detach()"), "end")
         title = f"run line {store.statement.lineno} under `no_grad`"
-        yield Repair("release", title, _FREED, mending.under_no_grad(file, store.statement), "end")
+        yield Candidate("release", title, _FREED, mending.under_no_grad(file, store.statement), "end")
 
 
-def needless(finding: Finding) -> Iterator[Repair]:
+def needless(finding: Finding) -> Iterator[Candidate]:
     stack = stack_of(finding, "retained")
     effect = "what is learnt stays the same, and the backward pass frees the memory"
     for file, statement in islice(statements_on(stack), 1):
@@ -68,14 +68,14 @@ def needless(finding: Finding) -> Iterator[Repair]:
         for value in [None] if in_loop else [*values, None]:
             title = f"pass `retain_graph={value}`" if value else "remove `retain_graph=True`"
             changes = retaining.retained(file, call, value)
-            yield Repair("free", f"{title} on line {statement.lineno}", effect, changes, "end")
+            yield Candidate("free", f"{title} on line {statement.lineno}", effect, changes, "end")
 
 
-def wasted(finding: Finding) -> Iterator[Repair]:
+def wasted(finding: Finding) -> Iterator[Candidate]:
     names = {last_name(store.variable) for store in stores_at(finding.cause)}
     at_uses = list(islice(mending.detached_uses(names, stack_of(finding, "backward")), 3))
     at_source = list(mending.detached_at_source((finding.cause,)))
     used = finding.label("used")
     inline = used is None or used.frame.line == finding.cause.line
     for title, changes in [*at_source, *at_uses] if inline else [*at_uses, *at_source]:
-        yield Repair("skip", title, _LESS, changes, "end", cuts=True)
+        yield Candidate("skip", title, _LESS, changes, "end", cuts=True)

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Event, Kept, Op, Point, ancestry
+from gradwhy.model.symbolic import Action, Kept, Op, Point, ancestry
 from gradwhy.rules.points import frame_at, label
 from gradwhy.rules.waste import wording
 from gradwhy.source.stores import stores_at
 
 
-def needless(calls: list[tuple[Event, list[Op], list[int]]]) -> Iterator[Finding]:
+def needless(calls: list[tuple[Action, list[Op], list[int]]]) -> Iterator[Finding]:
     """Each call comes with its graph, and how many passes had touched each part by then."""
     verdicts: dict[ast.AST, list[bool]] = {}
     for event, ops, touches in calls:

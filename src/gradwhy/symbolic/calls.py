@@ -6,43 +6,43 @@ import ast
 from abc import abstractmethod
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Round
-from gradwhy.static import catalogue
-from gradwhy.static.expressions import Expressions
-from gradwhy.static.library import Options, Torch
-from gradwhy.static.values import (
+from gradwhy.model.symbolic import Round
+from gradwhy.symbolic import catalogue
+from gradwhy.symbolic.expressions import ExpressionEvaluator
+from gradwhy.symbolic.library import Options, Torch
+from gradwhy.symbolic.values import (
     ABSENT,
     CONSTANTS,
-    Class,
-    Function,
     Instance,
     Items,
     Layer,
     Library,
     Method,
-    Optimizer,
-    Scope,
+    Namespace,
     Super,
+    SymbolicOptimizer,
     Tensor,
+    UserClass,
+    UserFunction,
     Value,
 )
 
 _DEEPEST = 12
 
 
-class Calls(Expressions):
+class CallEvaluator(ExpressionEvaluator):
     def __init__(self, findings: list[Finding]) -> None:
         super().__init__(findings)
         self.torch = Torch(self.autograd, self.call)
-        self.running: list[tuple[Function, Value]] = []
+        self.running: list[tuple[UserFunction, Value]] = []
         self.followed: set[ast.AST] = set()
         self.discarded: ast.AST | None = None  # the call whose result is not used, and which so exists for its effects
 
     @abstractmethod
-    def run_body(self, function: Function) -> Value: ...
+    def run_body(self, function: UserFunction) -> Value: ...
 
     @abstractmethod
-    def is_generator(self, function: Function) -> bool: ...
+    def is_generator(self, function: UserFunction) -> bool: ...
 
     def call_node(self, node: ast.Call) -> Value:
         discarded = self.discarded is node
@@ -79,9 +79,9 @@ class Calls(Expressions):
             result = self._method(callee.receiver, callee.name, node, arguments, options)
         elif kind is Layer:
             result = self.torch.forward(callee, node, arguments, options)
-        elif kind is Function:
+        elif kind is UserFunction:
             result = self.enter(callee, node, arguments, options)
-        elif kind is Class:
+        elif kind is UserClass:
             result = self.instantiate(callee, node, arguments, options)
         elif kind is Instance and not callee.hooked:
             for name in ("__call__", "forward"):
@@ -96,7 +96,7 @@ class Calls(Expressions):
         for_effects = self.discarded is node
         for value in (callee.receiver if type(callee) is Method else callee, *given):
             self.state.forget(value, tensors=for_effects)
-            if type(value) is Function:  # it may be called, and change what it closes over
+            if type(value) is UserFunction:  # it may be called, and change what it closes over
                 for part in ast.walk(value.node):
                     if type(part) is ast.Name and part.id in value.scope.names:
                         self.state.forget(value.scope.names[part.id])
@@ -150,7 +150,7 @@ class Calls(Expressions):
                 return receiver
         elif kind is Items:
             return self.containers.method(receiver, name, node, arguments)
-        elif kind is Optimizer:
+        elif kind is SymbolicOptimizer:
             return self._optimizer(receiver, name, node, [*arguments, *options.values()])
         elif kind is Layer and name == "forward":
             return self.torch.forward(receiver, node, arguments, options)
@@ -162,7 +162,7 @@ class Calls(Expressions):
             return Tensor()
         return NotImplemented
 
-    def _optimizer(self, optimizer: Optimizer, name: str, node: ast.AST, given: list[Value]) -> Value:
+    def _optimizer(self, optimizer: SymbolicOptimizer, name: str, node: ast.AST, given: list[Value]) -> Value:
         if name == "zero_grad":
             return self.autograd.clear(optimizer.members)
         if name != "step":
@@ -179,11 +179,11 @@ class Calls(Expressions):
             self.autograd.step(optimizer, node, False)
         return self.state.unknown(node)
 
-    def instantiate(self, cls: Class, node: ast.AST, arguments: list[Value], options: Options) -> Value:
+    def instantiate(self, cls: UserClass, node: ast.AST, arguments: list[Value], options: Options) -> Value:
         instance = Instance(cls)
         lineage = list(cls.lineage())
         if any(
-            type(base) is Class and not {"__getattr__", "__setattr__", "__new__"}.isdisjoint(base.members)
+            type(base) is UserClass and not {"__getattr__", "__setattr__", "__new__"}.isdisjoint(base.members)
             for base in lineage
         ):
             return NotImplemented
@@ -197,14 +197,14 @@ class Calls(Expressions):
             instance.attributes.update(dict(zip(fields, arguments, strict=False)) | options)
         return instance
 
-    def enter(self, function: Function, node: ast.AST, arguments: list[Value], options: Options) -> Value:
+    def enter(self, function: UserFunction, node: ast.AST, arguments: list[Value], options: Options) -> Value:
         state, depth = self.state, sum(active is function for active, _ in self.running)
         if function.style == "unknown" or len(self.running) > _DEEPEST or depth > 2 or self.is_generator(function):
             return self._unfollowed(None, node, [function, *arguments], options)
         self.followed.add(function.node)
         saved = self.scope, state.path, state.caller, state.grad, state.grad_switch
         state.caller, state.path = state.at(node), function.path
-        self.scope = Scope(function.path, {}, function.scope)
+        self.scope = Namespace(function.path, {}, function.scope)
         self.running.append((function, arguments[0] if arguments else None))
         try:
             self._bind(function.node, arguments, dict(options))
@@ -242,14 +242,14 @@ class Calls(Expressions):
 def _is_instance(value: Value, classes: Value) -> Value:
     options = classes.items if type(classes) is Items else (classes,)
     names = [option.name.rpartition(".")[2] for option in options if type(option) is Library]
-    if type(value) is Instance and all(type(option) is Class for option in options):
+    if type(value) is Instance and all(type(option) is UserClass for option in options):
         return any(option in options for option in value.cls.lineage())
     if type(value) in (Layer, Instance) and len(names) == len(options) and set(names) <= catalogue.WEIGHTED:
         if type(value) is Layer:
             return value.kind in names
         if not any(type(base) is Library and base.name.endswith(tuple(names)) for base in value.cls.lineage()):
             return False
-    if type(value) in (Layer, Items) and all(type(option) is Class for option in options):
+    if type(value) in (Layer, Items) and all(type(option) is UserClass for option in options):
         return False
     if set(names) <= {"Tensor", "tuple", "list", "dict"} and len(names) == len(options):
         if type(value) is Items and value.kind != "pieces":

@@ -8,7 +8,7 @@ from gradwhy.model.places import cell_of
 from gradwhy.rules import crashes
 from gradwhy.rules.reuse import rerun
 from gradwhy.source.files import load
-from gradwhy.static.program import Program
+from gradwhy.symbolic.interpreter import Interpreter
 
 _FAMILIES = {"freed": ("reuse",), "overwritten": ("reuse", "overwrite"), "no-graph": ("flow",)}
 
@@ -19,7 +19,7 @@ def explain(crash: Crash) -> list[Finding]:
     failed = crash.site.stack[0].file
     cells = [cell for cell in load(failed).namespace if (cell_of(cell.path)[1] or 0) <= (cell_of(failed)[1] or 0)]
     found: list[Finding] = []
-    Program(lambda path: None, found).follow(cells)
+    Interpreter(lambda path: None, found).follow(cells)
     found = [
         finding
         for finding in found

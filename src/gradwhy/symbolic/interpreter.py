@@ -11,27 +11,27 @@ from collections.abc import Callable, Sequence
 
 from gradwhy.model.findings import Finding
 from gradwhy.source.files import SourceFile
-from gradwhy.static.autograd import Raises
-from gradwhy.static.statements import Leave, Statements, TooLong
-from gradwhy.static.values import Function, Import, Instance, Items, Library, Scope, Value
+from gradwhy.symbolic.autograd import Raises
+from gradwhy.symbolic.statements import Leave, StatementEvaluator, TooLong
+from gradwhy.symbolic.values import Import, Instance, Items, Library, Namespace, UserFunction, Value
 
 TRAINS = re.compile(r"\.backward\s*\(|\bgrad\s*\(")
 _NEVER_FOLLOWED = frozenset({"torch", "numpy"}) | sys.stdlib_module_names
-Read = Callable[[str], SourceFile | None]
+ReadModule = Callable[[str], SourceFile | None]
 
 
-class Program(Statements):
-    def __init__(self, read: Read, findings: list[Finding]) -> None:
+class Interpreter(StatementEvaluator):
+    def __init__(self, read: ReadModule, findings: list[Finding]) -> None:
         super().__init__(findings)
         self._read = read
-        self._modules: dict[str, Scope] = {}
+        self._modules: dict[str, Namespace] = {}
         self._files: dict[str, SourceFile] = {}
         self._generators: dict[ast.AST, bool] = {}
         self.complete = True
 
     def follow(self, parts: Sequence[SourceFile]) -> None:
         """One file, or the cells of a notebook."""
-        self.scope = main = Scope(parts[0].path, {"__name__": "__main__"})
+        self.scope = main = Namespace(parts[0].path, {"__name__": "__main__"})
         self._files |= {part.path: part for part in parts}
 
         def top_level() -> None:
@@ -57,7 +57,7 @@ class Program(Statements):
         except (TooLong, RecursionError):
             self.complete = False
 
-    def _enter_blind(self, function: Function) -> None:
+    def _enter_blind(self, function: UserFunction) -> None:
         """With nothing known about its arguments, or about its object."""
         self.state.path, unknown = function.path, {"**": None}
         receiver = [Instance(function.owner)] if function.owner and function.style != "staticmethod" else []
@@ -65,11 +65,11 @@ class Program(Statements):
             self.state.forget(value)
         self.release(Items("tuple", (self.enter(function, function.node, [*receiver], unknown), *receiver)))
 
-    def _mentions(self, function: Function, words: re.Pattern[str]) -> bool:
+    def _mentions(self, function: UserFunction, words: re.Pattern[str]) -> bool:
         lines = self._files[function.path].lines[function.node.lineno - 1 : function.node.end_lineno]
         return words.search("\n".join(lines)) is not None
 
-    def is_generator(self, function: Function) -> bool:
+    def is_generator(self, function: UserFunction) -> bool:
         if function.node not in self._generators:
             self._generators[function.node] = self._mentions(function, re.compile(r"\byield\b"))
         return self._generators[function.node]
@@ -88,13 +88,13 @@ class Program(Statements):
             module = self._module(find_module(wanted.path, dotted, wanted.level))
         return module or Library(dotted if not wanted.level else f"project.{dotted}")
 
-    def _module(self, path: str | None) -> Scope | None:
+    def _module(self, path: str | None) -> Namespace | None:
         file = self._read(path) if path and path not in self._modules else None
         if file is not None:
             state = self.state
             self._files[file.path] = file
             saved = self.scope, state.path, state.caller, state.rounds, state.trail, state.grad, state.guards
-            self.scope = self._modules[file.path] = Scope(file.path, {"__name__": "imported"})
+            self.scope = self._modules[file.path] = Namespace(file.path, {"__name__": "imported"})
             state.path, state.caller, state.rounds, state.trail, state.grad = file.path, None, (), None, True
             try:
                 with contextlib.suppress(Leave):

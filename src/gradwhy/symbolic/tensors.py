@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
-from gradwhy.model.flows import Cut, Event, Op
-from gradwhy.static import catalogue
-from gradwhy.static.state import State
-from gradwhy.static.values import CONSTANTS, Items, Range, Tensor, Value, tensors_in
+from gradwhy.model.symbolic import Action, Op, SymbolicCut
+from gradwhy.symbolic import catalogue
+from gradwhy.symbolic.state import State
+from gradwhy.symbolic.values import CONSTANTS, Items, Range, Tensor, Value, tensors_in
 
 _DIFFERENTIABLE = frozenset().union(
     catalogue.VIEWS, catalogue.SUMS, catalogue.SCALINGS, catalogue.PASSING, catalogue.CONVERSIONS,
@@ -20,7 +20,7 @@ _OVERWRITES = ("copy", "fill", "zero", "normal", "uniform", "setitem")
 
 
 class Tensors:
-    def __init__(self, state: State, illegal_write: Callable[[Event], None]) -> None:
+    def __init__(self, state: State, illegal_write: Callable[[Action], None]) -> None:
         self.state, self._illegal_write = state, illegal_write
 
     def knows(self, name: str) -> bool:
@@ -52,7 +52,7 @@ class Tensors:
         result, sure = Tensor(None, certain, operands[0].savers if shares else None), live > 0
         if state.grad is False:
             if sure and state.grad_switch is not None:
-                result.cut = Cut(state.grad_switch, "no_grad")
+                result.cut = SymbolicCut(state.grad_switch, "no_grad")
             return result
         if not inputs or (name in catalogue.LOSSES and operands[0].cut and only_data):
             result.cut = next((operand.cut for operand in operands if operand.cut), None)
@@ -76,7 +76,7 @@ class Tensors:
         result = Tensor(None, certain)
         for tensor in tensors_in(value):
             if tensor.cut or (tensor.op and tensor.op.sure):
-                result.cut = tensor.cut or Cut(self.state.at(node), kind)
+                result.cut = tensor.cut or SymbolicCut(self.state.at(node), kind)
                 break
         return result
 
@@ -106,7 +106,7 @@ class Tensors:
             target.cut = None if new.op else target.cut or new.cut
         return target
 
-    def spoil(self, target: Tensor, event: Event) -> None:
+    def spoil(self, target: Tensor, event: Action) -> None:
         for saver in target.savers:
             if saver.spoiled_by is None:
                 self.state.put(vars(saver), "spoiled_by", event)

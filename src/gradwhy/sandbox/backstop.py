@@ -7,9 +7,9 @@ import stat
 import sys
 from typing import Any
 
-from gradwhy.launch.containment import commands, databases, ledger, real
-from gradwhy.launch.containment.calls import holds_real_file, opening
-from gradwhy.launch.containment.view import View, location_of
+from gradwhy.sandbox import commands, databases, real, refusals
+from gradwhy.sandbox.file_functions import holds_real_file, opening
+from gradwhy.sandbox.view import View, location_of
 
 # For each audit event: the positions of each path that it changes and of that path's `dir_fd`.
 _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
@@ -35,7 +35,7 @@ def install(view: View, policy: commands.Policy) -> None:
     def check(path: Any, dir_fd: int | None = None) -> None:
         if isinstance(path, int):
             if holds_real_file(view, path):
-                raise ledger.refuse(f"changing {location_of(path)} through its descriptor")
+                raise refusals.refuse(f"changing {location_of(path)} through its descriptor")
             return
         path = os.fsdecode(path)
         if not os.path.isabs(path) and not real.is_device(path):
@@ -43,7 +43,7 @@ def install(view: View, policy: commands.Policy) -> None:
             path = os.path.join(start or "", path)
         path = os.path.normpath(path)
         if not (real.beneath(path, view.scratch) or real.is_device(path) or _is_special(path)):
-            raise ledger.refuse(f"changing {path} by a route that cannot be redirected")
+            raise refusals.refuse(f"changing {path} by a route that cannot be redirected")
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED:

@@ -1,24 +1,24 @@
-"""Calls into torch and the standard library."""
+"""CallEvaluator into torch and the standard library."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
 
-from gradwhy.model.flows import ancestry
-from gradwhy.static import catalogue
-from gradwhy.static.autograd import Autograd
-from gradwhy.static.values import (
+from gradwhy.model.symbolic import ancestry
+from gradwhy.symbolic import catalogue
+from gradwhy.symbolic.autograd import Autograd
+from gradwhy.symbolic.values import (
     CONSTANTS,
-    Function,
     GradMode,
     Instance,
     Items,
     Layer,
     Library,
-    Optimizer,
     Range,
+    SymbolicOptimizer,
     Tensor,
+    UserFunction,
     Value,
     ops_in,
     parts,
@@ -26,13 +26,13 @@ from gradwhy.static.values import (
 )
 
 Options = dict[str, Value]
-Call = Callable[[Value, ast.AST, list[Value], Options], Value]
+FollowCall = Callable[[Value, ast.AST, list[Value], Options], Value]
 _NO_EFFECT = ("torch.nn.utils.clip", "torch.nn.init.", "torch.cuda.", "torch.manual_seed", "torch.save", "torch.device")
 _READERS = ("torch.utils.data.", "torch.optim.lr_scheduler.", "torch.distributions.", "tqdm.")
 
 
 class Torch:
-    def __init__(self, autograd: Autograd, call: Call) -> None:
+    def __init__(self, autograd: Autograd, call: FollowCall) -> None:
         self._autograd, self._call = autograd, call
         self._state, self._tensors = autograd.state, autograd.tensors
 
@@ -48,7 +48,7 @@ class Torch:
         if full.startswith(_NO_EFFECT) or name in ("autocast", "Generator"):
             return Tensor()
         if full.startswith(_READERS):
-            loaded = state.unknown(node, *(part for part in arguments if type(part) is not Optimizer))
+            loaded = state.unknown(node, *(part for part in arguments if type(part) is not SymbolicOptimizer))
             assert loaded.op is not None
             if not any(op.sure for op in ancestry(loaded.op, possible=True)):
                 loaded.op.is_data, loaded.op.maybe = "data" in full, () if "data" in full else loaded.op.maybe
@@ -189,7 +189,7 @@ class Torch:
             return module
         if name in catalogue.MODULE_HARMLESS:
             return Tensor()
-        if name == "apply" and len(arguments) == 1 and type(arguments[0]) is Function:
+        if name == "apply" and len(arguments) == 1 and type(arguments[0]) is UserFunction:
             for part in inside:
                 if type(part) in (Layer, Instance):
                     self._call(arguments[0], node, [part], {})

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gradwhy.launch.containment import changes, real
-from gradwhy.launch.containment.calls import Calls, Function
 from gradwhy.launch.imports import after_import
+from gradwhy.sandbox import changes, real
+from gradwhy.sandbox.file_functions import AnyFunction, FileFunctions
 
 _READ = os.O_RDONLY
 _UPDATE = os.O_RDWR | os.O_CREAT
@@ -29,7 +29,7 @@ class _Handed(threading.local):
 _handed = _Handed()
 
 
-def install(calls: Calls) -> None:
+def install(calls: FileFunctions) -> None:
     # torch is patched with a part of it that loads late enough, leaving the wait for `torch` itself to the recorder.
     for name, patch in (
         ("torch.jit", _torch),
@@ -41,7 +41,7 @@ def install(calls: Calls) -> None:
         after_import(name, functools.partial(patch, calls))
 
 
-def _place(calls: Calls, path: Any, flags: int) -> Any:
+def _place(calls: FileFunctions, path: Any, flags: int) -> Any:
     try:
         entry = calls.find(path)
         if flags & real.WRITING:
@@ -56,7 +56,7 @@ def _place(calls: Calls, path: Any, flags: int) -> Any:
     return entry.location
 
 
-def _routed(calls: Calls, original: Function, position: int, keyword: str, flags: Flags) -> Function:
+def _routed(calls: FileFunctions, original: AnyFunction, position: int, keyword: str, flags: Flags) -> AnyFunction:
     def call(*arguments: Any, **options: Any) -> Any:
         by_position = len(arguments) > position
         path = arguments[position] if by_position else options.get(keyword)
@@ -76,12 +76,12 @@ def _routed(calls: Calls, original: Function, position: int, keyword: str, flags
     return functools.update_wrapper(call, original, updated=())
 
 
-def _route(calls: Calls, owner: Any, name: str, position: int, keyword: str, flags: Flags) -> None:
+def _route(calls: FileFunctions, owner: Any, name: str, position: int, keyword: str, flags: Flags) -> None:
     if hasattr(owner, name):
         setattr(owner, name, _routed(calls, getattr(owner, name), position, keyword, flags))
 
 
-def _torch(calls: Calls) -> None:
+def _torch(calls: FileFunctions) -> None:
     torch: Any = sys.modules["torch"]
     native = torch._C
 
@@ -101,12 +101,12 @@ def _torch(calls: Calls) -> None:
     storage.from_file = staticmethod(_routed(calls, storage.from_file, 0, "filename", mapping))
 
 
-def _numpy(calls: Calls) -> None:
+def _numpy(calls: FileFunctions) -> None:
     # `savetxt` and `loadtxt` use the `open` that NumPy found at import.
     sys.modules["numpy.lib._datasource"]._file_openers._file_openers[None] = open
 
 
-def _h5py(calls: Calls) -> None:
+def _h5py(calls: FileFunctions) -> None:
     def flags(arguments: tuple[Any, ...], options: dict[str, Any]) -> int:
         if options.get("backing_store") is False:
             return _READ
@@ -117,7 +117,7 @@ def _h5py(calls: Calls) -> None:
     _route(calls, h5py, "is_hdf5", 0, "fname", _READ)
 
 
-def _safetensors(calls: Calls) -> None:
+def _safetensors(calls: FileFunctions) -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "safetensors" and not name.endswith("_rust"):
             _route(calls, module, "serialize_file", 1, "filename", _OVERWRITE)
@@ -125,7 +125,7 @@ def _safetensors(calls: Calls) -> None:
                 vars(module)["safe_open"] = _routed_class(calls, module.safe_open)
 
 
-def _routed_class(calls: Calls, original: type) -> type:
+def _routed_class(calls: FileFunctions, original: type) -> type:
     """A native class cannot be patched or subclassed, and a function would not do in annotations or `isinstance`."""
     create = _routed(calls, original, 0, "filename", _READ)
     members = {"__call__": staticmethod(create), "__instancecheck__": lambda _, value: isinstance(value, original)}
@@ -133,7 +133,7 @@ def _routed_class(calls: Calls, original: type) -> type:
     return made
 
 
-def _tokenizers(calls: Calls) -> None:
+def _tokenizers(calls: FileFunctions) -> None:
     tokenizer = sys.modules["tokenizers"].Tokenizer
     _route(calls, tokenizer, "save", 1, "path", _OVERWRITE)
     tokenizer.from_file = staticmethod(_routed(calls, tokenizer.from_file, 0, "path", _READ))

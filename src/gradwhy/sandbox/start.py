@@ -8,22 +8,22 @@ import os
 import sys
 from collections.abc import Mapping
 
-from gradwhy.launch.containment import (
+from gradwhy.sandbox import (
     backstop,
     changes,
     children,
     commands,
     databases,
     landlock,
-    ledger,
     libraries,
     real,
+    refusals,
     standard,
     temporary,
     trackers,
 )
-from gradwhy.launch.containment.calls import Calls
-from gradwhy.launch.containment.view import View
+from gradwhy.sandbox.file_functions import FileFunctions
+from gradwhy.sandbox.view import View
 
 
 def contain(scratch: str, replaced: Mapping[str, bytes]) -> None:
@@ -54,9 +54,9 @@ def limits() -> str:
 
 
 def _enter(view: View, usual_temporary: str, kernel_guards: bool) -> None:
-    calls = Calls(view)
+    calls = FileFunctions(view)
     policy = commands.Policy(calls, kernel_guards)
-    ledger.keep_in(view.home)
+    refusals.keep_in(view.home)
     temporary.install(view.scratch, usual_temporary)
     trackers.switch_off(view.scratch)
     standard.install(calls)

@@ -10,25 +10,25 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradwhy.model.findings import Finding
-from gradwhy.static import catalogue
-from gradwhy.static.autograd import Autograd
-from gradwhy.static.containers import Containers
-from gradwhy.static.state import State
-from gradwhy.static.values import (
+from gradwhy.symbolic import catalogue
+from gradwhy.symbolic.autograd import Autograd
+from gradwhy.symbolic.containers import Containers
+from gradwhy.symbolic.state import State
+from gradwhy.symbolic.values import (
     ABSENT,
     CONSTANTS,
-    Class,
-    Function,
     Import,
     Instance,
     Items,
     Layer,
     Library,
     Method,
-    Optimizer,
-    Scope,
+    Namespace,
     Super,
+    SymbolicOptimizer,
     Tensor,
+    UserClass,
+    UserFunction,
     Value,
 )
 
@@ -41,12 +41,12 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 _BUILTINS = frozenset(dir(builtins))
 
 
-class Expressions(ABC):
+class ExpressionEvaluator(ABC):
     def __init__(self, findings: list[Finding]) -> None:
         self.state = State()
         self.autograd = Autograd(self.state, findings)
         self.tensors, self.containers = self.autograd.tensors, Containers(self.autograd)
-        self.scope = Scope("", {})
+        self.scope = Namespace("", {})
         self._handlers: dict[type, Callable[[Any], Value]] = {
             ast.Name: self._name, ast.Attribute: self._attribute, ast.Call: self.call_node, ast.BinOp: self._binary,
             ast.Constant: self._constant, ast.Subscript: self._subscript, ast.Tuple: self._display,
@@ -88,7 +88,7 @@ class Expressions(ABC):
         return node.value if type(node.value) in CONSTANTS else Tensor()
 
     def _name(self, node: ast.Name) -> Value:
-        scope: Scope | None = self.scope
+        scope: Namespace | None = self.scope
         while scope is not None:
             value = scope.names.get(node.id, ABSENT)
             if value is not ABSENT:
@@ -109,9 +109,9 @@ class Expressions(ABC):
             return Tensor()
         if kind is Library:
             return Library(f"{owner.name}.{name}")
-        if kind is Instance or kind is Super or kind is Class:
+        if kind is Instance or kind is Super or kind is UserClass:
             return self._member(owner, name, node, called)
-        if kind is Scope:
+        if kind is Namespace:
             value = owner.names.get(name, ABSENT)
             if value is ABSENT:
                 value = (
@@ -135,7 +135,7 @@ class Expressions(ABC):
                 return Tensor()
         if kind is Items and name in ("values", "indices") and len(owner.items) == 2:
             return owner.items[name == "indices"]
-        if kind is Optimizer:
+        if kind is SymbolicOptimizer:
             owner.escaped = True
         return (
             Tensor()
@@ -143,15 +143,15 @@ class Expressions(ABC):
             else self.state.unknown(node, owner)
         )
 
-    def _member(self, owner: Instance | Super | Class, name: str, node: ast.AST, called: bool) -> Value:
+    def _member(self, owner: Instance | Super | UserClass, name: str, node: ast.AST, called: bool) -> Value:
         instance = owner.instance if isinstance(owner, Super) else owner
         if isinstance(owner, Instance) and name in owner.attributes:
             return owner.attributes[name]
         cls = instance.cls if isinstance(instance, Instance) else instance
-        lineage = list(cls.lineage()) if isinstance(cls, Class) else []
+        lineage = list(cls.lineage()) if isinstance(cls, UserClass) else []
         if isinstance(owner, Super):
             lineage = lineage[lineage.index(owner.owner) + 1 :] if owner.owner in lineage else []
-        member = next((c.members[name] for c in lineage if type(c) is Class and name in c.members), ABSENT)
+        member = next((c.members[name] for c in lineage if type(c) is UserClass and name in c.members), ABSENT)
         if member is ABSENT:
             return (
                 Method(instance, name)
@@ -160,7 +160,7 @@ class Expressions(ABC):
                 if name == "training"
                 else self.state.unknown(node, instance)
             )
-        if type(member) is not Function or member.style == "staticmethod":
+        if type(member) is not UserFunction or member.style == "staticmethod":
             return member
         if member.style == "classmethod":
             return Method(cls, name, member)
@@ -285,7 +285,7 @@ class Expressions(ABC):
                 if False not in tests:
                     run(depth + 1)
 
-        self.scope = Scope(outer.path, {}, outer)
+        self.scope = Namespace(outer.path, {}, outer)
         try:
             run(0)
         finally:
@@ -299,7 +299,7 @@ class Expressions(ABC):
         return box
 
     def _lambda(self, node: ast.Lambda) -> Value:
-        return Function(node, self.scope, self.state.path)
+        return UserFunction(node, self.scope, self.state.path)
 
     def _walrus(self, node: ast.NamedExpr) -> Value:
         value = self.evaluate(node.value)

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from gradwhy.launch.containment import children, ledger
-from gradwhy.launch.containment.calls import Calls
 from gradwhy.launch.imports import after_import
+from gradwhy.sandbox import children, refusals
+from gradwhy.sandbox.file_functions import FileFunctions
 
 _READERS = frozenset(
     "uname hostname whoami id nproc lscpu free df ps pwd echo true false sleep which getconf sw_vers ver clear cls "
@@ -37,7 +37,7 @@ class _Vetted(threading.local):
 
 
 class Policy:
-    def __init__(self, calls: Calls, kernel_guards: bool) -> None:
+    def __init__(self, calls: FileFunctions, kernel_guards: bool) -> None:
         self._calls, self._kernel_guards = calls, kernel_guards
         self._vetted = _Vetted()
 
@@ -50,12 +50,12 @@ class Policy:
         if self._vetted.now:
             return
         if event in ("os.system", "os.startfile"):
-            raise ledger.refuse(f"running `{os.fsdecode(arguments[0])}`")
+            raise refusals.refuse(f"running `{os.fsdecode(arguments[0])}`")
         program, words, *_, environment = arguments[1:] if event == "os.spawn" else arguments
         words = [os.fsdecode(word) for word in ([words] if isinstance(words, str) else words)]
         command = [os.fsdecode(program or words[0]), *words[1:]]
         if not (children.inherits_view(command, environment) or self._is_harmless(command)):
-            raise ledger.refuse(f"running `{shlex.join(words)}`")
+            raise refusals.refuse(f"running `{shlex.join(words)}`")
 
     def _system(self, command: Any) -> int:
         import subprocess
@@ -95,7 +95,7 @@ class Policy:
             if not _exists(pipeline[0][0], request["cwd"], request["env"]):
                 raise FileNotFoundError(2, os.strerror(2), pipeline[0][0])
         if not pipeline or not all(children.is_python(each) or self._is_harmless(each) for each in pipeline):
-            raise ledger.refuse(f"running `{words[0] if is_line else shlex.join(words)}`")
+            raise refusals.refuse(f"running `{words[0] if is_line else shlex.join(words)}`")
         for command in filter(children.is_python, pipeline):
             adapted = children.reading_view(self._calls, command, os.fsdecode(request["cwd"] or "."))
             if adapted is command:
@@ -105,7 +105,7 @@ class Policy:
             elif len(pipeline) == 1:
                 request.update(args=adapted, shell=False, executable=None)
             else:
-                raise ledger.refuse(f"running the changed script of `{words[0]}` in a pipeline")
+                raise refusals.refuse(f"running the changed script of `{words[0]}` in a pipeline")
         request["env"] = children.environment(self._calls.view, request["env"])
         if request["cwd"] is not None:
             request["cwd"] = self._calls.working_folder(request["cwd"])

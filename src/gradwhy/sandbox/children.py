@@ -8,16 +8,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradwhy.launch.containment import real
-from gradwhy.launch.containment.calls import Calls
-from gradwhy.launch.containment.view import View
+from gradwhy.sandbox import real
+from gradwhy.sandbox.file_functions import FileFunctions
+from gradwhy.sandbox.view import View
 
 _STARTUP = """\
 import os, sys
 try:
     sys.dont_write_bytecode = True
     sys.path.insert(0, {package_root!r})
-    from gradwhy.launch.containment.start import join
+    from gradwhy.sandbox.start import join
     del sys.path[0]
     join({scratch!r}, {temporary!r}, {kernel_guards!r})
 except BaseException as error:  # `site` would print it and let the child run on the real files
@@ -44,7 +44,7 @@ exec(run())
 
 
 def prepare(view: View, temporary: str, kernel_guards: bool) -> None:
-    package_root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+    package_root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     real.mkdir(_folder(view))
     with real.open(os.path.join(_folder(view), "sitecustomize.py"), "w", encoding="utf-8") as stream:
         stream.write(
@@ -72,10 +72,10 @@ def is_python(command: Sequence[str]) -> bool:
 def inherits_view(command: Sequence[str], given: Mapping[Any, Any] | None) -> bool:
     chosen = os.environ if given is None else given
     first = os.fsdecode(chosen.get("PYTHONPATH", "")).split(os.pathsep)[0]
-    return is_python(command) and first.endswith(os.path.join("containment", "startup"))
+    return is_python(command) and first.endswith(os.path.join("sandbox", "startup"))
 
 
-def reading_view(calls: Calls, command: list[str], cwd: str) -> list[str]:
+def reading_view(calls: FileFunctions, command: list[str], cwd: str) -> list[str]:
     """The same command, or one that runs the script as the trial sees it."""
     at = _target_position(command)
     if at >= len(command) or command[at].startswith("-") or re.fullmatch(r"-[a-zA-Z]*[cm]", command[at - 1]):

@@ -9,7 +9,7 @@ import struct
 import sys
 from typing import Any
 
-from gradwhy.launch.containment import real
+from gradwhy.sandbox import real
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1

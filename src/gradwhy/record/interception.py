@@ -1,6 +1,6 @@
 """See a method being used, without standing between the caller and the call.
 
-A tap is a descriptor: it takes its note when the attribute is looked up, and hands out the original.
+A intercept is a descriptor: it takes its note when the attribute is looked up, and hands out the original.
 So tracebacks and warnings show none of our frames, and `torch.Tensor.add_` is still torch's own object.
 """
 
@@ -28,7 +28,9 @@ class Switch:
         self.fail = fail
 
 
-def tap(patches: Patches, switch: Switch, owner: type, name: str, on_get: Note, on_set: Note | None = None) -> None:
+def intercept(
+    patches: Patches, switch: Switch, owner: type, name: str, on_get: Note, on_set: Note | None = None
+) -> None:
     original: Any = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
     if original is None:
         return

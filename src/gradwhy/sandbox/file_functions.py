@@ -9,11 +9,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gradwhy.launch.containment import changes, ledger, real
-from gradwhy.launch.containment.listing import Listed, Listing, plain_kind
-from gradwhy.launch.containment.view import Entry, View, location_of
+from gradwhy.sandbox import changes, real, refusals
+from gradwhy.sandbox.listing import Listed, Listing, plain_kind
+from gradwhy.sandbox.view import View, ViewEntry, location_of
 
-Function = Callable[..., Any]
+AnyFunction = Callable[..., Any]
 
 
 class _Opening(threading.local):
@@ -24,19 +24,19 @@ class _Opening(threading.local):
 opening = _Opening()
 
 
-class Calls:
+class FileFunctions:
     def __init__(self, view: View) -> None:
         self.view = view
 
-    def find(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> Entry:
+    def find(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> ViewEntry:
         if isinstance(path, int):
             found = self.view.path_of(path)
             if found is None:
-                raise ledger.refuse(f"using file descriptor {path}, whose path is unknown")
+                raise refusals.refuse(f"using file descriptor {path}, whose path is unknown")
             path = found
         return self.view.find(os.fsdecode(path), follow, dir_fd)
 
-    def existing(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> Entry:
+    def existing(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> ViewEntry:
         entry = self.find(path, follow, dir_fd)
         if entry.status is None and not entry.is_device:
             raise real.error(errno.ENOENT)
@@ -51,7 +51,7 @@ class Calls:
         errors: str | None = None,
         newline: str | None = None,
         closefd: bool = True,
-        opener: Function | None = None,
+        opener: AnyFunction | None = None,
     ) -> Any:
         opening.path = file = os.fspath(file) if isinstance(file, os.PathLike) else file
         try:
@@ -186,7 +186,7 @@ class Calls:
         finally:
             os.close(descriptor)
 
-    def reading(self, original: Function) -> Function:
+    def reading(self, original: AnyFunction) -> AnyFunction:
         """For a function that only inspects its first argument."""
 
         def call(path: Any = ".", *arguments: Any, **options: Any) -> Any:
@@ -196,13 +196,13 @@ class Calls:
 
         return call
 
-    def creating(self, original: Function) -> Function:
+    def creating(self, original: AnyFunction) -> AnyFunction:
         def call(path: Any, *arguments: Any, dir_fd: int | None = None, **options: Any) -> Any:
             return original(changes.for_creating(self.view, self.find(path, False, dir_fd)), *arguments, **options)
 
         return call
 
-    def relabelling(self, original: Function, follow: bool = True) -> Function:
+    def relabelling(self, original: AnyFunction, follow: bool = True) -> AnyFunction:
         """For a function that changes a mode, an owner, a time or an attribute."""
 
         def call(path: Any, *arguments: Any, dir_fd: int | None = None, **options: Any) -> Any:

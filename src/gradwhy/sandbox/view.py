@@ -15,20 +15,20 @@ import stat
 import sys
 from typing import NamedTuple
 
-from gradwhy.launch.containment import real
+from gradwhy.sandbox import real
 
 MARKS = ".gradwhy-marks"
 _MOST_LINKS = 40
 _MOST_REMEMBERED = 4096
 
 
-class Entry(NamedTuple):
+class ViewEntry(NamedTuple):
     path: str  # as the trial knows it, without links
     upper: str
     lower: str | None
     in_upper: bool
     status: os.stat_result | None
-    parent: Entry | None
+    parent: ViewEntry | None
     is_device: bool = False
 
     @property
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
 class View:
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
-        self.home = os.path.join(scratch, "containment")
+        self.home = os.path.join(scratch, "sandbox")
         self.tree = os.path.join(self.home, "files")
         os.makedirs(self.tree, exist_ok=True)
         # Any process that changes the tree writes a new stamp, which makes the others forget the folders they found.
@@ -56,19 +56,19 @@ class View:
                 stream.write(bytes(8))
                 stream.flush()
             self._stamp = mmap.mmap(stream.fileno(), 8)
-        self._folders: dict[str, tuple[bytes, Entry]] = {}
+        self._folders: dict[str, tuple[bytes, ViewEntry]] = {}
         self.opened_folders: dict[tuple[int, int], str] = {}
 
     def changed(self) -> None:
         self._stamp[:] = os.urandom(8)
 
-    def find(self, path: str, follow: bool = True, dir_fd: int | None = None) -> Entry:
+    def find(self, path: str, follow: bool = True, dir_fd: int | None = None) -> ViewEntry:
         """The entry at `path`, which may be absent. Its folder must exist."""
         if not path:
             raise real.error(errno.ENOENT)
         if os.name == "nt":
             if real.is_device(path):
-                return Entry(path, path, None, True, None, None, True)
+                return ViewEntry(path, path, None, True, None, None, True)
             path = os.path.abspath(os.path.join(self.cwd(), path.removeprefix("\\\\?\\")))
         elif path[0] != "/":
             start = self.cwd() if dir_fd is None else self.path_of(dir_fd)
@@ -94,7 +94,7 @@ class View:
         location = None if known else location_of(descriptor)
         return known or (location and self.as_seen(location))
 
-    def names(self, folder: Entry) -> list[str]:
+    def names(self, folder: ViewEntry) -> list[str]:
         if not folder.is_folder and not folder.is_device:
             raise real.error(errno.ENOTDIR if folder.status else errno.ENOENT)
         names = dict.fromkeys(real.listdir(folder.location if folder.lower is None else folder.lower))
@@ -111,12 +111,12 @@ class View:
             names.pop(os.path.basename(self.scratch), None)
         return list(names)
 
-    def child(self, folder: Entry, name: str) -> Entry:
+    def child(self, folder: ViewEntry, name: str) -> ViewEntry:
         path, upper = _join(folder.path, name), _join(folder.upper, name)
         if folder.is_device or real.is_device(path):
-            return Entry(path, path, None, True, None, folder, True)
+            return ViewEntry(path, path, None, True, None, folder, True)
         if path == self.scratch:
-            return Entry(path, path, None, True, real.lstat(path), folder)
+            return ViewEntry(path, path, None, True, real.lstat(path), folder)
         lower = None if folder.lower is None else _join(folder.lower, name)
         if folder.in_upper:
             mark = f"{folder.upper}{os.sep}{MARKS}{os.sep}{name}"
@@ -126,13 +126,13 @@ class View:
             status = real.status(upper)
             if status is not None:
                 below = real.status(lower) if stat.S_ISDIR(status.st_mode) else None
-                return Entry(
+                return ViewEntry(
                     path, upper, lower if below and stat.S_ISDIR(below.st_mode) else None, True, status, folder
                 )
         status = real.status(lower)
-        return Entry(path, upper, lower if status else None, False, status, folder)
+        return ViewEntry(path, upper, lower if status else None, False, status, folder)
 
-    def _walk(self, path: str, follow: bool, links: int) -> Entry:
+    def _walk(self, path: str, follow: bool, links: int) -> ViewEntry:
         head, name = os.path.split(path)
         if head == path:
             return self._root(path)
@@ -152,7 +152,7 @@ class View:
             return self._walk(os.path.join(folder.path, target), True, links + 1)
         return entry
 
-    def _folder(self, path: str, links: int) -> Entry:
+    def _folder(self, path: str, links: int) -> ViewEntry:
         stamp = self._stamp[:]
         known = self._folders.get(path)
         if known and known[0] == stamp:
@@ -166,12 +166,12 @@ class View:
             self._folders[path] = stamp, folder
         return folder
 
-    def _root(self, path: str) -> Entry:
+    def _root(self, path: str) -> ViewEntry:
         if os.name != "nt":
-            return Entry("/", self.tree, "/", True, real.lstat("/"), None)
+            return ViewEntry("/", self.tree, "/", True, real.lstat("/"), None)
         path = path.upper()
         upper = os.path.join(self.tree, path.encode().hex())
-        return Entry(path, upper, path, real.status(upper) is not None, real.lstat(path), None)
+        return ViewEntry(path, upper, path, real.status(upper) is not None, real.lstat(path), None)
 
 
 def location_of(descriptor: int) -> str | None:

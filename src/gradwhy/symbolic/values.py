@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradwhy.model.flows import Cut, Event, Op
+from gradwhy.model.symbolic import Action, Op, SymbolicCut
 
 Value = Any
 ABSENT = object()
@@ -15,7 +15,7 @@ CONSTANTS = (type(None), bool, int, float, str)
 
 
 class Tensor:
-    cut: Cut | None = None
+    cut: SymbolicCut | None = None
     is_index = False  # a plain integer, so that indexing with it gives a view
 
     def __init__(self, op: Op | None = None, certain: bool = False, savers: list[Op] | None = None) -> None:
@@ -47,11 +47,11 @@ class Library:
 
 
 @dataclass(eq=False)
-class Scope:
+class Namespace:
     path: str
     names: dict[str, Value]
-    outer: Scope | None = None
-    shared: dict[str, Scope] = field(default_factory=dict)  # `global` and `nonlocal`
+    outer: Namespace | None = None
+    shared: dict[str, Namespace] = field(default_factory=dict)  # `global` and `nonlocal`
     volatile: set[str] = field(default_factory=set)  # names that a generator or a callback may assign at any time
 
 
@@ -66,16 +66,16 @@ class Import:
 
 
 @dataclass(eq=False)
-class Function:
+class UserFunction:
     node: ast.FunctionDef | ast.Lambda
-    scope: Scope
+    scope: Namespace
     path: str
-    owner: Class | None = None
+    owner: UserClass | None = None
     style: str = ""  # "property", "staticmethod", "classmethod", "no_grad" or "unknown"
 
 
 @dataclass(eq=False)
-class Class:
+class UserClass:
     node: ast.ClassDef
     bases: list[Value]
     members: dict[str, Value]
@@ -83,12 +83,12 @@ class Class:
     def lineage(self) -> Iterator[Value]:
         yield self
         for base in self.bases:
-            yield from base.lineage() if isinstance(base, Class) else [base]
+            yield from base.lineage() if isinstance(base, UserClass) else [base]
 
 
 @dataclass(eq=False)
 class Instance:
-    cls: Class
+    cls: UserClass
     attributes: dict[str, Value] = field(default_factory=dict)
     hooked: bool = False
 
@@ -105,10 +105,10 @@ class Layer:
 
 
 @dataclass(eq=False)
-class Optimizer:
+class SymbolicOptimizer:
     members: list[Tensor]
     repeats_closure: bool = False
-    last_step: Event | None = None  # since its gradients were cleared
+    last_step: Action | None = None  # since its gradients were cleared
     escaped: bool = False
     stepped: bool = False
 
@@ -117,13 +117,13 @@ class Optimizer:
 class Method:
     receiver: Value
     name: str
-    function: Function | None = None
+    function: UserFunction | None = None
 
 
 @dataclass(eq=False)
 class Super:
     instance: Value
-    owner: Class
+    owner: UserClass
 
 
 @dataclass(eq=False)

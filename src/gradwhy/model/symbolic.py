@@ -33,13 +33,13 @@ class Kept(NamedTuple):
     fills: bool
 
 
-class Cut(NamedTuple):
+class SymbolicCut(NamedTuple):
     at: Point
     kind: str
 
 
 @dataclass(eq=False)
-class Event:
+class Action:
     """A backward pass, an update or an in-place write."""
 
     kind: str
@@ -58,9 +58,9 @@ class Op:
     saves = is_leaf = adds = scales = is_data = False
     maybe: tuple[Op, ...] = ()  # what it may have been computed from
     kept: tuple[Kept, ...] = ()
-    entered_by: Event | None = None
-    spoiled_by: Event | None = None
-    cut: Cut | None = None  # of a leaf that was made from a severed value
+    entered_by: Action | None = None
+    spoiled_by: Action | None = None
+    cut: SymbolicCut | None = None  # of a leaf that was made from a severed value
     has_gradient = is_root = escaped = views_leaf = False
     is_handled = True  # False for a layer with which the program does nothing but call it
     touched = 0  # by how many passes, possibly

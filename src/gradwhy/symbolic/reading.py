@@ -1,4 +1,4 @@
-"""Read a file for checking, or say exactly why it cannot be."""
+"""ReadModule a file for checking, or say exactly why it cannot be."""
 
 from __future__ import annotations
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Event, Kept, Op, ancestry
+from gradwhy.model.symbolic import Action, Kept, Op, ancestry
 from gradwhy.rules.flow import static as flow
 from gradwhy.rules.overwrite import static as overwrite
 from gradwhy.rules.reuse import static as reuse
 from gradwhy.rules.waste import static as waste
-from gradwhy.static.state import State
-from gradwhy.static.tensors import Tensors
-from gradwhy.static.values import Items, Optimizer, Tensor, Value, ops_in, tensors_in
+from gradwhy.symbolic.state import State
+from gradwhy.symbolic.tensors import Tensors
+from gradwhy.symbolic.values import Items, SymbolicOptimizer, Tensor, Value, ops_in, tensors_in
 
 
 class Raises(Exception):
@@ -29,10 +29,10 @@ class Autograd:
         self.catching = 0  # inside a `try` that would survive the error
         self.fillings: list[tuple[Kept, Items, Op]] = []
         self.totals: list[tuple[Kept, Op]] = []
-        self._retaining: list[tuple[Event, list[Op], list[int]]] = []
-        self._optimizers: list[Optimizer] = []
-        self._learning: dict[Op, Event] = {}  # the leaves that a training loop gives gradients
-        self._last_pass: Event | None = None
+        self._retaining: list[tuple[Action, list[Op], list[int]]] = []
+        self._optimizers: list[SymbolicOptimizer] = []
+        self._learning: dict[Op, Action] = {}  # the leaves that a training loop gives gradients
+        self._last_pass: Action | None = None
 
     def _raise(self, found: list[Finding]) -> None:
         if found and not self.catching:
@@ -65,7 +65,7 @@ class Autograd:
         gradient = state.unknown(node, roots) if create is not False else self.tensors.cut("grad", node, roots)
         return Items("pieces", (gradient,), False)
 
-    def _run(self, event: Event, root: Op, ops: list[Op], accumulates: bool) -> None:
+    def _run(self, event: Action, root: Op, ops: list[Op], accumulates: bool) -> None:
         root.is_root = root.sure = True
         needed = [op for op in ops if op.saves]
         freed = {op: op.entered_by for op in needed if op.entered_by and not op.entered_by.retains}
@@ -88,13 +88,13 @@ class Autograd:
             elif op.entered_by is None or op.entered_by.retains:
                 self.state.put(vars(op), "entered_by", event)
 
-    def optimizer(self, given: Value, repeats_closure: bool) -> Optimizer:
+    def optimizer(self, given: Value, repeats_closure: bool) -> SymbolicOptimizer:
         members = [tensor for tensor in tensors_in(given) if tensor.op and tensor.op.is_leaf]
-        self._optimizers.append(Optimizer(members, repeats_closure))
+        self._optimizers.append(SymbolicOptimizer(members, repeats_closure))
         self._optimizers[-1].escaped = len(members) != len(ops_in(given)) or not members
         return self._optimizers[-1]
 
-    def step(self, optimizer: Optimizer, node: ast.AST, has_closure: bool) -> None:
+    def step(self, optimizer: SymbolicOptimizer, node: ast.AST, has_closure: bool) -> None:
         self.state.training_events += 1
         event, before, backward = self.state.event("update", node), optimizer.last_step, self._last_pass
         self.state.updates += 1
@@ -130,12 +130,12 @@ class Autograd:
                 self._findings += [flow.untrained(op, self._learning[op]) for op in idle]
 
 
-def _retains_always(event: Event) -> bool:
+def _retains_always(event: Action) -> bool:
     keywords = getattr(event.at.node, "keywords", ())
     return any(item.arg == "retain_graph" and getattr(item.value, "value", None) is True for item in keywords)
 
 
-def _follows(earlier: Event, now: Event) -> bool:
+def _follows(earlier: Action, now: Action) -> bool:
     """Whether one run can meet both. Two separate tests may exclude each other, and one may hold only once."""
     if earlier.at == now.at or (earlier.rounds != now.rounds and earlier.guards and now.guards):
         return earlier.repeats and now.repeats and (earlier.guards <= now.guards or now.guards <= earlier.guards)

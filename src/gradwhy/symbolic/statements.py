@@ -8,25 +8,25 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.flows import Round
+from gradwhy.model.symbolic import Round
 from gradwhy.source.syntax import last_name, targets_of
-from gradwhy.static.calls import Calls
-from gradwhy.static.conditions import may_fail_once, may_repeat
-from gradwhy.static.expressions import OPERATORS, truth
-from gradwhy.static.state import Writes
-from gradwhy.static.values import (
+from gradwhy.symbolic.calls import CallEvaluator
+from gradwhy.symbolic.conditions import may_fail_once, may_repeat
+from gradwhy.symbolic.expressions import OPERATORS, truth
+from gradwhy.symbolic.state import Writes
+from gradwhy.symbolic.values import (
     ABSENT,
-    Class,
-    Function,
     GradMode,
     Import,
     Instance,
     Items,
     Layer,
-    Optimizer,
+    Namespace,
     Range,
-    Scope,
+    SymbolicOptimizer,
     Tensor,
+    UserClass,
+    UserFunction,
     Value,
     ops_in,
     parts,
@@ -49,11 +49,11 @@ class Leave(Exception):
         self.kind, self.value = kind, value
 
 
-class Statements(Calls, ABC):
+class StatementEvaluator(CallEvaluator, ABC):
     def __init__(self, findings: list[Finding]) -> None:
         super().__init__(findings)
         self.budget = _MOST_STATEMENTS
-        self.defined: list[Function] = []
+        self.defined: list[UserFunction] = []
         self._side_exits: list[tuple[Leave, Writes]] = []  # of arms that left a loop or a function
         self._actions: dict[type, Callable[[Any], object]] = {
             ast.Assign: self._assign, ast.AnnAssign: self._assign, ast.AugAssign: self._augment, ast.Expr: self._effect,
@@ -154,8 +154,8 @@ class Statements(Calls, ABC):
         elif type(owner) is Instance:
             counts = self.state.rounds and type(value) in (int, float) and value
             self.state.put(owner.attributes, target.attr, Tensor() if counts else value)
-        elif type(owner) in (Scope, Class):
-            self.state.put(owner.names if type(owner) is Scope else owner.members, target.attr, value)
+        elif type(owner) in (Namespace, UserClass):
+            self.state.put(owner.names if type(owner) is Namespace else owner.members, target.attr, value)
         elif target.attr != "data":
             self._give_away(owner, value)
 
@@ -239,7 +239,7 @@ class Statements(Calls, ABC):
         if counts:  # such a loop picks among networks or losses
             members, exact = list(source.values or ()), True
         networks = exact and any(
-            type(p) in (Layer, Instance, Optimizer) for p in parts(Items("", tuple(members)), False)
+            type(p) in (Layer, Instance, SymbolicOptimizer) for p in parts(Items("", tuple(members)), False)
         )
         is_long = not exact and not (type(source) is Range and source.values is not None and len(source.values) < _LONG)
         identity, repeats = state.tick(), state.repeats
@@ -302,7 +302,7 @@ class Statements(Calls, ABC):
         self.execute(statement.orelse)
         self.execute(statement.finalbody)
 
-    def run_body(self, function: Function) -> Value:
+    def run_body(self, function: UserFunction) -> Value:
         if isinstance(function.node, ast.Lambda):
             return self.evaluate(function.node.body)
         mark, value, repeats = len(self._side_exits), None, self.state.repeats
@@ -313,17 +313,17 @@ class Statements(Calls, ABC):
         self.state.repeats = repeats
         return self._rejoin(mark, (ast.Return, ast.Break, ast.Continue), function.node, value)
 
-    def _function(self, node: ast.FunctionDef, owner: Class | None = None) -> Function:
+    def _function(self, node: ast.FunctionDef, owner: UserClass | None = None) -> UserFunction:
         styles = {_STYLES.get(last_name(decorator), "unknown") for decorator in node.decorator_list} - {""}
         style = "unknown" if len(styles) > 1 else next(iter(styles), "")
-        self.defined.append(Function(node, self.scope, self.state.path, owner, style))
+        self.defined.append(UserFunction(node, self.scope, self.state.path, owner, style))
         return self.defined[-1]
 
     def _define(self, node: ast.FunctionDef) -> None:
         self.state.put(self.scope.names, node.name, self._function(node))
 
     def _class(self, node: ast.ClassDef) -> None:
-        cls = Class(node, [self.evaluate(base) for base in node.bases], {})
+        cls = UserClass(node, [self.evaluate(base) for base in node.bases], {})
         for statement in node.body:
             if isinstance(statement, ast.FunctionDef):
                 cls.members[statement.name] = self._function(statement, cls)
@@ -341,7 +341,9 @@ class Statements(Calls, ABC):
             imported = Import(self.state.path, *wanted)
             if name != "*":
                 self.scope.names[name] = imported
-            elif type(module := self.resolve(Import(imported.path, imported.module, imported.level, None))) is Scope:
+            elif (
+                type(module := self.resolve(Import(imported.path, imported.module, imported.level, None))) is Namespace
+            ):
                 self.scope.names.update({key: value for key, value in module.names.items() if key[0] != "_"})
 
     def _share(self, statement: ast.Global | ast.Nonlocal) -> None:

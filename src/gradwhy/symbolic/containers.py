@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.model.flows import Kept
-from gradwhy.static import catalogue
-from gradwhy.static.autograd import Autograd
-from gradwhy.static.values import CONSTANTS, Instance, Items, Layer, Range, Tensor, Value, ops_in, tensors_in
+from gradwhy.model.symbolic import Kept
+from gradwhy.symbolic import catalogue
+from gradwhy.symbolic.autograd import Autograd
+from gradwhy.symbolic.values import CONSTANTS, Instance, Items, Layer, Range, Tensor, Value, ops_in, tensors_in
 
 _LONGEST = 16  # members that are followed one by one
 _SEQUENCES = ("tuple", "list", "sorted", "reversed", "iter", "deque", "tqdm")

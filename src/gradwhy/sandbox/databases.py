@@ -7,12 +7,12 @@ import os
 import sys
 from typing import Any
 
-from gradwhy.launch.containment import changes, ledger
-from gradwhy.launch.containment.calls import Calls
 from gradwhy.launch.imports import after_import
+from gradwhy.sandbox import changes, refusals
+from gradwhy.sandbox.file_functions import FileFunctions
 
 
-def install(calls: Calls) -> None:
+def install(calls: FileFunctions) -> None:
     after_import("sqlite3", functools.partial(_patch, calls))
 
 
@@ -29,7 +29,7 @@ def parse(database: Any) -> tuple[str | None, dict[str, str]]:
     return None if path in ("", ":memory:") or options.get("mode") == "memory" else path, options
 
 
-def _patch(calls: Calls) -> None:
+def _patch(calls: FileFunctions) -> None:
     from pathlib import Path
     from urllib.parse import urlencode
 
@@ -60,7 +60,7 @@ def _patch(calls: Calls) -> None:
 
         def authorize(action: int, table: str | None, _: object, schema: str | None, __: object) -> Any:
             if action in writes and schema != "temp" and not (table or "").startswith("sqlite_"):
-                ledger.refuse(f"writing to the large database {path}")
+                refusals.refuse(f"writing to the large database {path}")
             return sqlite.SQLITE_OK
 
         if in_place:

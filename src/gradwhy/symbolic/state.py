@@ -5,8 +5,19 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from gradwhy.model.flows import Event, Op, Point, Round, ancestry
-from gradwhy.static.values import ABSENT, CONSTANTS, Instance, Items, Layer, Optimizer, Tensor, Value, ops_in, parts
+from gradwhy.model.symbolic import Action, Op, Point, Round, ancestry
+from gradwhy.symbolic.values import (
+    ABSENT,
+    CONSTANTS,
+    Instance,
+    Items,
+    Layer,
+    SymbolicOptimizer,
+    Tensor,
+    Value,
+    ops_in,
+    parts,
+)
 
 Writes = dict[tuple[int, str], tuple[dict[str, Any], Value]]
 
@@ -32,8 +43,8 @@ class State:
         self.time += 1
         return self.time
 
-    def event(self, kind: str, node: ast.AST) -> Event:
-        return Event(kind, self.at(node), self.tick(), self.rounds, self.guards, self.repeats, self.updates)
+    def event(self, kind: str, node: ast.AST) -> Action:
+        return Action(kind, self.at(node), self.tick(), self.rounds, self.guards, self.repeats, self.updates)
 
     def op(self, node: ast.AST, inputs: tuple[Op, ...], sure: bool) -> Op:
         self.time += 1
@@ -143,7 +154,7 @@ class State:
             elif kind is Items and part.kind != "tuple":
                 part.bounded = True
                 self.put(part.__dict__, "exact", False)
-            elif kind is Optimizer:
+            elif kind is SymbolicOptimizer:
                 part.escaped = True
             elif kind is Layer or kind is Instance:
                 part.hooked = True

@@ -10,9 +10,9 @@ import stat
 import sys
 from typing import Any
 
-from gradwhy.launch.containment import real
-from gradwhy.launch.containment.calls import Calls, Function, opening
-from gradwhy.launch.containment.listing import Listed
+from gradwhy.sandbox import real
+from gradwhy.sandbox.file_functions import AnyFunction, FileFunctions, opening
+from gradwhy.sandbox.listing import Listed
 
 _DIRECT = "open stat lstat access readlink listdir scandir getcwd getcwdb chdir mkdir unlink rmdir truncate"
 _TWO_PATHS = ("rename", "replace", "link", "symlink")
@@ -26,7 +26,7 @@ _EARLY_BINDERS = (
 class _Replacement:
     """Like a built-in function, and unlike a Python one, this does not become a method when put in a class."""
 
-    def __init__(self, function: Function, original: Function, paths: int) -> None:
+    def __init__(self, function: AnyFunction, original: AnyFunction, paths: int) -> None:
         functools.update_wrapper(self, original)
         self._function, self._paths, self._name = function, paths, original.__name__
 
@@ -42,7 +42,7 @@ class _Replacement:
         return self._name
 
 
-def install(calls: Calls) -> None:
+def install(calls: FileFunctions) -> None:
     replacements: dict[int, Any] = {}
     system = sys.modules[os.name]  # `posix` or `nt`, which the import system calls directly
     for name, function in _os_functions(calls).items():
@@ -67,7 +67,7 @@ def install(calls: Calls) -> None:
         _avoid_windows_shortcuts()
 
 
-def _os_functions(calls: Calls) -> dict[str, Function]:
+def _os_functions(calls: FileFunctions) -> dict[str, AnyFunction]:
     functions = {name: getattr(calls, name) for name in (*_DIRECT.split(), *_TWO_PATHS)}
     functions.update(remove=calls.unlink, fchdir=calls.chdir)
     for names, adapt in (
@@ -101,7 +101,7 @@ class _AlsoReal(type):
         return cls
 
 
-def _raw_file_class(calls: Calls) -> type:
+def _raw_file_class(calls: FileFunctions) -> type:
     original = io.FileIO
 
     def initialize(self: Any, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
@@ -120,7 +120,7 @@ def _raw_file_class(calls: Calls) -> type:
 def _avoid_windows_shortcuts() -> None:
     """Since Python 3.12 these go to Windows without calling `os.stat` or `open`."""
 
-    def test(accepts: Function, follow: bool, path: Any) -> bool:
+    def test(accepts: AnyFunction, follow: bool, path: Any) -> bool:
         try:
             return bool(accepts(os.stat(path, follow_symlinks=follow).st_mode))
         except (OSError, ValueError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from gradwhy.launch.containment import real
+from gradwhy.sandbox import real
 
 _path: str | None = None
 
@@ -24,7 +24,7 @@ def refuse(action: str) -> PermissionError:
     return PermissionError(errno.EACCES, f"a gradwhy trial does not allow {action}")
 
 
-def refusals() -> list[str]:
+def refused() -> list[str]:
     """What this trial and its children were refused, as phrases such as "running `rm -rf out`"."""
     if _path is None or real.status(_path) is None:
         return []

@@ -9,14 +9,14 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from gradwhy.launch.containment import real
-from gradwhy.launch.containment.view import MARKS, Entry, View
+from gradwhy.sandbox import real
+from gradwhy.sandbox.view import MARKS, View, ViewEntry
 
 LARGE = 32 << 20  # bytes; such a file is copied only to change its contents
 _FICLONE = 0x40049409
 
 
-def for_writing(view: View, entry: Entry, flags: int) -> str:
+def for_writing(view: View, entry: ViewEntry, flags: int) -> str:
     """Where to open the entry with these flags."""
     if entry.is_device:
         return entry.location
@@ -35,7 +35,7 @@ def for_writing(view: View, entry: Entry, flags: int) -> str:
     return own(view, entry, contents=not flags & os.O_TRUNC)
 
 
-def for_creating(view: View, entry: Entry) -> str:
+def for_creating(view: View, entry: ViewEntry) -> str:
     if entry.status is not None:
         raise real.error(errno.EEXIST)
     if not entry.is_device:
@@ -43,7 +43,7 @@ def for_creating(view: View, entry: Entry) -> str:
     return entry.upper
 
 
-def own_folder(view: View, folder: Entry) -> str:
+def own_folder(view: View, folder: ViewEntry) -> str:
     """Give the folder an upper place, which starts empty."""
     if not folder.in_upper and folder.status is not None:
         if folder.parent is not None:
@@ -56,7 +56,7 @@ def own_folder(view: View, folder: Entry) -> str:
     return folder.upper
 
 
-def own(view: View, entry: Entry, contents: bool = True) -> str:
+def own(view: View, entry: ViewEntry, contents: bool = True) -> str:
     """Give an entry that exists an upper place."""
     if entry.in_upper:
         return entry.upper
@@ -80,11 +80,11 @@ def own(view: View, entry: Entry, contents: bool = True) -> str:
     return entry.upper
 
 
-def is_large(entry: Entry) -> bool:
+def is_large(entry: ViewEntry) -> bool:
     return not entry.in_upper and not entry.is_folder and entry.status is not None and entry.status.st_size > LARGE
 
 
-def remove_file(view: View, entry: Entry) -> None:
+def remove_file(view: View, entry: ViewEntry) -> None:
     if entry.is_device:
         raise real.error(errno.EPERM)
     if entry.status is None:
@@ -95,14 +95,14 @@ def remove_file(view: View, entry: Entry) -> None:
     hide(view, entry)
 
 
-def hide(view: View, entry: Entry) -> None:
+def hide(view: View, entry: ViewEntry) -> None:
     _set_lower(view, entry, None)
     if entry.in_upper:
         real.unlink(entry.upper)
     view.changed()
 
 
-def remove_folder(view: View, entry: Entry) -> None:
+def remove_folder(view: View, entry: ViewEntry) -> None:
     if view.names(entry):
         raise real.error(errno.ENOTEMPTY)
     _own_parent(view, entry)
@@ -117,7 +117,7 @@ def remove_folder(view: View, entry: Entry) -> None:
     view.changed()
 
 
-def rename(view: View, source: Entry, target: Entry) -> None:
+def rename(view: View, source: ViewEntry, target: ViewEntry) -> None:
     if source.is_device or target.is_device:
         raise real.error(errno.EXDEV)
     if source.status is None:
@@ -143,7 +143,7 @@ def rename(view: View, source: Entry, target: Entry) -> None:
     view.changed()
 
 
-def link(view: View, source: Entry, target: Entry) -> None:
+def link(view: View, source: ViewEntry, target: ViewEntry) -> None:
     if source.status is None and not source.is_device:
         raise real.error(errno.ENOENT)
     place = for_creating(view, target)
@@ -157,7 +157,7 @@ def link(view: View, source: Entry, target: Entry) -> None:
         real.link(own(view, source), place, follow_symlinks=source.is_device)
 
 
-def _own_parent(view: View, entry: Entry) -> None:
+def _own_parent(view: View, entry: ViewEntry) -> None:
     folder = entry.parent
     if folder is None or entry.path == view.scratch:
         raise real.error(errno.EBUSY)
@@ -166,7 +166,7 @@ def _own_parent(view: View, entry: Entry) -> None:
     own_folder(view, folder)
 
 
-def _set_lower(view: View, entry: Entry, lower: str | None) -> None:
+def _set_lower(view: View, entry: ViewEntry, lower: str | None) -> None:
     assert entry.parent is not None
     name = os.path.basename(entry.path)
     marks = os.path.join(own_folder(view, entry.parent), MARKS)

@@ -1,0 +1,10 @@
+"""Keep a trial from changing any file: it works in a copy-on-write view, whose changes live in a scratch folder.
+
+`contain` puts this process into the view, `refused` lists what it was not allowed, and `limits` says what can
+still get out. The rest of gradwhy uses only these.
+"""
+
+from gradwhy.sandbox.refusals import refused
+from gradwhy.sandbox.start import contain, limits
+
+__all__ = ["contain", "limits", "refused"]
