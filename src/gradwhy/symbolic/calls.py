@@ -7,9 +7,11 @@ from abc import abstractmethod
 
 from gradwhy.model.findings import Finding
 from gradwhy.model.symbolic import Round
-from gradwhy.symbolic import catalogue
+from gradwhy.operations import LAYERS, Weights
 from gradwhy.symbolic.expressions import ExpressionEvaluator
+from gradwhy.symbolic.harmless import LOGGING_METHODS, PLAIN_PACKAGES
 from gradwhy.symbolic.library import Options, Torch
+from gradwhy.symbolic.tensors import CUT_KINDS, DIFFERENTIABLE, FACTS
 from gradwhy.symbolic.values import (
     ABSENT,
     CONSTANTS,
@@ -28,6 +30,7 @@ from gradwhy.symbolic.values import (
 )
 
 _DEEPEST = 12
+_WEIGHTED = {name for name, kind in LAYERS.items() if kind.weights is Weights.ALWAYS}
 
 
 class CallEvaluator(ExpressionEvaluator):
@@ -111,7 +114,7 @@ class CallEvaluator(ExpressionEvaluator):
         package, _, name = full.partition(".")
         if package == "torch":
             return self.torch.function(full, node, arguments, options)
-        if package in catalogue.PLAIN_PACKAGES and not name.startswith(("sample", "choice", "shuffle")):
+        if package in PLAIN_PACKAGES and not name.startswith(("sample", "choice", "shuffle")):
             return self.tensors.cut("rebuild", node, Items("tuple", tuple(arguments)), False)
         if full == "super" and self.running and (owner := self.running[-1][0].owner):
             return Super(self.running[-1][1], owner)
@@ -133,14 +136,14 @@ class CallEvaluator(ExpressionEvaluator):
 
     def _method(self, receiver: Value, name: str, node: ast.AST, arguments: list[Value], options: Options) -> Value:
         kind = type(receiver)
-        if name in catalogue.QUIET_METHODS and name != "log" and kind is not Instance:
+        if name in LOGGING_METHODS and kind is not Instance:
             return Tensor()
         if kind is Tensor:
             if name == "backward" and arguments and not receiver.certain and type(arguments[0]) is Tensor:
                 return self.autograd.call(name, node, arguments[:1], {"**": None})  # `accelerator.backward(loss)`
             if name == "zero_grad":
                 return self.autograd.clear(None)
-            known = self.tensors.knows(name) or name in catalogue.NUMBERS | catalogue.FACTS | catalogue.DISCRETE
+            known = name in DIFFERENTIABLE or name in CUT_KINDS or name in FACTS
             known |= name in ("detach", "detach_", "backward", "requires_grad_")
             if receiver.certain or (receiver.op and receiver.op.sure) or (known and self.discarded is not node):
                 return self.torch.operation(name, node, [receiver, *arguments], options)
@@ -244,7 +247,7 @@ def _is_instance(value: Value, classes: Value) -> Value:
     names = [option.name.rpartition(".")[2] for option in options if type(option) is Library]
     if type(value) is Instance and all(type(option) is UserClass for option in options):
         return any(option in options for option in value.cls.lineage())
-    if type(value) in (Layer, Instance) and len(names) == len(options) and set(names) <= catalogue.WEIGHTED:
+    if type(value) in (Layer, Instance) and len(names) == len(options) and set(names) <= _WEIGHTED:
         if type(value) is Layer:
             return value.kind in names
         if not any(type(base) is Library and base.name.endswith(tuple(names)) for base in value.cls.lineage()):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.symbolic import Kept
-from gradwhy.symbolic import catalogue
 from gradwhy.symbolic.autograd import Autograd
+from gradwhy.symbolic.harmless import PLAIN_BUILTINS
 from gradwhy.symbolic.values import CONSTANTS, Instance, Items, Layer, Range, Tensor, Value, ops_in, tensors_in
 
 _LONGEST = 16  # members that are followed one by one
@@ -42,7 +42,7 @@ class Containers:
             piece.cut = source.items[0].cut
             return piece
         if type(source) is Tensor and (source.op is None or source.certain):
-            return self._tensors.compute("index", node, [source], False)
+            return self._tensors.compute("__getitem__", node, [source], False)
         if type(source) is Items and any(type(item) is not Tensor for item in source.items):
             self._state.forget(source, tensors=False)  # whatever is done to this member will go unseen
         member = self._state.unknown(node, source)
@@ -131,7 +131,7 @@ class Containers:
     def builtin(self, name: str, node: ast.AST, arguments: list[Value], options: dict[str, Value]) -> Value:
         """NotImplemented for one that is not known."""
         first = arguments[0] if arguments else None
-        if name in catalogue.PLAIN_BUILTINS:
+        if name in PLAIN_BUILTINS:
             return Tensor()
         if name == "filter" and len(arguments) == 2 and type(arguments[1]) is Items:
             if "requires_grad" in ast.unparse(node):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradwhy.model.findings import Finding
-from gradwhy.symbolic import catalogue
 from gradwhy.symbolic.autograd import Autograd
 from gradwhy.symbolic.containers import Containers
 from gradwhy.symbolic.state import State
+from gradwhy.symbolic.tensors import FACTS
 from gradwhy.symbolic.values import (
     ABSENT,
     CONSTANTS,
@@ -131,7 +131,7 @@ class ExpressionEvaluator(ABC):
                 return self.tensors.cut("detach", node, owner if name == "data" else None, owner.certain)
             if name in ("T", "mT"):
                 return self.tensors.compute("t", node, [owner], False)
-            if name in catalogue.FACTS or owner.op is None:
+            if name in FACTS or owner.op is None:
                 return Tensor()
         if kind is Items and name in ("values", "indices") and len(owner.items) == 2:
             return owner.items[name == "indices"]
@@ -234,7 +234,7 @@ class ExpressionEvaluator(ABC):
         if type(source) is Tensor and source.certain:
             keys = key.items if type(key) is Items and key.kind == "tuple" else (key,)
             basic = all(k is ... or type(k) in (int, slice) or (type(k) is Tensor and k.is_index) for k in keys)
-            return self.tensors.compute("select" if basic else "index", node, [source])
+            return self.tensors.compute("select" if basic else "__getitem__", node, [source])
         if type(source) is Instance:
             return self.call(self.attribute(source, "__getitem__", node, True), node, [key], {})
         return self.containers.item(source, key, node)

@@ -6,8 +6,19 @@ import ast
 from collections.abc import Callable
 
 from gradwhy.model.symbolic import ancestry
-from gradwhy.symbolic import catalogue
+from gradwhy.operations import (
+    LAYERS,
+    MODULE_METHODS_RETURNING_SELF,
+    MODULE_METHODS_WITHOUT_EFFECT,
+    OPERATIONS,
+    Gives,
+    LayerKind,
+    Weights,
+    giving,
+)
 from gradwhy.symbolic.autograd import Autograd
+from gradwhy.symbolic.harmless import WRAPPERS
+from gradwhy.symbolic.tensors import CUT_KINDS, DIFFERENTIABLE
 from gradwhy.symbolic.values import (
     CONSTANTS,
     GradMode,
@@ -27,8 +38,13 @@ from gradwhy.symbolic.values import (
 
 Options = dict[str, Value]
 FollowCall = Callable[[Value, ast.AST, list[Value], Options], Value]
+_WITH_INDICES, _PIECES = giving(Gives.WITH_INDICES), giving(Gives.PIECES)
 _NO_EFFECT = ("torch.nn.utils.clip", "torch.nn.init.", "torch.cuda.", "torch.manual_seed", "torch.save", "torch.device")
 _READERS = ("torch.utils.data.", "torch.optim.lr_scheduler.", "torch.distributions.", "tqdm.")
+
+
+def _row_of(layer: str) -> LayerKind | None:
+    return LayerKind(Weights.NONE, "l1_loss") if layer.endswith("Loss") else LAYERS.get(layer)
 
 
 class Torch:
@@ -55,7 +71,7 @@ class Torch:
             return loaded
         if full.startswith("torch.optim.") and name[:1].isupper():
             return self._autograd.optimizer(arguments[0] if arguments else options.get("params"), name == "LBFGS")
-        if name in catalogue.TRANSPARENT and arguments:
+        if name in WRAPPERS and arguments:
             return arguments[0]
         if name == "Parameter" or (name == "Variable" and options.get("requires_grad") is True):
             return state.leaf(node, options.get("requires_grad", arguments[1] if len(arguments) > 1 else True) is True)
@@ -71,21 +87,22 @@ class Torch:
         """A function of torch's or a method of a tensor, whose receiver comes first."""
         state, tensors = self._state, self._tensors
         first = arguments[0] if arguments else None
-        if name in catalogue.FACTORIES or name in catalogue.COPIES:
-            made = tensors.cut("rebuild", node, arguments[-1] if arguments and name in catalogue.COPIES else None)
+        gives = OPERATIONS[name].gives if name in OPERATIONS else None
+        if gives in (Gives.FRESH, Gives.FRESH_LIKE, Gives.COPY):
+            made = tensors.cut("rebuild", node, arguments[-1] if arguments and gives is Gives.COPY else None)
             tensors.require_grad(node, made, options.get("requires_grad", False))
             return made
         if "out" in options:
             state.forget(options["out"])
         elif options.get("inplace", False) is not False and type(first) is Tensor:
             sure = options["inplace"] is True and not name.startswith("dropout")  # in eval mode it writes nothing
-            return tensors.write(name, node, first, arguments[1:]) if sure else state.unknown(node, first)
-        elif tensors.knows(name):
+            return tensors.write(f"{name}_", node, first, arguments[1:]) if sure else state.unknown(node, first)
+        elif name in DIFFERENTIABLE:
             return tensors.compute(name, node, [*arguments, *options.values()], type(first) is not Tensor)
-        elif name in catalogue.FACTS:
+        elif gives is Gives.FACT:
             return Tensor()
-        elif name in catalogue.DISCRETE or name in catalogue.NUMBERS:
-            return tensors.cut("detach" if name in catalogue.NUMBERS else "discrete", node, first, name != "item")
+        elif name in CUT_KINDS:
+            return tensors.cut(CUT_KINDS[name], node, first, name != "item")
         elif type(first) is Tensor:
             return self._method(name, node, first, arguments[1:], options)
         return state.unknown(node, *arguments, *options.values())
@@ -110,17 +127,17 @@ class Torch:
         if name == "requires_grad_":
             tensors.require_grad(node, tensor, next(iter([*arguments, *options.values()]), True))
             return tensor
-        if name in ("max", "min", "topk", "sort"):
+        if name in _WITH_INDICES:
             values = tensors.compute("amax", node, [tensor, *arguments], False)
             along = "dim" in options or name in ("topk", "sort") or any(type(given) is int for given in arguments)
             if along:
                 return Items("tuple", (values, tensors.cut("discrete", node, tensor)))
             return values if all(type(a) is Tensor and a.certain for a in arguments) else state.unknown(node, values)
-        if name in catalogue.PIECES:
+        if name in _PIECES:
             whole = tensors.compute("clone", node, [tensor], False)
             return Items("pieces", (tensors.piece(node, whole.op),), False) if tensor.certain else whole
         if name.endswith("_") and not name.endswith("__"):
-            return tensors.write(name[:-1], node, tensor, arguments)
+            return tensors.write(name, node, tensor, arguments)
         if name in ("register_hook", "retain_grad"):
             return Tensor()
         given = state.unknown(node, tensor, *arguments, *options.values())
@@ -129,22 +146,20 @@ class Torch:
         return given if given.op.maybe or not tensor.certain else Tensor()
 
     def _layer(self, kind: str, node: ast.AST, arguments: list[Value], options: Options) -> Value:
-        state = self._state
-        if kind in catalogue.CONTAINERS:
+        state, row = self._state, _row_of(kind)
+        if row is None:
+            return state.unknown(node, *arguments)
+        if row.weights is Weights.OF_CHILDREN:
             whole = len(arguments) == 1 and type(arguments[0]) is Items
             members = arguments[0] if whole else Items("list", tuple(arguments), kind == "Sequential" or not arguments)
             return Layer(kind, children=members)
         affine = options.get("affine", options.get("elementwise_affine", True)) is True
-        if kind in catalogue.WEIGHTED or (kind in catalogue.NORMS and affine):
+        if row.weights is Weights.ALWAYS or (row.weights is Weights.IF_AFFINE and affine):
             weight = state.leaf(node, "_freeze" not in options and "**" not in options)
             vars(weight.op)["is_handled"] = False
             return Layer(kind, weight)
-        if kind in catalogue.AS_FUNCTION or kind.endswith("Loss"):
-            positional = (
-                arguments[kind in ("LeakyReLU", "ELU", "Dropout", "Dropout2d") :]
-                if "ELU" in kind.upper() or "Dropout" in kind
-                else []
-            )
+        if row.weights is Weights.NONE:
+            positional = [] if row.inplace_at is None else arguments[row.inplace_at :]
             inplace = options.get("inplace", next(iter(positional), False))
             return Layer(kind, inplace=inplace is True, hooked=type(inplace) is not bool)
         return state.unknown(node, *arguments)
@@ -159,23 +174,24 @@ class Torch:
             for child in layer.children.items:
                 value = self._call(child, node, [value], {})
             return value if layer.children.exact else state.unknown(node, layer, value)
+        row = _row_of(kind)
+        assert row is not None
         if layer.weight is None:
-            name = catalogue.AS_FUNCTION.get(kind, "l1_loss")
-            return self.operation(name, node, given, {"inplace": True} if layer.inplace else {})
+            return self.operation(row.acts_as, node, given, {"inplace": True} if layer.inplace else {})
         if kind == "Linear":
             return tensors.compute("linear", node, [given[0], layer.weight])
         result = tensors.compute("layer_norm", node, [*given, layer.weight])
         if result.op is not None and result.op.saves:
-            if (kind.startswith("Conv") or kind == "Embedding") and type(given[0]) is Tensor:
+            if row.saves_input and type(given[0]) is Tensor:
                 given[0].savers.append(result.op)
             fed = any(tensor.op and tensor.op.sure for tensor in tensors_in(Items("", tuple(given))))
-            if kind in ("RNN", "GRU", "LSTM") or (fed and not kind.startswith("Embedding")):
+            if row.saves_weight or (fed and not kind.startswith("Embedding")):
                 layer.weight.savers.append(result.op)
-        if kind not in ("RNN", "GRU", "LSTM", "LSTMCell", "MultiheadAttention"):
+        if row.results == 1:
             return result
         first, second, third = (tensors.piece(node, result.op) for _ in range(3))
         first.cut = second.cut = third.cut = result.cut
-        return Items("tuple", (first, Items("tuple", (second, third)) if kind == "LSTM" else second))
+        return Items("tuple", (first, Items("tuple", (second, third)) if row.results == 3 else second))
 
     def module_method(self, module: Layer | Instance, name: str, node: ast.AST, arguments: list[Value]) -> Value:
         """A method of `nn.Module` itself. NotImplemented for one that is not known."""
@@ -185,9 +201,9 @@ class Torch:
         if name not in ("to", "cuda", "cpu", "train", "zero_grad", "__init__"):
             for weight in weights:
                 vars(weight.op)["is_handled"] = True
-        if name in catalogue.MODULE_KEEPS:
+        if name in MODULE_METHODS_RETURNING_SELF:
             return module
-        if name in catalogue.MODULE_HARMLESS:
+        if name in MODULE_METHODS_WITHOUT_EFFECT or name == "__init__":
             return Tensor()
         if name == "apply" and len(arguments) == 1 and type(arguments[0]) is UserFunction:
             for part in inside:

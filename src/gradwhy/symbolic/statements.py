@@ -106,7 +106,7 @@ class StatementEvaluator(CallEvaluator, ABC):
         target = statement.target
         old, value = self.evaluate(target), self.evaluate(statement.value)
         if type(old) is Tensor and old.certain:
-            new = self.tensors.write(OPERATORS.get(type(statement.op), "other"), statement, old, [value])
+            new = self.tensors.write(OPERATORS.get(type(statement.op), "other") + "_", statement, old, [value])
             if type(target) is ast.Attribute and target.attr in ("data", "grad"):
                 return
         elif type(old) is Items:
@@ -142,7 +142,7 @@ class StatementEvaluator(CallEvaluator, ABC):
             if type(box) is Items:
                 self.containers.set_item(box, key, value)
             elif type(box) is Tensor and box.certain:
-                self.tensors.write("setitem", target, box, [value])
+                self.tensors.write("__setitem__", target, box, [value])
             else:
                 self._give_away(box, value)
 

@@ -6,31 +6,29 @@ import ast
 from collections.abc import Callable, Sequence
 
 from gradwhy.model.symbolic import Action, Op, SymbolicCut
-from gradwhy.symbolic import catalogue
+from gradwhy.operations import OPERATIONS, Gives, Saves, Trait, giving, having, twin_of
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.values import CONSTANTS, Items, Range, Tensor, Value, tensors_in
 
-_DIFFERENTIABLE = frozenset().union(
-    catalogue.VIEWS, catalogue.SUMS, catalogue.SCALINGS, catalogue.PASSING, catalogue.CONVERSIONS,
-    catalogue.SAVE_RESULT, catalogue.SAVE_INPUT, catalogue.PRODUCTS, catalogue.SAVING, catalogue.LOSSES,
-    ("index", "select"),
-)  # fmt: skip
-_SAVES = catalogue.SAVE_RESULT | catalogue.SAVE_INPUT | catalogue.PRODUCTS | catalogue.SAVING | catalogue.LOSSES
-_OVERWRITES = ("copy", "fill", "zero", "normal", "uniform", "setitem")
+DIFFERENTIABLE = giving(Gives.VIEW, Gives.SUM, Gives.JOINED, Gives.SCALED, Gives.CONVERTED, Gives.COMPUTED, Gives.LOSS)
+FACTS = giving(Gives.FACT)
+_RECEIVER_ONLY = having(Trait.RECEIVER_ONLY)
+# The kind of cut that each operation without a graph makes.
+CUT_KINDS = dict.fromkeys(giving(Gives.NUMBERS), "detach")
+CUT_KINDS |= dict.fromkeys(giving(Gives.DISCRETE, Gives.CHECK) - having(Trait.OF_DISTRIBUTIONS), "discrete")
 
 
 class Tensors:
     def __init__(self, state: State, illegal_write: Callable[[Action], None]) -> None:
         self.state, self._illegal_write = state, illegal_write
 
-    def knows(self, name: str) -> bool:
-        return name in _DIFFERENTIABLE
-
     def compute(self, name: str, node: ast.AST, arguments: Sequence[Value], certain: bool = True) -> Tensor:
-        """A differentiable operation."""
-        state = self.state
+        """The result of a differentiable operation."""
+        state, row = self.state, OPERATIONS[name]
+        gives = row.gives
+        adds = gives is Gives.SUM or gives is Gives.JOINED
         operands: list[Tensor] = []
-        for argument in arguments[:1] if name in catalogue.RECEIVER_ONLY else arguments:
+        for argument in arguments[:1] if name in _RECEIVER_ONLY else arguments:
             kind = type(argument)
             if kind is Tensor:
                 operands.append(argument)
@@ -38,7 +36,7 @@ class Tensors:
                 operands += tensors_in(argument)
                 if not argument.exact and (argument.lost or not argument.items):
                     operands.append(state.unknown(node, argument))
-            elif kind not in CONSTANTS and kind is not Range and name in catalogue.SUMS | catalogue.PRODUCTS:
+            elif kind not in CONSTANTS and kind is not Range and (adds or row.saves is Saves.OPERANDS):
                 return state.unknown(node, *arguments)  # an object with operators of its own
         inputs: tuple[Op, ...] = ()
         live, only_data = 0, True
@@ -48,13 +46,13 @@ class Tensors:
                 inputs += (source,)
                 live += source.sure
                 only_data = only_data and source.is_data
-        shares = (name in catalogue.VIEWS or name == "select") and operands
+        shares = gives is Gives.VIEW and operands
         result, sure = Tensor(None, certain, operands[0].savers if shares else None), live > 0
         if state.grad is False:
             if sure and state.grad_switch is not None:
                 result.cut = SymbolicCut(state.grad_switch, "no_grad")
             return result
-        if not inputs or (name in catalogue.LOSSES and operands[0].cut and only_data):
+        if not inputs or (gives is Gives.LOSS and operands[0].cut and only_data):
             result.cut = next((operand.cut for operand in operands if operand.cut), None)
             return result
         if state.grad is None:
@@ -62,12 +60,12 @@ class Tensors:
         op = result.op = state.op(node, inputs, sure)
         op.is_data = only_data
         op.views_leaf = bool(shares) and (inputs[0].is_leaf or inputs[0].views_leaf)
-        op.adds = name in catalogue.SUMS
-        op.scales = name in catalogue.SCALINGS or name in catalogue.CONVERSIONS
-        op.scales |= name in ("mul", "div") and live == 1
-        if sure and name in _SAVES:
+        op.adds = adds
+        op.scales = gives is Gives.SCALED or gives is Gives.CONVERTED
+        op.scales |= live == 1 and row.saves is Saves.OPERANDS and Trait.LINEAR in row.traits
+        if sure and row.saves not in (Saves.NOTHING, Saves.VARIES):
             op.saves = True
-            for saved in _saved(name, operands, result):
+            for saved in _saved(row.saves, operands, result):
                 saved.savers.append(op)
         return result
 
@@ -81,23 +79,23 @@ class Tensors:
         return result
 
     def write(self, name: str, node: ast.AST, target: Tensor, arguments: Sequence[Value]) -> Tensor:
-        """An in-place operation."""
-        state, old = self.state, target.op
+        """The target, after the in-place operation of this name."""
+        state, old, twin = self.state, target.op, twin_of(name)
         if old is not None and (old.is_leaf or old.views_leaf) and state.grad is not False:
             if old.sure and state.grad:
                 self._illegal_write(state.event("write", node))
             return target
-        if name in _OVERWRITES or not self.knows(name):
+        if twin is None or twin not in DIFFERENTIABLE:
             new = (
                 state.unknown(node, target, *arguments)
                 if old or any(t.op for t in tensors_in(Items("", tuple(arguments))))
                 else Tensor()
             )
-            if name == "setitem" and new.op and state.grad:
+            if name == "__setitem__" and new.op and state.grad:
                 new.op.inputs = tuple(t.op for t in (target, *tensors_in(arguments[0])) if t.op)
                 new.op.sure = any(op.sure for op in new.op.inputs)
         else:
-            new = self.compute(name, node, [Tensor(old, True), *arguments])
+            new = self.compute(twin, node, [Tensor(old, True), *arguments])
         if target.certain:
             self.spoil(target, state.event("update" if old and old.is_leaf else "write", node))
         if state.grad is not False:
@@ -131,12 +129,12 @@ class Tensors:
         return Tensor(whole and self.state.op(node, (whole,), whole.sure), True)
 
 
-def _saved(name: str, operands: list[Tensor], result: Tensor) -> list[Tensor]:
-    if name in catalogue.SAVE_RESULT:
+def _saved(saves: Saves, operands: list[Tensor], result: Tensor) -> list[Tensor]:
+    if saves is Saves.RESULT:
         return [result]
-    if name in catalogue.SAVE_INPUT or name in ("mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
+    if saves is Saves.INPUT:
         first = operands[0].op
         return operands[:1] if first and first.sure else []
-    if name in catalogue.PRODUCTS:
+    if saves is Saves.OPERANDS:
         return [one for one in operands if any(o is not one and o.op and o.op.sure for o in operands)]
     return []
