@@ -6,13 +6,13 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
+from gradwhy.engine.settings import Settings, settings_for
 from gradwhy.hosts.console import write_output
 from gradwhy.model.errors import UsageError
-from gradwhy.model.findings import FAMILIES
 from gradwhy.model.version import __version__
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import printable
-from gradwhy.source.settings import Settings, settings_for
+from gradwhy.rules import registry
 
 if TYPE_CHECKING:
     from gradwhy.launch.program import Program
@@ -130,17 +130,17 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
-    from gradwhy.rules import pages
-
     text = (
-        pages.page(options.rule) if options.rule else "".join(f"{rule:22}{pages.summary(rule)}\n" for rule in FAMILIES)
+        registry.page(options.rule)
+        if options.rule
+        else "".join(f"{rule:22}{registry.summary(rule)}\n" for rule in registry.NAMES)
     )
     write_output(text.encode())
     return 0
 
 
 def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """Parse our options only. argparse would drop a `--`, and trip over options, among the program's."""
+    """Our own options, parsed. argparse would drop a `--`, and trip over options, among the program's."""
     if words[:1] not in (["run"], ["fix"]):
         return parser.parse_args(words)
     flags = ("--strict", "--apply", "--help", "-h")

@@ -18,7 +18,7 @@ from gradwhy.report import repairs as shown
 from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import short_path
-from gradwhy.source import files
+from gradwhy.source.workspace import Workspace
 
 _INTERRUPTED = 130
 
@@ -36,23 +36,22 @@ class Fix:
             with contextlib.closing(Runner(self._request)) as self._runner:
                 self._console.say("running the program as it is")
                 original = self._runner.run()
-                self._diagnose(original)
+                source = Workspace(original.sources)
+                self._diagnose(original, source)
                 search = Search(self._runner, original, self._trying)
                 repairs = search.run() if original.findings else Repairs()
         except KeyboardInterrupt:
             self._console.say("interrupted; nothing was changed")
             return _INTERRUPTED
-        files.consider(original.sources)
         try:
             return self._offer(repairs, search.originals) if original.findings else self._nothing_found(original)
         finally:
-            for problem in self._reports.write(original.findings, original.summary, repairs):
+            for problem in self._reports.write(original.findings, original.summary, source, repairs):
                 self._console.say(problem)
 
-    def _diagnose(self, original: Trial) -> None:
-        files.consider(original.sources)
+    def _diagnose(self, original: Trial, source: Workspace) -> None:
         for finding in original.findings:
-            self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")
+            self._console.write("\n" + terminal.render(finding, source, self._console.style) + "\n")
         for refusal in original.refusals[:3]:
             self._console.say(f"note: trials do not allow {refusal}")
 
@@ -79,6 +78,8 @@ class Fix:
         number = self._pick or int(bool(proposals) and not proposals[0].on_request)
         repairs.chosen = proposals[number - 1] if 0 < number <= len(proposals) else None
         console.write("\n" + shown.render(repairs, console.style) + "\n")
+        for problem in repairs.problems:
+            console.say(problem)
         if proposals and number > len(proposals):
             raise UsageError(f"--pick {number} names no repair; choose from 1 to {len(proposals)}")
         if repairs.chosen is None:

@@ -8,14 +8,16 @@ import re
 import sys
 from typing import Any
 
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.findings import Finding
 from gradwhy.model.places import cell_path
 from gradwhy.report import terminal
-from gradwhy.session import Session
-from gradwhy.source import files, notebooks, ownership
-from gradwhy.source.settings import settings_for
+from gradwhy.source import ownership
+from gradwhy.source.files import SourceFile
+from gradwhy.source.workspace import Workspace
 
 _TRAINING = 8  # passes in one cell; after fewer, its graphs and gradients may be meant for the next cell
 _loaded: dict[int, Extension] = {}
@@ -36,7 +38,9 @@ class Extension:
     def __init__(self, shell: Any) -> None:
         self._shell, self._console = shell, Console()
         self._waiting: list[Finding] = []
-        self._session = Session(settings_for(os.getcwd()), self._waiting.append, self._console.say, pictures=True)
+        self._session = Session(
+            settings_for(os.getcwd()), Workspace(), self._waiting.append, self._console.say, pictures=True
+        )
         self._session.search_also(shell.user_ns)
         self._passes = 0
         self._last_error = id(getattr(sys, "last_value", None))
@@ -63,12 +67,9 @@ class Extension:
     def _history(self) -> list[str]:
         return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []
 
-    def _remember(self, number: int, otherwise: str = "") -> files.SourceFile:
-        path = cell_path("", number)
-        files.remember(path, self._history[number] if number < len(self._history) else otherwise)
-        if len(files.load(path).namespace) == 1:
-            notebooks.link(files.remembered())
-        return files.load(path)
+    def _remember(self, number: int, otherwise: str = "") -> SourceFile:
+        text = self._history[number] if number < len(self._history) else otherwise
+        return self._session.source.include(cell_path("", number), text)
 
     def _locate(self, name: str) -> tuple[str, int] | None:
         """The cell that some code came from, and how many of its lines IPython dropped before compiling it."""
@@ -101,5 +102,5 @@ class Extension:
     def _show(self, finding: Finding) -> None:
         from gradwhy.report import page
 
-        text = terminal.render(finding, terminal.Style(100))
-        self._shell.display_pub.publish({"text/plain": text, "text/html": page.fragment(finding)})
+        text = terminal.render(finding, self._session.source, terminal.Style(100))
+        self._shell.display_pub.publish({"text/plain": text, "text/html": page.fragment(finding, self._session.source)})

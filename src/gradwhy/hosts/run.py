@@ -9,28 +9,28 @@ import sys
 import threading
 from contextlib import suppress
 
+from gradwhy.engine.launchers import has_rank
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import Settings, check_comments
 from gradwhy.hosts.reporter import Reporter
 from gradwhy.hosts.workers import Workers
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
-from gradwhy.model.errors import Enough, UsageError
+from gradwhy.model.errors import Enough, UpdateLimit, UsageError
 from gradwhy.model.findings import Finding
 from gradwhy.report.files import ReportFiles
-from gradwhy.session import Session
-from gradwhy.source import files
-from gradwhy.source.settings import Settings, check_comments
-
-_RANKS = frozenset({"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"})
+from gradwhy.source.workspace import Workspace
 
 
 class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
-        self._program = program
-        self._reporter = Reporter(reports, shlex.join(["gradwhy", "fix", *program.words]))
+        self._program, self._source = program, Workspace()
+        self._reporter = Reporter(reports, self._source, shlex.join(["gradwhy", "fix", *program.words]))
         self._console = self._reporter.console
         self._workers = Workers(settings, reports, steps or math.inf)
+        limit = UpdateLimit(steps or math.inf, self._stop)
         self._session = Session(
-            settings, self._announce, self._console.say, steps or math.inf, self._stop, "html" in reports.paths
+            settings, self._source, self._announce, self._console.say, limit, "html" in reports.paths
         )
         self._process = os.getpid()
         self._stopping = False
@@ -39,10 +39,10 @@ class Run:
         self._program.check()
         check_torch()
         if os.path.isfile(self._program.target):
-            check_comments(files.load(os.path.join(os.getcwd(), self._program.target)))
+            check_comments(self._source.file(os.path.join(os.getcwd(), self._program.target)))
         self._watch_threads()
-        if not _RANKS.isdisjoint(os.environ):
-            from gradwhy.hosts.job import Job
+        if has_rank():
+            from gradwhy.engine.ranks import Job
 
             self._reporter.job = Job.from_environment(self._reporter.reports)
             if self._reporter.job is not None:  # `fix` runs one process only
@@ -71,7 +71,7 @@ class Run:
 
     def _execute(self) -> BaseException | None:
         try:
-            self._program.run(self._session.search_also)
+            self._program.run(self._source, self._session.search_also)
         except BaseException as error:
             return error.with_traceback(without_launcher(error.__traceback__))
         return None
@@ -86,7 +86,7 @@ class Run:
             self._console.say(f"stopped after {session.updates} updates, as --steps asked")
         session.conclude()
         session.stop()
-        findings, summary = list(session.findings), session.summary()
+        findings, summary = session.findings, session.summary()
         if spawned := self._workers.results():
             findings = list({finding.key: finding for finding in (*findings, *spawned[0])}.values())
             summary.absorb(spawned[1])
@@ -137,6 +137,6 @@ def _show(error: BaseException) -> None:
 
 
 def _wait_for_threads() -> None:
-    """Training may go on in a thread after the script's last line. Python waits for it in the same way."""
+    """Wait, as Python does, for training that goes on in a thread after the script's last line."""
     with suppress(KeyboardInterrupt):
         threading._shutdown()  # type: ignore[attr-defined]

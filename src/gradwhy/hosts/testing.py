@@ -9,12 +9,13 @@ from typing import Any
 
 import pytest
 
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import settings_for
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.report import terminal
 from gradwhy.report.document import finding_document
-from gradwhy.session import Session
-from gradwhy.source.settings import settings_for
+from gradwhy.source.workspace import Workspace
 
 
 class Plugin:
@@ -25,6 +26,7 @@ class Plugin:
         except UsageError as error:
             raise pytest.UsageError(f"gradwhy: {error}") from None
         self._session: Session | None = None
+        self._source = Workspace()
         self._warnings: list[str] = []
         after_import("torch", self._start)
 
@@ -39,11 +41,11 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Before the fixtures, which make the models."""
+        """Start watching before the fixtures, which make the models."""
         self._stop()
         if item.get_closest_marker("no_gradwhy") is None:
             self._warnings = []
-            self._session = Session(self._settings, warn=self._warnings.append)
+            self._session = Session(self._settings, self._source, warn=self._warnings.append)
             self._start()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -59,8 +61,9 @@ class Plugin:
         report.sections += [("gradwhy", text) for text in self._warnings]
         if not session.findings or report.skipped:
             return
-        text = "\n".join(terminal.render(finding, terminal.Style(100)) for finding in session.findings)
-        report.user_properties.append(("gradwhy", json.dumps([finding_document(f) for f in session.findings])))
+        text = "\n".join(terminal.render(finding, session.source, terminal.Style(100)) for finding in session.findings)
+        documents = [finding_document(finding, session.source) for finding in session.findings]
+        report.user_properties.append(("gradwhy", json.dumps(documents)))
         if report.passed:
             report.outcome, report.longrepr = "failed", text
         elif hasattr(report.longrepr, "addsection"):

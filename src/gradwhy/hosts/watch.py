@@ -5,29 +5,37 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+from functools import cache
 from types import TracebackType
 
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.report import terminal
-from gradwhy.session import Session
-from gradwhy.source.settings import settings_for
+from gradwhy.source.workspace import Workspace
+
+
+@cache
+def _workspace() -> Workspace:
+    """The workspace of all blocks. Code that one saw may run in the next, after its file was edited."""
+    return Workspace()
 
 
 class Watch:
-    """Holds the findings of the block, as they become certain. Entering it again starts afresh."""
+    """The findings of a block, as they become certain. Entering it again starts afresh."""
 
     def __init__(self, select: Iterable[str] | None, ignore: Iterable[str], quiet: bool) -> None:
         chosen, ignored = ([rules] if isinstance(rules, str) else list(rules or ()) for rules in (select, ignore))
         self._settings, self._quiet = settings_for(os.getcwd(), chosen, ignored), quiet
         self._sessions: list[Session] = []
-        self._latest = Session(self._settings)
+        self._latest = Session(self._settings, _workspace())
         self._leaving = False
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._latest.findings)
+        return self._latest.findings
 
     @property
     def summary(self) -> Summary:
@@ -36,12 +44,12 @@ class Watch:
 
     def report(self) -> str:
         """The findings as `gradwhy run` prints them, without colour."""
-        return "\n".join(terminal.render(finding, terminal.Style()) for finding in self.findings)
+        return "\n".join(terminal.render(finding, self._latest.source, terminal.Style()) for finding in self.findings)
 
     def __enter__(self) -> Watch:
         check_torch()
         self._console = Console()
-        self._latest = Session(self._settings, self._announce, self._console.say)
+        self._latest = Session(self._settings, _workspace(), self._announce, self._console.say)
         self._sessions.append(self._latest)
         self._latest.start()
         return self
@@ -59,10 +67,10 @@ class Watch:
 
     def _attach(self, error: BaseException, found: list[Finding]) -> None:
         notes = getattr(error, "__notes__", [])
-        texts = ("\n" + terminal.render(finding, terminal.Style()) for finding in found)
+        texts = ("\n" + terminal.render(finding, self._latest.source, terminal.Style()) for finding in found)
         if fresh := [text for text in texts if text not in notes]:
             vars(error)["__notes__"] = [*notes, *fresh]
 
     def _announce(self, finding: Finding) -> None:
         if not (self._quiet or self._leaving or self._latest.outer):
-            self._console.write("\n" + terminal.render(finding, self._console.style) + "\n")
+            self._console.write("\n" + terminal.render(finding, self._latest.source, self._console.style) + "\n")

@@ -10,19 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gradwhy.hosts.reporter import Reporter, temporary_folder
-from gradwhy.model.errors import Enough
+from gradwhy.engine.launchers import temporary_folder
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import Settings
+from gradwhy.hosts.reporter import Reporter
+from gradwhy.model.errors import Enough, UpdateLimit
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.report.files import ReportFiles
-from gradwhy.session import Session
-from gradwhy.source.settings import Settings
+from gradwhy.source.workspace import Workspace
 
 _MODULE = "torch.multiprocessing.spawn"
 
 
 @dataclass
 class Workers:
-    """Travels to each worker, in place of the function with which torch starts it."""
+    """What a worker needs to watch itself. It travels there in place of the function with which torch starts it."""
 
     settings: Settings
     reports: ReportFiles
@@ -37,9 +39,10 @@ class Workers:
         module["_wrap_unwatched"] = start
 
     def run(self, function: Callable[..., Any], rank: int, *arguments: Any) -> None:
-        from gradwhy.hosts.job import Job
+        from gradwhy.engine.ranks import Job
 
-        reporter = Reporter(self.reports, "", Job(self.folder, rank, name=str(os.getpid())).join())
+        source = Workspace()
+        reporter = Reporter(self.reports, source, "", Job(self.folder, rank, name=str(os.getpid())).join())
 
         def announce(finding: Finding) -> None:
             reporter.announce(finding, session.findings, session.summary())
@@ -47,7 +50,8 @@ class Workers:
         def stop() -> None:
             raise Enough
 
-        session = Session(self.settings, announce, reporter.console.say, self.steps, stop, "html" in self.reports.paths)
+        limit = UpdateLimit(self.steps, stop)
+        session = Session(self.settings, source, announce, reporter.console.say, limit, "html" in self.reports.paths)
         session.start()
         died = False
         try:
@@ -62,12 +66,12 @@ class Workers:
             session.conclude()
             session.stop()
             if reporter.job is not None:
-                reporter.check_out(session.findings, session.summary(), died)
+                reporter.job.check_out(session.findings, session.summary(), died)
 
     def results(self) -> tuple[list[Finding], Summary] | None:
         if not os.path.isdir(self.folder):
             return None
-        from gradwhy.hosts.job import Job
+        from gradwhy.engine.ranks import Job
 
         job = Job(self.folder, 0)
         try:

@@ -12,7 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import files, magics, notebooks
+from gradwhy.source import magics, notebooks
+from gradwhy.source.workspace import Workspace
 
 _SHELL_MAGICS = ("bash", "sh", "script", "system", "sx", "!", "cmd", "perl", "ruby", "python", "python3", "pypy")
 
@@ -29,15 +30,14 @@ def read(path: str) -> dict[str, str]:
     return cells
 
 
-def run(path: str, main: ModuleType, contained: bool) -> None:
+def run(path: str, source: Workspace, main: ModuleType, contained: bool) -> None:
     cells = read(path)
     os.chdir(os.path.dirname(os.path.abspath(path)))  # as Jupyter does
     for cell, text in cells.items():
-        files.remember(cell, text)
-    notebooks.link(files.remembered())
+        source.include(cell, text)
     shell = _shell(main, contained) if importlib.util.find_spec("IPython") else None
     for cell in cells:
-        text = files.load(cell).text
+        text = source.file(cell).text
         linecache.cache[cell] = len(text), None, text.splitlines(keepends=True), cell
         python = magics.untimed(text)
         if shell is not None and python.strip():

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import files, notebooks, ownership
+from gradwhy.source import notebooks, ownership
+from gradwhy.source.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Program:
 
             notebook.read(self.target)
 
-    def run(self, share: Callable[[dict[str, Any]], None], contained: bool = False) -> None:
+    def run(self, source: Workspace, share: Callable[[dict[str, Any]], None], contained: bool = False) -> None:
         """Execute it in a real `__main__`, which stays in place for exit handlers and pickles."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
@@ -65,7 +66,7 @@ class Program:
             _set_first_path(os.path.dirname(os.path.realpath(self.target)))
             sys.argv[:] = [self.target, *self.arguments]
             share(vars(main))
-            notebook.run(self.target, main, contained)
+            notebook.run(self.target, source, main, contained)
         elif pkgutil.get_importer(self.target) is not None:  # a folder or a zip file with a `__main__.py`
             _set_first_path(os.path.abspath(self.target), always=True)
             sys.argv[:] = [self.target, *self.arguments]
@@ -76,12 +77,12 @@ class Program:
             sys.argv[:] = [self.target, *self.arguments]
             path = os.path.join(os.getcwd(), self.target)
             ownership.claim(path)
-            files.remember(path)
+            source.include(path)
             with open(path, "rb") as stream:
-                source = stream.read()
+                data = stream.read()
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+            exec(compile(data, path, "exec", dont_inherit=True), vars(main))
 
     def _run_module(self, main: types.ModuleType, name: str) -> None:
         # The public `run_module` puts the old `__main__` back when it returns.

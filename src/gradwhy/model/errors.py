@@ -1,8 +1,11 @@
-"""What ends a command early: a wrong call, with one clear line and status 2, or the limit of `--steps`."""
+"""What ends work early: a wrong call, with one clear line and status 2, the limit of `--steps`, or a bug of ours."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 
 class UsageError(Exception):
@@ -11,6 +14,22 @@ class UsageError(Exception):
 
 class Enough(BaseException):
     """Unwinds the program after `--steps` updates, so that its `finally` blocks run."""
+
+
+class UpdateLimit(NamedTuple):
+    """`--steps`. `reached` is called outside our guard, so that it may raise to stop the program."""
+
+    updates: float = math.inf
+    reached: Callable[[], None] = lambda: None
+
+
+def our_bug(error: Exception) -> str:
+    """One line's words for an exception in our own code. Under `GRADWHY_DEBUG`, its traceback is printed too."""
+    if os.environ.get("GRADWHY_DEBUG"):
+        import traceback
+
+        traceback.print_exception(error)
+    return f"a bug in gradwhy ({type(error).__name__}: {' '.join(str(error).split())})"
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> UsageError:

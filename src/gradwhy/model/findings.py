@@ -5,35 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gradwhy.model.errors import unknown_name
 from gradwhy.model.pictures import Picture
 from gradwhy.model.places import Frame, Stack
 
-FAMILIES = {
-    "carried-state": "reuse",
-    "accumulated-loss": "reuse",
-    "stale-precompute": "reuse",
-    "shared-graph": "reuse",
-    "growing-graph": "reuse",
-    "step-before-backward": "overwrite",
-    "inplace-write": "overwrite",
-    "severed-graph": "flow",
-    "untrained-parameter": "flow",
-    "starved-parameter": "flow",
-    "stale-gradient": "flow",
-    "held-graph": "waste",
-    "needless-retain": "waste",
-    "wasted-backward": "waste",
-}
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
 Severity = Literal["error", "warning"]
-
-
-def known_rule(name: str, where: str = "") -> str:
-    if name not in FAMILIES:
-        raise unknown_name("rule", name, FAMILIES, where)
-    return name
 
 
 @dataclass(frozen=True)
@@ -71,7 +48,7 @@ class Finding:
 
     @property
     def key(self) -> tuple[str, str, int]:
-        """One cause is one finding."""
+        """The rule and the line to blame. One cause is one finding."""
         return self.rule, self.cause.file, self.cause.line
 
     def label(self, role: str) -> Label | None:

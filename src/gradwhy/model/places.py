@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,23 @@ class Frame(NamedTuple):
     line: int
     function: str = "<module>"
     span: Span | None = None  # Python 3.10 records no columns
+
+
+class RevisedPath(str):
+    """The path of a file that was edited and run again. It equals the plain path, and tells which text is meant."""
+
+    revision: int
+
+    @classmethod
+    def of(cls, path: str, text: str) -> RevisedPath:
+        revised = cls(path)
+        revised.revision = 1 + zlib.crc32(text.encode("utf-8", "replace"))  # the same in every process of a job
+        return revised
+
+
+def revision_of(path: str) -> int:
+    """0 for a file's first text."""
+    return getattr(path, "revision", 0)
 
 
 _CELL = "#cell-"

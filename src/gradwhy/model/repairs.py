@@ -34,6 +34,7 @@ class Candidate:
     on_request: bool = False  # it is a choice that only the author can make
     needs_end: bool = False  # it changes a type, which code after the training may trip over
     fallback: bool = False  # surely keeps the values, but is clumsy: shown only if no neater edit trains the same
+    pytorch_advises: bool = False  # tried on the unedited program only, so that the report can say what it does
 
 
 @dataclass
@@ -72,3 +73,4 @@ class Repairs:
     attempts: list[Attempt] = field(default_factory=list)  # those that did not pass
     chosen: Proposal | None = None
     applied: bool = False
+    problems: list[str] = field(default_factory=list)  # bugs of ours, each of which cost some candidates

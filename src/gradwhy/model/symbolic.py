@@ -32,6 +32,13 @@ class Kept(NamedTuple):
     structure: str
     fills: bool
 
+    @property
+    def variable(self) -> str:
+        node = self.target
+        while isinstance(node, ast.Subscript | ast.Starred):
+            node = node.value
+        return ast.unparse(node)
+
 
 class SymbolicCut(NamedTuple):
     at: Point

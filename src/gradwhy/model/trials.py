@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.places import Stack
 
@@ -30,7 +31,7 @@ class Loss:
 class Trial:
     ending: Ending
     error: str = ""
-    findings: list[Finding] = field(default_factory=list)
+    diagnoses: list[Diagnosis] = field(default_factory=list)
     summary: Summary = field(default_factory=Summary)
     progress: int = 0  # updates, or their stand-in where none is seen
     losses: list[Loss] = field(default_factory=list)
@@ -38,6 +39,10 @@ class Trial:
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
     refusals: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)  # of parameters, by key
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [diagnosis.finding for diagnosis in self.diagnoses]
 
     @property
     def crashed(self) -> bool:

@@ -33,8 +33,10 @@ def _acting_as(operation: str, inplace_at: int | None = None) -> LayerKind:
 
 LAYERS: Mapping[str, LayerKind] = {
     **_each("Linear Bilinear EmbeddingBag RNNCell GRUCell", LayerKind(Weights.ALWAYS)),
-    **_each("Transformer TransformerEncoder TransformerEncoderLayer TransformerDecoderLayer", LayerKind(Weights.ALWAYS)),
-    **_each("Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d Embedding", LayerKind(Weights.ALWAYS, saves_input=True)),
+    **_each("Transformer TransformerEncoder", LayerKind(Weights.ALWAYS)),
+    **_each("TransformerEncoderLayer TransformerDecoderLayer", LayerKind(Weights.ALWAYS)),
+    **_each("Conv1d Conv2d Conv3d Embedding", LayerKind(Weights.ALWAYS, saves_input=True)),
+    **_each("ConvTranspose1d ConvTranspose2d", LayerKind(Weights.ALWAYS, saves_input=True)),
     **_each("LSTMCell MultiheadAttention", LayerKind(Weights.ALWAYS, results=2)),
     **_each("RNN GRU", LayerKind(Weights.ALWAYS, results=2, saves_weight=True)),
     "LSTM": LayerKind(Weights.ALWAYS, results=3, saves_weight=True),

@@ -1,6 +1,6 @@
 """See a method being used, without standing between the caller and the call.
 
-A intercept is a descriptor: it takes its note when the attribute is looked up, and hands out the original.
+An interceptor is a descriptor: it takes its note when the attribute is looked up, and hands out the original.
 So tracebacks and warnings show none of our frames, and `torch.Tensor.add_` is still torch's own object.
 """
 
@@ -12,24 +12,15 @@ from types import FrameType
 from typing import Any
 
 from gradwhy.record.compiling import is_compiling, set_eval_frame
+from gradwhy.record.guard import Guard
 from gradwhy.record.patches import Patches
 from gradwhy.record.torch_api import overrides_functions, without_overrides
 
 Note = Callable[[Any, str, FrameType], None]
 
 
-class Switch:
-    """Shared by all taps. They are quiet inside an optimizer's step and inside our own code."""
-
-    __slots__ = ("fail", "quiet")
-
-    def __init__(self, fail: Callable[[Exception], None]) -> None:
-        self.quiet = False
-        self.fail = fail
-
-
 def intercept(
-    patches: Patches, switch: Switch, owner: type, name: str, on_get: Note, on_set: Note | None = None
+    patches: Patches, guard: Guard, owner: type, name: str, on_get: Note | None, on_set: Note | None = None
 ) -> None:
     original: Any = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
     if original is None:
@@ -47,7 +38,7 @@ def intercept(
             else:
                 note(subject, label, frame)
         except Exception as error:
-            switch.fail(error)
+            guard.fail(error)
         finally:
             set_eval_frame(dynamo)
 
@@ -55,14 +46,14 @@ def intercept(
         __doc__ = original.__doc__
 
         def __get__(self, subject: Any, cls: type | None = None) -> Any:
-            if not switch.quiet and subject is not None:
+            if not guard.quiet and subject is not None and on_get:
                 take(on_get, subject, name, sys._getframe(1))
             return bind(subject, cls)
 
     class Property(Method):
         def __set__(self, subject: Any, value: Any) -> None:
             original.__set__(subject, value)
-            if on_set and not switch.quiet:
+            if on_set and not guard.quiet:
                 take(on_set, subject, "None" if value is None else name, sys._getframe(1))
 
         def __delete__(self, subject: Any) -> None:

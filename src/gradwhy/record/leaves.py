@@ -107,6 +107,11 @@ class Leaves:
         tracked.members, owner.leaves = members, [member.fact for member in members]
         tracked.waiting, tracked.size = list(members), len(members)
 
+    def enrol_new(self) -> None:
+        for tracked in self.optimizers():
+            if tracked.size < 0:
+                self.enrol(tracked)
+
     def count_idle(self, tracked: TrackedOptimizer) -> None:
         still = []
         for member in tracked.waiting:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gradwhy.model.facts import Leaf, Node, Pass, Update
+from gradwhy.model.events import Pass, Update
+from gradwhy.model.facts import Leaf, Node
 from gradwhy.model.places import Site
 from gradwhy.model.trials import Loss
-from gradwhy.record import names, torch_api
+from gradwhy.record import naming, torch_api
 from gradwhy.record.compiling import is_compiling
-from gradwhy.record.graphs import Walk
 from gradwhy.record.patches import Patches
+from gradwhy.record.walks import Walk
 
 if TYPE_CHECKING:
     from gradwhy.record.recorder import Recorder
@@ -48,16 +49,16 @@ class Measures:
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             if self.recorder and not (torch_api.inside_backward() or torch_api.inside_transform() or is_compiling()):
                 self._before_pass()
-                self.recorder.guard(self._measure, self.recorder, roots, arguments[3] or ())
+                self.recorder.guard.attempt(self._measure, self.recorder, roots, arguments[3] or ())
             return engine(roots, *arguments, **options)
 
         return run
 
     def _measure(self, recorder: Recorder, roots: Any, inputs: Any) -> None:
-        fact = recorder.ledger.latest[get_ident()]
+        fact = recorder.records.ledger.latest[get_ident()].event
         assert isinstance(fact, Pass)
         self.note_updates()
-        walk = Walk(recorder.leaves)
+        walk = Walk(recorder.records.leaves)
         for root in roots:
             walk.add_root(root)
         nodes = walk.needed(inputs)
@@ -67,7 +68,7 @@ class Measures:
         loss = Loss(
             fact.site.stack,
             fact.step,
-            recorder.ledger.updates,
+            recorder.records.ledger.updates,
             _value(recorder, roots),
             len(nodes),
             self._named([node.leaf for node in nodes if node.leaf]),
@@ -90,8 +91,8 @@ class Measures:
     def note_updates(self) -> None:
         """Tell the passes since the last update which parameters they were run for."""
         updates = []
-        for event in reversed(list(self.recorder.ledger.events)[-64:] if self.recorder else ()):
-            if isinstance(event, Update) and event.tick > self._tick:
+        for row in reversed(list(self.recorder.records.ledger.rows)[-64:] if self.recorder else ()):
+            if row.event.tick > self._tick and isinstance(event := row.completed(), Update):
                 updates.append(event)
         if updates:
             self._tick, self._last_update = updates[0].tick, updates[0].sequence
@@ -101,13 +102,13 @@ class Measures:
             self._waiting = []
 
     def _name_new_leaves(self, recorder: Recorder) -> None:
-        for tracked in recorder.leaves.optimizers():
-            if tracked.size < 0:
-                recorder.leaves.enrol(tracked)
-        new = [leaf for optimizer in recorder.optimizers() for leaf in optimizer.leaves if leaf not in self._keys]
+        recorder.records.leaves.enrol_new()
+        new = [
+            leaf for optimizer in recorder.records.optimizers() for leaf in optimizer.leaves if leaf not in self._keys
+        ]
         if new and self._namings < _NAMINGS:
             self._namings += 1
-            names.name_leaves(sys._getframe(), recorder.leaves, recorder.namespace)
+            naming.name_leaves(sys._getframe(), recorder.records.leaves, recorder.records.namespace)
         for leaf in dict.fromkeys(new):
             # The variable that holds a network depends on where the pass is run from, so it is left out.
             place = f"{(leaf.name or '').removeprefix(leaf.network) if leaf.network else ''} {leaf.shape}"
@@ -121,11 +122,11 @@ class Measures:
 
 
 def _value(recorder: Recorder, roots: Any) -> float:
-    quiet, recorder.switch.quiet = recorder.switch.quiet, True
+    quiet, recorder.guard.quiet = recorder.guard.quiet, True
     try:
         return sum(abs(root.detach().sum().item()) for root in roots if isinstance(root, torch.Tensor))
     finally:
-        recorder.switch.quiet = quiet
+        recorder.guard.quiet = quiet
 
 
 def preload() -> None:

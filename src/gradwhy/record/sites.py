@@ -7,9 +7,9 @@ import sys
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 
-from gradwhy.model.places import Frame, Site, Span
-from gradwhy.source import files
+from gradwhy.model.places import Frame, Site, Span, revision_of
 from gradwhy.source.ownership import cell_behind, is_users
+from gradwhy.source.workspace import Workspace
 
 _VIA_FUNCTION = {
     "_apply": "move",
@@ -32,12 +32,14 @@ def _launcher() -> FrameType | None:
 
 
 class Sites:
-    def __init__(self) -> None:
+    def __init__(self, source: Workspace) -> None:
+        self._source = source
         self._by_path: dict[tuple[int, ...], Site] = {}
         self._by_caller: dict[tuple[int, int], Site] = {}
         self._interned: dict[tuple[object, ...], Site] = {}
         self._frames: dict[tuple[int, int], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # kept alive so that their ids stay theirs
+        self._texts: dict[int, tuple[str, int]] = {}  # by code: its path, and the number to add to its lines
         self._floor = _launcher()
 
     def at(self, frame: FrameType | None) -> Site:
@@ -59,7 +61,7 @@ class Sites:
         return site
 
     def near(self, frame: FrameType) -> Site:
-        """Like `at`, in constant time for the user's own lines; the callers may be those of an earlier call."""
+        """The site, in constant time for the user's own lines. Its callers may be those of an earlier call."""
         key = id(frame.f_code), frame.f_lasti
         site = self._by_caller.get(key)
         if site is None:
@@ -84,21 +86,30 @@ class Sites:
                 stack.clear()
             elif is_users(code.co_filename):
                 stack.append(self._frame(code, offset, line))
-                files.remember(stack[-1].file)
             elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)
             elif "clip_grad" in code.co_name or "grad_norm" in code.co_name:  # frameworks clip and log by themselves
                 via.add("clip")
         library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
-        parts = tuple(stack), library, frozenset(via)
-        if len(self._interned) > _MOST_KEYS and parts not in self._interned:
-            parts = tuple(stack[-2:]), library, frozenset(via)
-        return self._interned.setdefault(parts, Site(*parts))
+        rest = library, frozenset(via), sum(revision_of(frame.file) for frame in stack)
+        if len(self._interned) > _MOST_KEYS and (tuple(stack), *rest) not in self._interned:
+            del stack[:-2]
+        return self._interned.setdefault((tuple(stack), *rest), Site(tuple(stack), *rest[:2]))
+
+    def _text_of(self, code: CodeType) -> tuple[str, int]:
+        if id(code) not in self._texts:
+            place = cell_behind(code.co_filename)
+            if place is not None:
+                self._source.include(place[0])
+            elif is_users(code.co_filename):
+                place = self._source.include_code(code).path, 0
+            self._texts[id(code)] = place or (code.co_filename, 0)
+        return self._texts[id(code)]
 
     def _frame(self, code: CodeType, offset: int, line: int) -> Frame:
         key = id(code), offset
         if key not in self._frames:
-            file, shift = cell_behind(code.co_filename) or (code.co_filename, 0)
+            file, shift = self._text_of(code)
             span = None
             if hasattr(code, "co_positions") and offset >= 0:
                 first, last, column, end_column = next(islice(code.co_positions(), offset // 2, None))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import weakref
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from threading import get_ident
 from types import FrameType
 
-from gradwhy.model.facts import Node, Pass, Update
+from gradwhy.model.events import Pass, Update
+from gradwhy.model.facts import Node, Pile
+from gradwhy.model.inspections import Piles
 from gradwhy.model.places import Site
 from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
@@ -33,7 +36,7 @@ class Interval:
 
 
 class Stamp(list[str]):
-    """Lives in a node's metadata, and so dies with it. A list, because anomaly mode expects one."""
+    """A node's line, which lives in its metadata and so dies with it. A list, because anomaly mode expects one."""
 
     __slots__ = ("__weakref__", "interval", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -52,13 +55,13 @@ class Usage:
 
 
 class Stamps:
-    def __init__(self, sites: Sites, ledger: Ledger) -> None:
-        self._sites, self._ledger = sites, ledger
+    def __init__(self, sites: Sites, ledger: Ledger, counts_piles: bool) -> None:
+        self._sites, self._ledger, self._counts_piles = sites, ledger, counts_piles
         self._open: dict[int, Interval] = {}
         self._undated: list[Interval] = []
         self._templates: dict[Shape, Interval] = {}
         self._remembered = 0
-        self.usage: dict[Site, Usage] = {}
+        self._usage: dict[Site, Usage] = {}
         self.made = 0  # since the last event
 
     def stamp(self, frame: FrameType) -> list[str]:
@@ -76,9 +79,9 @@ class Stamps:
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1
-        usage = self.usage.get(site) or self.usage.setdefault(site, Usage())
+        usage = self._usage.get(site) or self._usage.setdefault(site, Usage())
         usage.last_tick = interval.tick
-        if not usage.entered and not repeated:
+        if not usage.entered and not repeated and self._counts_piles:
             # A callback written in C: Ctrl-C inside a Python one would be swallowed.
             usage.alive.add(weakref.ref(stamp, usage.alive.discard))
             count = len(usage.alive)
@@ -87,6 +90,16 @@ class Stamps:
                 if not count & (count - 1):  # at each doubling, which keeps the cost linear
                     usage.ticks = len({kept.interval.tick for ref in list(usage.alive) if (kept := ref()) is not None})
         return stamp
+
+    def note_entered(self, nodes: Iterable[Node]) -> None:
+        for site in {node.site for node in nodes}:
+            if site in self._usage:
+                self._usage[site].entered = True
+
+    def piles(self) -> Piles:
+        usages = self._usage.items()
+        by_site = {site: Pile(usage.peak, usage.ticks) for site, usage in usages if not usage.entered}
+        return Piles(by_site, [site for site, usage in usages if usage.entered])
 
     def _floor(self, thread: int) -> int:
         latest = self._ledger.latest.get(thread)
@@ -108,9 +121,9 @@ class Stamps:
         self.made = 0
 
     def last_run(self) -> dict[Site, int]:
-        last = {site: usage.last_tick for site, usage in self.usage.items()}
-        events = [event for event in self._ledger.events if event.thread == get_ident()]
-        latest = {self._ledger.shape_of(before, event): before.tick for before, event in itertools.pairwise(events)}
+        last = {site: usage.last_tick for site, usage in self._usage.items()}
+        pairs = itertools.pairwise(self._ledger.of_this_thread())
+        latest = {self._ledger.shape_of(before, row.event): before.event.tick for before, row in pairs}
         for shape, tick in latest.items():
             for site in set(self._templates[shape].sites if shape in self._templates else ()):
                 last[site] = max(last[site], tick)
@@ -118,20 +131,21 @@ class Stamps:
 
     def recall(self, nodes: list[Node]) -> None:
         """Date the nodes that carry no stamp, and give them the lines of a step that ran the same operations."""
-        events = [event for event in self._ledger.events if event.thread == get_ident()]
+        rows = self._ledger.of_this_thread()
+        events = [row.event for row in rows]
         starts = [event.sequence for event in events]
         groups: dict[int, list[Node]] = {}
         for node in nodes:
             if node.site is None and node.leaf is None:
                 groups.setdefault(bisect_right(starts, node.sequence), []).append(node)
         for position, group in groups.items():
-            previous = events[position - 1] if position else None
+            previous = rows[position - 1] if position else None
             following = next((event for event in events[position:] if isinstance(event, Pass)), None)
             for node in group:
-                node.tick = previous.tick if previous else 0
+                node.tick = previous.event.tick if previous else 0
                 node.step = following.step if following and (previous or following.number == 1) else None
                 if previous and node.sequence < previous.end_sequence:  # made by `create_graph=True`
-                    node.site, node.step = previous.site, previous.step
+                    node.site, node.step = previous.event.site, previous.event.step
             group = sorted((node for node in group if node.site is None), key=lambda node: node.sequence)
             if group and previous and position < len(events):
                 self._match(group, previous.end_sequence, self._ledger.shape_of(previous, events[position]))
@@ -148,7 +162,7 @@ class Stamps:
 
 
 def _align(group: list[Node], template: Interval) -> list[tuple[Node, Site]]:
-    """Pair runs of equal operations; a lone match proves nothing."""
+    """The nodes in runs of equal operations, each with its site. A lone match proves nothing."""
     kinds = template.kinds or {}
     offsets = sorted(kinds)[-_MOST_ALIGNED:]
     matcher = SequenceMatcher(None, [node.kind for node in group], [kinds[at] for at in offsets], autojunk=False)

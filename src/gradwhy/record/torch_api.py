@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.fx.traceback
 
-from gradwhy.model.facts import CrashKind, Overwritten
+from gradwhy.model.events import CrashKind
+from gradwhy.model.facts import Overwritten
 from gradwhy.record.patches import Patches
 
 AutogradNode = Any

@@ -7,14 +7,15 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gradwhy.model.findings import UNEXPLAINED, Finding
+from gradwhy.model.evidence import Aftermath, Diagnosis
+from gradwhy.model.findings import UNEXPLAINED
 from gradwhy.model.repairs import Candidate, Horizon, Verdict
 from gradwhy.model.trials import Loss, Trial
+from gradwhy.model.words import plural
 from gradwhy.repair.lines import Lines, Place
 from gradwhy.repair.trial import MORE_UPDATES
-from gradwhy.rules.phrases import plural
 
-Call = tuple[Place, ...]
+CallPath = tuple[Place, ...]
 _TOLERANCE = 1e-4  # another order of operations rounds differently
 _GROWING = 10  # passes
 _EDITS_CAUSE = ("NameError", "UnboundLocalError", "AttributeError", "TypeError")
@@ -35,14 +36,14 @@ def required_by(trial: Trial) -> int:
     return trial.progress + MORE_UPDATES * trial.crashed
 
 
-def judge(before: Trial, after: Trial, finding: Finding, repair: Candidate, repeatable: float = math.inf) -> Judgement:
-    """Judge one edit. "Verified" may leave faults that the old one was hiding, which are repaired next."""
+def judge(before: Trial, after: Trial, fault: Diagnosis, repair: Candidate, repeatable: float = math.inf) -> Judgement:
+    """The verdict on one edit. "Verified" may leave faults that the old one was hiding, which are repaired next."""
     lines = Lines(before.sources, after.sources)
     if after.ending == "lost" or (after.ending == "timeout" and not after.losses):
         return Judgement("inconclusive", _cut_short(after))
     if after.summary.recording_failed:
         return Judgement("inconclusive", after.summary.blind_spots[0])
-    if reason := _fault(before, after, finding, lines):
+    if reason := _fault(before, after, fault, lines):
         return Judgement("rejected", reason)
     if problem := _shortfall(before, after, repair):
         return problem
@@ -88,33 +89,35 @@ def _cut_short(trial: Trial) -> str:
     return "the process ended abruptly" + (f": {trial.error}" if trial.error else "")
 
 
-def _fault(before: Trial, after: Trial, finding: Finding, lines: Lines) -> str:
-    """A finding that is still there, or is the repair's doing."""
+def _fault(before: Trial, after: Trial, fault: Diagnosis, lines: Lines) -> str:
+    """The reason to reject an edit for a finding that is still there, or is its doing; else empty."""
+    finding = fault.finding
     known = {(other.rule, other.cause[:2]) for other in before.findings}
     stuck = before.crashed and after.crashed and len(after.losses) <= len(before.losses)
-    for other in after.findings:
-        key = other.rule, lines.origin(other.cause)
+    may_uncover = before.crashed or Aftermath.HIDES_OTHERS in fault.aftermath
+    for diagnosis in after.diagnoses:
+        other, same_carrier = diagnosis.finding, _carrier(diagnosis) == _carrier(fault)
+        key, edited = (other.rule, lines.origin(other.cause)), lines.is_edited(other.cause)
+        disguised = Aftermath.DISGUISES_CRASH in diagnosis.aftermath and other.variable == finding.variable
         if key == (finding.rule, finding.cause[:2]):
-            if _carrier(other) == _carrier(finding) or lines.is_edited(other.cause):
+            if same_carrier or edited:
                 return _still_there(before, after)
-        elif key in known or other.rule == "needless-retain":
+        elif key in known or Aftermath.LEFT_BY_GOOD_EDITS in diagnosis.aftermath:
             continue
         elif other.rule == UNEXPLAINED:
             return f"it ends in {after.error}"
-        elif other.rule == finding.rule and _carrier(other) != _carrier(finding) and not lines.is_edited(other.cause):
+        elif other.rule == finding.rule and not same_carrier and not edited:
             continue  # the next of several tensors
-        elif lines.is_edited(other.cause) or not (before.crashed or finding.rule == "severed-graph"):
-            return f"it brings {other.rule}: {other.message}"
-        elif other.rule == "growing-graph" and other.variable == finding.variable:
+        elif edited or not may_uncover or disguised:
             return f"it brings {other.rule}: {other.message}"
         elif stuck and other.severity == "error" and _words(before.error) != _words(after.error):
             return f"it only changes the error, to {other.rule}: {other.message}"
     return ""
 
 
-def _carrier(finding: Finding) -> tuple[object, ...]:
-    """One line of a class may be at fault for several objects."""
-    return finding.variable, finding.evidence.get("name")
+def _carrier(diagnosis: Diagnosis) -> tuple[str | None, str | None]:
+    """The variable at fault, and the object that has it. One line of a class may be at fault for several."""
+    return diagnosis.finding.variable, diagnosis.evidence.subject if diagnosis.evidence else None
 
 
 def _words(error: str) -> list[str]:
@@ -155,8 +158,8 @@ def _shortfall(before: Trial, after: Trial, repair: Candidate) -> Judgement | No
     return None
 
 
-def _by_call(losses: list[Loss], lines: Lines) -> dict[Call, list[Loss]]:
-    calls: dict[Call, list[Loss]] = {}
+def _by_call(losses: list[Loss], lines: Lines) -> dict[CallPath, list[Loss]]:
+    calls: dict[CallPath, list[Loss]] = {}
     known = {stack: lines.origins(stack) for stack in {loss.stack for loss in losses}}
     for loss in losses:
         calls.setdefault(known[loss.stack], []).append(loss)
@@ -206,7 +209,7 @@ def _unaffected(trial: Trial, horizon: Horizon) -> list[Loss]:
 def _paired(old: list[Loss], new: list[Loss], lines: Lines) -> list[tuple[Loss, Loss]]:
     """The n-th pass of each call, before and after."""
     calls = _by_call(new, lines)
-    taken: Counter[Call] = Counter()
+    taken: Counter[CallPath] = Counter()
     pairs = []
     for loss in old:
         call = _UNMOVED.origins(loss.stack)
@@ -227,7 +230,7 @@ def agreement(first: Trial, second: Trial) -> float:
 
 
 def train_alike(first: Trial, second: Trial) -> bool:
-    """Stricter than `agreement`: two repairs that part only slowly are still two choices."""
+    """Whether two trials have the same losses. Two repairs that part only slowly are still two choices."""
     pairs = zip(first.losses, second.losses, strict=False)
     return all(math.isclose(a.value, b.value, rel_tol=1e-6) or math.isnan(a.value + b.value) for a, b in pairs)
 

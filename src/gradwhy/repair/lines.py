@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 
 from gradwhy.model.places import Frame, Stack
-from gradwhy.source.files import SourceFile
+from gradwhy.source.files import split_lines
 
 Place = tuple[str, int | None]  # None: a new line
 _SIMILAR = 0.6
@@ -18,7 +18,7 @@ class Lines:
         self._edited: set[tuple[str, int]] = set()
         for path, text in after.items():
             if path in before and before[path] != text:
-                self._match(path, SourceFile(path, before[path]).lines, SourceFile(path, text).lines)
+                self._match(path, split_lines(before[path]), split_lines(text))
 
     def _match(self, path: str, old: list[str], new: list[str]) -> None:
         blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()

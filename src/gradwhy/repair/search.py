@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from gradwhy.model.findings import FAMILIES, Finding
+from gradwhy.model.errors import our_bug
+from gradwhy.model.evidence import Aftermath, Diagnosis
 from gradwhy.model.repairs import Attempt, Candidate, Proposal, Repairs, VerifiedEdit
 from gradwhy.model.trials import Trial
 from gradwhy.repair import judge, patches
+from gradwhy.repair.operators.ideas import surviving
 from gradwhy.repair.runner import Runner
-from gradwhy.rules.repairs import candidates
-from gradwhy.source import edits, files, notebooks
+from gradwhy.rules import registry
+from gradwhy.source import edits
+from gradwhy.source.workspace import Workspace
 
 _DEEPEST = 10
 _MOST_TRIALS = 60
@@ -55,49 +58,45 @@ class Search:
         return self.outcome
 
     def _solutions(self, state: _State) -> Iterator[_State]:
-        waiting = [f for f in state.trial.findings if (f.rule, f.variable) not in state.given_up]
+        waiting = [fault for fault in state.trial.diagnoses if _identity(fault) not in state.given_up]
         if not waiting or len(state.steps) >= _DEEPEST:
             if state.steps and self._may_stop_at(state.trial):
                 yield state
             return
-        finding = min(waiting, key=_urgency)
+        fault = min(waiting, key=_urgency)
         repaired = False
-        for solution in self._repairs_of(state, finding):
+        for solution in self._repairs_of(state, fault):
             repaired |= not solution.on_request
             yield solution
         if not repaired:
-            state.given_up |= {(finding.rule, finding.variable)}
+            state.given_up |= {_identity(fault)}
             yield from self._solutions(state)
 
     def _may_stop_at(self, trial: Trial) -> bool:
-        """Faults may remain, but no crash of autograd's, and none of the kind that a bad repair leaves behind."""
-        known = {(finding.rule, finding.variable) for finding in self._original.findings}
-        for finding in trial.findings:
-            if trial.crashed and finding.severity == "error":
+        """Whether what remains is bearable: no crash of autograd's, and no fault that a bad repair leaves behind."""
+        known = set(map(_identity, self._original.diagnoses))
+        for fault in trial.diagnoses:
+            if trial.crashed and fault.finding.severity == "error":
                 return False
-            if (finding.rule, finding.variable) not in known and (
-                FAMILIES.get(finding.rule) in ("reuse", "overwrite") or finding.rule == "severed-graph"
-            ):
+            if _identity(fault) not in known and Aftermath.LEFT_BY_BAD_EDITS in fault.aftermath:
                 return False
         return True
 
-    def _repairs_of(self, state: _State, finding: Finding) -> Iterator[_State]:
-        files.consider(state.trial.sources)
-        notebooks.link(files.remembered())
+    def _repairs_of(self, state: _State, fault: Diagnosis) -> Iterator[_State]:
         for path, text in state.trial.sources.items():
             self.originals.setdefault(path, text)
         distinct: dict[frozenset[tuple[str, str]], tuple[Candidate, dict[str, str]]] = {}
-        for repair in candidates(finding, not state.steps):
-            if texts := _edited(state, repair):
+        for repair in candidates(fault, Workspace(state.trial.sources), self._note_bug):
+            if not (repair.pytorch_advises and state.steps) and (texts := _edited(state, repair)):
                 distinct.setdefault(frozenset(texts.items()), (repair, texts))
         offers = distinct.values()
-        sure = (self._attempt(state, finding, *offer) for offer in offers if offer[0].fallback)
+        sure = (self._attempt(state, fault, *offer) for offer in offers if offer[0].fallback)
         reference = next(filter(None, sure), None)
         settled: set[str] = set()
         for repair, texts in offers:
             if repair.fallback or repair.idea in settled:
                 continue
-            following = self._attempt(state, finding, repair, texts, reference)
+            following = self._attempt(state, fault, repair, texts, reference)
             for solution in self._solutions(following) if following else ():
                 if not solution.trial.findings and solution.on_request == repair.on_request:
                     settled.add(repair.idea)
@@ -105,8 +104,12 @@ class Search:
         if reference and not settled:
             yield from self._solutions(reference)
 
+    def _note_bug(self, text: str) -> None:
+        if text not in self.outcome.problems:
+            self.outcome.problems.append(text)
+
     def _attempt(
-        self, state: _State, finding: Finding, repair: Candidate, texts: dict[str, str], reference: _State | None = None
+        self, state: _State, fault: Diagnosis, repair: Candidate, texts: dict[str, str], reference: _State | None = None
     ) -> _State | None:
         key = frozenset(texts.items())
         if key not in self._trials:
@@ -115,30 +118,52 @@ class Search:
             self._trying(repair)
             self._trials[key] = self._runner.run(texts, judge.required_by(state.trial))
         trial = self._trials[key]
-        verdict = judge.judge(state.trial, trial, finding, repair)
+        verdict = judge.judge(state.trial, trial, fault, repair)
         if verdict.diverges_at is not None:
-            verdict = judge.judge(state.trial, trial, finding, repair, self._repeatable(state))
+            verdict = judge.judge(state.trial, trial, fault, repair, self._repeatable(state))
         if verdict.verdict == "verified" and reference and self._repeatable(state) == math.inf:
             if judge.agreement(reference.trial, trial) < math.inf:
                 verdict = judge.Judgement("rejected", "later steps depend on that write, so the losses change")
         if verdict.verdict != "verified":
-            self.outcome.attempts.append(Attempt(finding, repair, verdict.verdict, verdict.reason, len(state.steps)))
+            self.outcome.attempts.append(
+                Attempt(fault.finding, repair, verdict.verdict, verdict.reason, len(state.steps))
+            )
             return None
         on_request = state.on_request or repair.on_request or verdict.takes_away
         return _State(
-            trial, texts, [*state.steps, VerifiedEdit(finding, repair, verdict.evidence)], on_request, state.given_up
+            trial,
+            texts,
+            [*state.steps, VerifiedEdit(fault.finding, repair, verdict.evidence)],
+            on_request,
+            state.given_up,
         )
 
     def _repeatable(self, state: _State) -> float:
-        """Losses can be compared only as far as the program repeats them; accelerators and threads may not."""
+        """How many losses a second run repeats, and so can be compared. Accelerators and threads may repeat none."""
         if state.repeatable is None:
             again = self._runner.run(state.edited, state.trial.progress + state.trial.crashed)
             state.repeatable = judge.agreement(state.trial, again)
         return state.repeatable
 
 
-def _urgency(finding: Finding) -> tuple[bool, bool]:
-    return finding.severity != "error", finding.rule == "needless-retain"
+def candidates(fault: Diagnosis, source: Workspace, say: Callable[[str], None]) -> list[Candidate]:
+    """The edits that a fault's rule offers. A bug of ours costs only its own idea, and is said in one line."""
+    rule, evidence = fault.finding.rule, fault.evidence
+    if evidence is None:
+        return []
+    return surviving(
+        lambda: registry.create(rule).repairs(evidence, source),
+        lambda error: say(f"{our_bug(error)} cost some of the edits for {rule}; all others were considered"),
+    )
+
+
+def _identity(fault: Diagnosis) -> tuple[str, str | None]:
+    """What stays the same about a fault when edits move its line."""
+    return fault.finding.rule, fault.finding.variable
+
+
+def _urgency(fault: Diagnosis) -> tuple[bool, bool]:
+    return fault.finding.severity != "error", Aftermath.LEFT_BY_GOOD_EDITS in fault.aftermath
 
 
 def _edited(state: _State, repair: Candidate) -> dict[str, str] | None:
@@ -149,7 +174,7 @@ def _edited(state: _State, repair: Candidate) -> dict[str, str] | None:
         if before is None or not patches.is_editable(path):
             return None
         after = edits.apply(before, (edit for edit in repair.edits if edit.path == path))
-        if after is None or after == before or not files.SourceFile(path, after).tree.body:
+        if after is None or after == before or not Workspace({path: after}).file(path).tree.body:
             return None
         texts[path] = after
     return texts if repair.edits else None

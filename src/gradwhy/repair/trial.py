@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from gradwhy import sandbox
+from gradwhy.engine.session import Session
+from gradwhy.engine.settings import Settings
 from gradwhy.launch.program import Program
 from gradwhy.launch.seeds import Seeds
+from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.findings import Finding
 from gradwhy.model.trials import Ending, Trial
-from gradwhy.session import Session
-from gradwhy.source import files
-from gradwhy.source.settings import Settings
+from gradwhy.source.workspace import Workspace
 
 MORE_UPDATES = 20  # that a repaired program must get through after the fault
 _PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
@@ -49,9 +50,9 @@ class TrialRun:
         self._measures, self._seeds = Measures(self._check_progress), Seeds(request.seeds)
         self._session = Session(
             request.settings,
+            Workspace(),
             self._found,
-            update_limit=request.steps or math.inf,
-            limit_reached=self._enough,
+            limit=UpdateLimit(request.steps or math.inf, self._enough),
             pictures=request.pictures and request.required is None,
         )
         self._process, self._ending = os.getpid(), threading.RLock()
@@ -63,7 +64,7 @@ class TrialRun:
         request, session = self._request, self._session
         sandbox.contain(self._scratch, request.contents)
         for path, text in request.texts.items():
-            files.supply(path, text)
+            session.source.supply(path, text)
         self._seeds.pin()
         session.start()
         self._measures.recorder = session.recorder
@@ -72,7 +73,7 @@ class TrialRun:
         watchdog.start()
         threading.excepthook = lambda arguments: self._failed_in_thread(arguments.exc_value)
         try:
-            request.program.run(session.search_also, contained=True)
+            request.program.run(session.source, session.search_also, contained=True)
             threading._shutdown()  # type: ignore[attr-defined]
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code not in (None, 0):
@@ -123,12 +124,12 @@ class TrialRun:
                 trial = Trial(
                     ending,
                     error,
-                    session.findings,
+                    session.diagnoses,
                     session.summary(),
                     self._progress,
                     list(self._measures.losses),
                     self._seeds.chosen,
-                    _sources(),
+                    session.source.texts(),
                     sandbox.refused(),
                     self._measures.names,
                 )
@@ -136,10 +137,6 @@ class TrialRun:
                     pickle.dump(trial, stream)
         finally:
             os._exit(0)
-
-
-def _sources() -> dict[str, str]:
-    return {file.path: file.text for file in files.remembered()}
 
 
 if __name__ == "__main__":  # where the server cannot fork

@@ -11,12 +11,13 @@ from gradwhy.model.places import Frame, cell_of
 from gradwhy.model.version import __version__
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import short_path
+from gradwhy.source.workspace import Workspace
 
 SCHEMA = 1
 
 
-def location(frame: Frame) -> dict[str, Any]:
-    first, last = columns_of(frame)
+def location(frame: Frame, source: Workspace) -> dict[str, Any]:
+    first, last = columns_of(frame, source)
     file, cell = cell_of(frame.file)
     return {
         "file": file and short_path(file),
@@ -28,16 +29,16 @@ def location(frame: Frame) -> dict[str, Any]:
     }
 
 
-def finding_document(finding: Finding) -> dict[str, Any]:
+def finding_document(finding: Finding, source: Workspace) -> dict[str, Any]:
     return {
         "rule": finding.rule,
         "severity": finding.severity,
         "message": finding.message,
         "variable": finding.variable,
         "count": finding.count,
-        "cause": location(finding.cause),
+        "cause": location(finding.cause, source),
         "related": [
-            {"role": label.role, **location(label.frame), "step": label.step, "message": label.text}
+            {"role": label.role, **location(label.frame, source), "step": label.step, "message": label.text}
             for label in finding.labels
         ],
         "notes": finding.notes,
@@ -47,6 +48,6 @@ def finding_document(finding: Finding) -> dict[str, Any]:
     }
 
 
-def to_json(findings: list[Finding], summary: Summary | None = None, **extra: Any) -> str:
-    document = {"schema": SCHEMA, "version": __version__, "findings": [finding_document(f) for f in findings]}
+def to_json(findings: list[Finding], summary: Summary | None, source: Workspace, **extra: Any) -> str:
+    document = {"schema": SCHEMA, "version": __version__, "findings": [finding_document(f, source) for f in findings]}
     return json.dumps(document | ({"summary": asdict(summary)} if summary else {}) | extra, indent=1) + "\n"

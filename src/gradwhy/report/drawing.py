@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gradwhy.model.pictures import Arrow, Card, Picture
 from gradwhy.model.places import cell_of
 from gradwhy.report.text import printable
-from gradwhy.source.files import load
+from gradwhy.source.workspace import Workspace
 
 CARD_WIDTH = 290
 _GAP, _MARGIN, _TOP, _BETWEEN, _LINE = 170, 46, 54, 26, 16
@@ -59,7 +59,7 @@ def _clip(text: str, columns: int) -> str:
     return text if len(text) <= columns else text[: columns - 1] + "…"
 
 
-def _box(card: Card, column: int, row: int, y: int) -> Box:
+def _box(card: Card, column: int, row: int, y: int, source: Workspace) -> Box:
     cell = cell_of(card.frame.file)[1]
     where = f"line {card.frame.line}" if cell is None else f"cell {cell}, line {card.frame.line}"
     state = "freed" if card.freed else ""
@@ -68,17 +68,17 @@ def _box(card: Card, column: int, row: int, y: int) -> Box:
         printable("; ".join(card.notes).replace("`", "")), _NOTE_COLUMNS, max_lines=3, placeholder="…"
     )
     where = " · ".join(filter(None, (state, size, where)))
-    code = _clip(load(card.frame.file).line(card.frame.line).strip(), _CODE_COLUMNS)
+    code = _clip(source.file(card.frame.file).line(card.frame.line).strip(), _CODE_COLUMNS)
     title = _clip("✕ " * card.at_fault + card.title, max(8, 36 - len(where) * 4 // 5))
     return Box(card, column, row, _MARGIN + column * (CARD_WIDTH + _GAP), y, title, where, code, notes)
 
 
-def lay_out(picture: Picture) -> Drawing:
+def lay_out(picture: Picture, source: Workspace) -> Drawing:
     boxes: dict[Card, Box] = {}
     for column, (_, cards) in enumerate(picture.columns):
         y = _TOP
         for row, card in enumerate(cards):
-            box = boxes[card] = _box(card, column, row, y)
+            box = boxes[card] = _box(card, column, row, y, source)
             y += box.height + _BETWEEN
     ends = [(arrow, boxes[arrow.source], boxes[arrow.target]) for arrow in picture.arrows]
     # A line that calls a helper both feeds it and uses it; the way back up would only confuse.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
     from gradwhy.model.repairs import Repairs
@@ -31,31 +32,35 @@ class ReportFiles:
         return cls({kind: os.path.abspath(path) for kind, path in chosen.items()})
 
     def write(
-        self, findings: list[Finding], summary: Summary | None = None, repairs: Repairs | None = None
+        self, findings: list[Finding], summary: Summary | None, source: Workspace, repairs: Repairs | None = None
     ) -> list[str]:
-        """Returns a message for each file that could not be written."""
+        """A message for each file that could not be written."""
         problems = []
         for kind, path in self.paths.items():
             try:
-                replace_file(path, _render(kind, findings, summary, repairs).encode("utf-8", "backslashreplace"))
+                replace_file(
+                    path, _render(kind, findings, summary, source, repairs).encode("utf-8", "backslashreplace")
+                )
             except OSError as error:
                 problems.append(f"cannot write the --{kind} report to {path}: {error.strerror}")
         return problems
 
 
-def _render(kind: str, findings: list[Finding], summary: Summary | None, repairs: Repairs | None) -> str:
+def _render(
+    kind: str, findings: list[Finding], summary: Summary | None, source: Workspace, repairs: Repairs | None
+) -> str:
     if kind == "sarif":
         from gradwhy.report.sarif import to_sarif
 
-        return to_sarif(findings, summary)
+        return to_sarif(findings, summary, source)
     if kind == "html":
         from gradwhy.report.page import to_html
 
-        return to_html(findings, summary, repairs)
+        return to_html(findings, summary, source, repairs)
     from gradwhy.report.document import to_json
     from gradwhy.report.repairs import document
 
-    return to_json(findings, summary, **({"repairs": document(repairs)} if repairs else {}))
+    return to_json(findings, summary, source, **({"repairs": document(repairs)} if repairs else {}))
 
 
 def _problem(path: str) -> str | None:

@@ -15,7 +15,7 @@ from gradwhy.model.findings import Finding, Label, Summary
 from gradwhy.model.repairs import Repairs
 from gradwhy.report import drawing, repairs, terminal
 from gradwhy.report.text import place, printable
-from gradwhy.source.files import load
+from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
     from gradwhy.model.places import Frame
@@ -29,12 +29,12 @@ class Row:
     at_fault: bool = False
 
 
-def _listings(finding: Finding) -> Iterator[tuple[Frame, list[Row]]]:
+def _listings(finding: Finding, source: Workspace) -> Iterator[tuple[Frame, list[Row]]]:
     by_file: dict[str, list[Label]] = {finding.cause.file: []}
     for label in finding.labels or [Label("cause", finding.cause, "")]:
         by_file.setdefault(label.frame.file, []).append(label)
     for path, labels in by_file.items():
-        file, rows = load(path), list[Row]()
+        file, rows = source.file(path), list[Row]()
         near = {label.frame.line + step for label in labels for step in (-1, 0, 1)}
         for number in sorted(number for number in near if file.line(number).strip()):
             if rows and any(file.line(between).strip() for between in range((rows[-1].number or 0) + 1, number)):
@@ -45,7 +45,7 @@ def _listings(finding: Finding) -> Iterator[tuple[Frame, list[Row]]]:
 
 
 def _prose(text: str) -> Markup:
-    """Escape, and set what stands between backticks as code."""
+    """The text, escaped, with what stands between backticks set as code."""
     parts = printable(text).split("`")
     return Markup().join(Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts))
 
@@ -67,11 +67,15 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def to_html(findings: list[Finding], summary: Summary | None, outcome: Repairs | None = None) -> str:
+def to_html(findings: list[Finding], summary: Summary | None, source: Workspace, outcome: Repairs | None = None) -> str:
     closing = terminal.closing(findings, summary, terminal.Style()) if summary else terminal.counted(findings)
     lines = [line.removeprefix("gradwhy: ") for line in closing.splitlines()] or ["no faults found"]
-    return _templates().get_template("page.html").render(findings=findings, summary=summary, fix=outcome, closing=lines)
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(findings=findings, summary=summary, source=source, fix=outcome, closing=lines)
+    )
 
 
-def fragment(finding: Finding) -> str:
-    return _templates().get_template("fragment.html").render(finding=finding)
+def fragment(finding: Finding, source: Workspace) -> str:
+    return _templates().get_template("fragment.html").render(finding=finding, source=source)

@@ -13,9 +13,9 @@ from typing import TextIO
 
 from gradwhy.model.findings import UNEXPLAINED, Finding, Label, Summary
 from gradwhy.model.places import Frame
+from gradwhy.model.words import plural
 from gradwhy.report.text import cells, place, printable
-from gradwhy.rules.phrases import plural
-from gradwhy.source.files import load
+from gradwhy.source.workspace import Workspace
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "frame": "1;34", "bold": "1", "code": "32", "help": "1;36"}
 _NARROWEST = 30
@@ -60,7 +60,7 @@ class Style:
         )
 
 
-def render(finding: Finding, style: Style, fix_command: str = "") -> str:
+def render(finding: Finding, source: Workspace, style: Style, fix_command: str = "") -> str:
     labels = finding.labels or [Label("cause", finding.cause, "")]
     gutter = max(len(str(label.frame.line)) for label in labels)
     lines = style.paragraph(f"{finding.severity}[{finding.rule}]: ", finding.message, finding.severity, 4)
@@ -71,7 +71,7 @@ def render(finding: Finding, style: Style, fix_command: str = "") -> str:
         head = finding.cause if path == finding.cause.file else min(group, key=lambda label: label.frame.line).frame
         arrow = "-->" if path == finding.cause.file else ":::"
         lines.append(f"{' ' * gutter}{style.paint(arrow, 'frame')} {printable(place(head))}")
-        lines += _snippet(finding, group, gutter, style)
+        lines += _snippet(finding, source, group, gutter, style)
     for note in [*finding.notes, *[f"first seen on {on_ranks(finding)}"] * bool(finding.ranks)]:
         lines += style.paragraph("note: ", note)
     for advice in finding.helps:
@@ -84,18 +84,18 @@ def render(finding: Finding, style: Style, fix_command: str = "") -> str:
     return "\n".join(lines) + "\n"
 
 
-def _snippet(finding: Finding, labels: list[Label], gutter: int, style: Style) -> Iterator[str]:
+def _snippet(finding: Finding, source: Workspace, labels: list[Label], gutter: int, style: Style) -> Iterator[str]:
     bar = style.paint(" " * gutter + " |", "frame")
     yield bar
     numbers = sorted({label.frame.line for label in labels})
-    texts = {number: _shown(load(labels[0].frame.file).line(number)) for number in numbers}
+    texts = {label.frame.line: _shown(source.file(label.frame.file).line(label.frame.line)) for label in labels}
     margin = min((len(text) - len(text.lstrip()) for text in texts.values() if text.strip()), default=0)
     margin = max(0, margin - 4) if style.width > 60 else margin
     room = style.width - gutter - 3
     for previous, number in zip([None, *numbers], numbers, strict=False):
         if previous is not None and number > previous + 1:
             yield style.paint("...", "frame")
-        marks = _marks(finding, [label for label in labels if label.frame.line == number])
+        marks = _marks(finding, source, [label for label in labels if label.frame.line == number])
         text = texts[number]
         # A long line is shown from where its first mark still fits.
         start = margin if cells(text) - margin <= room else max(margin, min(m[0] for m in marks) - room // 3)
@@ -121,9 +121,9 @@ def _shown(text: str) -> str:
     return printable(text.replace("\t", "    "))
 
 
-def columns_of(frame: Frame) -> tuple[int, int]:
+def columns_of(frame: Frame, source: Workspace) -> tuple[int, int]:
     """The characters of its first line that a frame covers; without columns, the whole statement's."""
-    file = load(frame.file)
+    file = source.file(frame.file)
     text = file.line(frame.line)
     first, last = len(text) - len(text.lstrip()), len(text.rstrip())
     span = frame.span
@@ -136,12 +136,12 @@ def columns_of(frame: Frame) -> tuple[int, int]:
     return first, last
 
 
-def _marks(finding: Finding, labels: list[Label]) -> list[tuple[int, int, str, bool]]:
+def _marks(finding: Finding, source: Workspace, labels: list[Label]) -> list[tuple[int, int, str, bool]]:
     """One underline for each stretch of a line, with the words of all its labels."""
     merged: dict[tuple[int, int], list[Label]] = {}
     for label in labels:
-        text = load(label.frame.file).line(label.frame.line)
-        first, last = (len(_shown(text[:column])) for column in columns_of(label.frame))
+        text = source.file(label.frame.file).line(label.frame.line)
+        first, last = (len(_shown(text[:column])) for column in columns_of(label.frame, source))
         merged.setdefault((first, last), []).append(label)
     on_cause = [stretch for stretch, group in merged.items() if group[0].frame[:2] == finding.cause[:2]]
     exact = [stretch for stretch in on_cause if any(label.frame == finding.cause for label in merged[stretch])]

@@ -1,1 +1,1 @@
-"""Turning facts into findings. Rules never see a live tensor."""
+"""One folder a rule. Nothing outside this package knows a rule's name, and no rule imports another."""

@@ -12,13 +12,15 @@ from itertools import pairwise
 
 from gradwhy.model.repairs import Edit
 from gradwhy.source.files import SourceFile, span_of
+from gradwhy.source.resolver import spelling
+from gradwhy.source.syntax import block_of
 
 UNSUITABLE = Edit("", 0, 0, "")
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
 def apply(text: str, edits: Iterable[Edit]) -> str | None:
-    """None where the edits overlap."""
+    """The text with these edits made, or None where they overlap."""
     ordered = sorted(dict.fromkeys(edits), key=lambda edit: (edit.start, edit.end))
     if any(before.end > after.start for before, after in pairwise(ordered)):
         return None
@@ -66,7 +68,7 @@ def rename_attribute(file: SourceFile, node: ast.Attribute, name: str) -> Edit:
 
 
 def set_keyword(file: SourceFile, call: ast.Call, name: str, value: str | None) -> Edit:
-    """Give a call a keyword argument, or with None take it away."""
+    """The edit that gives a call a keyword argument, or with None takes it away."""
     arguments = sorted([*call.args, *call.keywords], key=lambda node: span_of(node)[:2])
     present = next((item for item in call.keywords if item.arg == name), None)
     closing = _bounds(file, call)[1] - 1
@@ -91,12 +93,6 @@ def _past_parentheses(file: SourceFile, argument: ast.AST, closing: int) -> int:
     end = _bounds(file, argument)[1]
     own = re.match(r"(\s*\))*", file.text[end:closing])
     return end + (own.end() if own else 0)
-
-
-def block_of(file: SourceFile, statement: ast.stmt) -> list[ast.stmt]:
-    parent = file.parents[statement]
-    blocks = (getattr(parent, name, ()) for name in ("body", "orelse", "finalbody"))
-    return next(list(block) for block in blocks if statement in block)
 
 
 def _first_line(statement: ast.stmt) -> int:
@@ -192,7 +188,7 @@ def _rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str], last: i
 
 
 def enclose(file: SourceFile, statements: Sequence[ast.stmt], header: str) -> Edit:
-    """Put neighbouring statements under a header such as `with torch.no_grad():`."""
+    """The edit that puts neighbouring statements under a header such as `with torch.no_grad():`."""
     first, last = statements[0], span_of(statements[-1]).end_line
     if code_of(file, statements) is None:
         return UNSUITABLE
@@ -201,7 +197,7 @@ def enclose(file: SourceFile, statements: Sequence[ast.stmt], header: str) -> Ed
 
 
 def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
-    """Drop a `with` or an `if`, and keep what is under it."""
+    """The edit that drops a `with` or an `if`, and keeps what is under it."""
     if code_of(file, statement.body) is None or code_of(file, [statement]) is None:
         return UNSUITABLE
     numbers = range(_comments_above(file, statement.body[0]), span_of(statement.body[-1]).end_line + 1)
@@ -210,31 +206,22 @@ def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
 
 
 def remove_line_of(file: SourceFile, node: ast.expr) -> Edit:
-    """Drop a decorator."""
+    """The edit that drops a decorator."""
     return Edit(file.path, file.line_starts[node.lineno - 1], _line_end(file, span_of(node).end_line), "")
 
 
 def torch_name(file: SourceFile, wanted: str) -> tuple[str, list[Edit]]:
     """How this file spells `no_grad` or `nn.ModuleList`, with the import that it may need."""
-    spellings = {}
-    for statement in (statement for source in file.namespace for statement in source.tree.body):
-        for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
-            if isinstance(statement, ast.ImportFrom):
-                spellings[f"{statement.module}.{alias.name}"] = alias.asname or alias.name
-            else:
-                whole = alias.name if alias.asname else alias.name.partition(".")[0]
-                spellings[whole] = alias.asname or whole
     full = f"torch.{wanted}"
-    known = max((name for name in spellings if f"{full}.".startswith(f"{name}.")), key=len, default=None)
-    if known:
-        return spellings[known] + full[len(known) :], []
+    if known := spelling(file, full):
+        return known, []
     imports = (s for s in file.tree.body if isinstance(s, ast.Import | ast.ImportFrom))
     first = next((s for s in imports if getattr(s, "module", "") != "__future__"), None)
     return full, [insert_before(file, first, ["import torch"], comments=False) if first else UNSUITABLE]
 
 
 def unwrap(file: SourceFile, outer: ast.expr, inner: ast.expr, before: str = "", after: str = "") -> list[Edit]:
-    """Replace what stands around an argument, so that other edits inside it still apply."""
+    """The edits that replace what stands around an argument, so that other edits inside it still apply."""
     (start, end), (first, last) = _bounds(file, outer), _bounds(file, inner)
     if not before and not isinstance(inner, _ATOMS) and not isinstance(file.parents[outer], ast.stmt):
         before, after = "(", ")"
@@ -242,7 +229,7 @@ def unwrap(file: SourceFile, outer: ast.expr, inner: ast.expr, before: str = "",
 
 
 def drop_tail(file: SourceFile, outer: ast.expr, inner: ast.expr) -> Edit:
-    """Drop the methods that `outer` calls on `inner`."""
+    """The edit that drops the methods that `outer` calls on `inner`."""
     end = _bounds(file, outer)[1]
     return Edit(file.path, _past_parentheses(file, inner, end), end, "")
 

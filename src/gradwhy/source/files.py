@@ -1,20 +1,24 @@
-"""Source files as they were when the program ran them."""
+"""One text of a file or a cell, with its syntax tree."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import io
-import linecache
 import re
 import tokenize
 import warnings
-from builtins import open as _open  # programs and their tests replace `open`
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradwhy.model.places import Frame, Span, cell_of
 from gradwhy.source.magics import as_python
 
+if TYPE_CHECKING:
+    from gradwhy.source.workspace import Workspace
+
+Derived = TypeVar("Derived")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = ast.Module | Function
 
@@ -22,7 +26,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no l
 
 
 def decode(data: bytes) -> str:
-    """Decode source as Python does, by its BOM or coding line."""
+    """The text of a source file, decoded as Python does, by its BOM or coding line."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
     return data.decode(encoding)
 
@@ -31,21 +35,45 @@ def span_of(node: ast.AST) -> Span:
     return Span(node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)  # type: ignore[attr-defined]
 
 
-def parse(text: str, path: str = "<source>") -> ast.Module:
+def split_lines(text: str) -> list[str]:
+    return _LINE_END.split(text)
+
+
+@contextlib.contextmanager
+def quiet_compiler() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has already warned of odd escapes
+        yield
+
+
+def parse(text: str, path: str = "<source>") -> ast.Module:
+    with quiet_compiler():
         return ast.parse(text, path)
 
 
+def per_file(derive: Callable[[SourceFile], Derived]) -> Callable[[SourceFile], Derived]:
+    """The function, with its result kept for as long as the file lives."""
+
+    @wraps(derive)
+    def kept(file: SourceFile) -> Derived:
+        if derive not in file.derived:
+            file.derived[derive] = derive(file)
+        return file.derived[derive]  # type: ignore[no-any-return]
+
+    return kept
+
+
 class SourceFile:
-    def __init__(self, path: str, text: str) -> None:
+    def __init__(self, path: str, text: str, workspace: Workspace) -> None:
         self.path = path
         self.text = text
+        self.workspace = workspace
+        self.derived: dict[object, Any] = {}
         self.namespace = [self]  # the files that share its global names, as the cells of a notebook do
 
     @cached_property
     def lines(self) -> list[str]:
-        return _LINE_END.split(self.text)
+        return split_lines(self.text)
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -75,7 +103,7 @@ class SourceFile:
         return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
 
     def characters(self, line: int, column: int) -> int:
-        """Convert a column in bytes to one in characters."""
+        """The column in characters, for one in bytes."""
         return len(self.line(line).encode("utf-8", "replace")[:column].decode("utf-8", "ignore"))
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -129,6 +157,10 @@ class SourceFile:
         moved = [node for node in ending if isinstance(node, ast.Call | ast.Attribute) and node.lineno < frame.line]
         return exact[0] if exact else moved[-1] if moved else None
 
+    def node_at(self, frame: Frame) -> ast.expr | None:
+        """The expression whose `frame_of` this is."""
+        return next((n for n in self.parents if isinstance(n, ast.expr) and span_of(n) == frame.span), None)
+
     def expressions_at(self, frame: Frame) -> list[ast.expr]:
         """What may have been evaluated: one expression where columns tell, else all on the line."""
         exact = self.expression_at(frame)
@@ -147,55 +179,3 @@ def own_expressions(statement: ast.stmt) -> Iterator[ast.expr]:
                 queue.append(child)
                 if isinstance(child, ast.expr):
                     yield child
-
-
-_files: dict[str, SourceFile] = {}
-_users: dict[str, SourceFile] = {}
-
-
-def load(path: str) -> SourceFile:
-    """A file's source, read once; empty where there is none."""
-    if path not in _files:
-        try:
-            with _open(path, "rb") as stream:
-                text = decode(stream.read())
-        except (OSError, SyntaxError, ValueError):
-            text = "".join(linecache.getlines(path))
-        _files[path] = SourceFile(path, text)
-    return _files[path]
-
-
-def remember(path: str, text: str | None = None) -> None:
-    """Read one of the user's files now, because they may edit it while the program trains. A cell brings its text."""
-    if text is not None and path not in _files:
-        supply(path, text)
-    _users[path] = load(path)
-
-
-def supply(path: str, text: str) -> None:
-    """Give a file's text, for one that is not on disk or not as it is there."""
-    if path not in _files or _files[path].text != text:
-        _files[path] = SourceFile(path, text)
-
-
-def adopt(file: SourceFile) -> SourceFile:
-    """The one copy of a file that all findings refer to."""
-    if file.path not in _files or _files[file.path].text != file.text:
-        _files[file.path] = file
-    return _files[file.path]
-
-
-def consider(texts: Mapping[str, str]) -> None:
-    """Take these, and no others, for the user's files."""
-    _users.clear()
-    for path, text in texts.items():
-        supply(path, text)
-        remember(path)
-
-
-def remembered() -> list[SourceFile]:
-    return list(_users.values())
-
-
-def statement_at(frame: Frame) -> ast.stmt | None:
-    return load(frame.file).statement_at(frame)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gradwhy.model.places import cell_of, cell_path
@@ -49,16 +49,10 @@ class NotPython(ValueError):
     pass
 
 
-def link(sources: Iterable[SourceFile]) -> None:
-    """Tell the cells of each notebook about one another."""
-    groups: dict[str, list[SourceFile]] = {}
-    for file in sources:
-        notebook, number = cell_of(file.path)
-        if number is not None:
-            file.namespace = groups.setdefault(notebook, [])
-            file.namespace.append(file)
-    for group in groups.values():
-        group.sort(key=lambda file: cell_of(file.path)[1] or 0)
+def link(cells: list[SourceFile]) -> None:
+    """Tell the cells of one notebook about one another."""
+    for cell in cells:
+        cell.namespace = cells
 
 
 def with_sources(data: bytes, changed: Mapping[str, tuple[str, str]]) -> bytes | None:

@@ -1,15 +1,13 @@
-"""Backward passes and updates on symbolic graphs. What they meet goes to the rules."""
+"""Backward passes and updates on symbolic graphs. What goes wrong in them is noted as a proof."""
 
 from __future__ import annotations
 
 import ast
 
-from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import GradientsReused, LeafNotHeld, LeafWritten, LossCut, Proof, SavedOverwritten
 from gradwhy.model.symbolic import Action, Kept, Op, ancestry
-from gradwhy.rules.flow import static as flow
-from gradwhy.rules.overwrite import static as overwrite
-from gradwhy.rules.reuse import static as reuse
-from gradwhy.rules.waste import static as waste
+from gradwhy.symbolic.lifetimes import kept_losses, unused_retains
+from gradwhy.symbolic.reuse import growing, reasons_for_spoiled
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.tensors import Tensors
 from gradwhy.symbolic.values import Items, SymbolicOptimizer, Tensor, Value, ops_in, tensors_in
@@ -20,9 +18,9 @@ class Raises(Exception):
 
 
 class Autograd:
-    def __init__(self, state: State, findings: list[Finding]) -> None:
-        self.state, self._findings = state, findings
-        self.tensors = Tensors(state, lambda write: self._raise([overwrite.illegal_write(write)]))
+    def __init__(self, state: State, proofs: list[Proof]) -> None:
+        self.state, self._proofs = state, proofs
+        self.tensors = Tensors(state, lambda write: self._raise([LeafWritten(write)]))
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -34,13 +32,13 @@ class Autograd:
         self._learning: dict[Op, Action] = {}  # the leaves that a training loop gives gradients
         self._last_pass: Action | None = None
 
-    def _raise(self, found: list[Finding]) -> None:
+    def _raise(self, found: list[Proof]) -> None:
         if found and not self.catching:
-            self._findings += found
+            self._proofs += found
             raise Raises
 
     def call(self, name: str, node: ast.AST, arguments: list[Value], options: dict[str, Value]) -> Value:
-        """`backward()` or `autograd.grad()`."""
+        """The result of `backward()` or `autograd.grad()`."""
         names = ("outputs", "inputs", "grad_outputs") if name == "grad" else ("tensors", "gradient")
         given = dict(zip((*names, "retain_graph", "create_graph"), arguments, strict=False)) | options
         roots = given.get(names[0])
@@ -54,7 +52,7 @@ class Autograd:
         for root in tensors_in(roots)[:1] if "**" not in given else ():
             cut = root.op.cut if root.op else root.cut
             if cut is not None and type(roots) is Tensor and name == "backward":
-                self._raise([flow.severed(cut, event)])
+                self._raise([LossCut(event, cut)])
             if root.op is not None:
                 ops = _on_the_way(ancestry(root.op), given.get("inputs"))
                 self._run(event, root.op, ops, name == "backward")
@@ -72,12 +70,12 @@ class Autograd:
         spoiled = {op: op.spoiled_by for op in needed if op.spoiled_by}
         for causes in (freed, {op: cause for op, cause in spoiled.items() if cause.kind == "update"}):
             certain = {op: cause for op, cause in causes.items() if _follows(cause, event)}
-            self._raise(reuse.spoiled(event, root, ops, certain) if certain else [])
+            self._raise(reasons_for_spoiled(event, root, ops, certain) if certain else [])
         writes = [(op, cause) for op, cause in spoiled.items() if cause.kind == "write" and _follows(cause, event)]
-        self._raise([overwrite.inplace_write(write, op, event) for op, write in writes[:1]])
+        self._raise([SavedOverwritten(event, write, op) for op, write in writes[:1]])
         again = {op: op.entered_by for op in needed if op.entered_by and op.entered_by.at == event.at}
         if again and event.repeats and _retains_always(event):
-            self._findings += reuse.growing(event, root, ops, again)
+            self._proofs += growing(event, root, ops, again)
         for op in ops:
             if op.is_leaf:
                 op.has_gradient |= accumulates
@@ -103,12 +101,12 @@ class Autograd:
             self.tensors.spoil(member, event)
         if before and backward and changed and before.time < backward.time and _follows(before, event):
             if before.at == event.at and not (optimizer.escaped or has_closure):
-                self._findings.append(flow.never_cleared(event, backward))
+                self._proofs.append(GradientsReused(event, backward))
         optimizer.last_step = event if changed else None
         optimizer.stepped |= bool(changed)
 
     def clear(self, members: list[Tensor] | None) -> None:
-        """With None, any gradients may have been cleared."""
+        """Clear the gradients of these tensors. With None, any gradients may have been cleared."""
         if members is None:
             self._learning.clear()
         cleared = set(self.state.leaves if members is None else (member.op for member in members))
@@ -119,15 +117,15 @@ class Autograd:
                 optimizer.last_step = None
 
     def finish(self) -> None:
-        """The findings that need the whole program to have been followed."""
-        self._findings += waste.needless(self._retaining)
+        """Add the proofs that need the whole program to have been followed."""
+        self._proofs += unused_retains(self._retaining)
         fillings = [(kept, box, op) for kept, box, op in self.fillings if not box.bounded]
-        self._findings += waste.held(fillings, self.totals)
+        self._proofs += kept_losses(fillings, self.totals)
         if self._optimizers and not any(optimizer.escaped for optimizer in self._optimizers):
             held = {member.op for optimizer in self._optimizers for member in optimizer.members}
             idle = [op for op in self._learning if op.sure and op not in held]
             if any(optimizer.stepped for optimizer in self._optimizers):
-                self._findings += [flow.untrained(op, self._learning[op]) for op in idle]
+                self._proofs += [LeafNotHeld(self._learning[op], op) for op in idle]
 
 
 def _retains_always(event: Action) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from abc import abstractmethod
 
-from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import Proof
 from gradwhy.model.symbolic import Round
 from gradwhy.operations import LAYERS, Weights
 from gradwhy.symbolic.expressions import ExpressionEvaluator
@@ -34,8 +34,8 @@ _WEIGHTED = {name for name, kind in LAYERS.items() if kind.weights is Weights.AL
 
 
 class CallEvaluator(ExpressionEvaluator):
-    def __init__(self, findings: list[Finding]) -> None:
-        super().__init__(findings)
+    def __init__(self, proofs: list[Proof]) -> None:
+        super().__init__(proofs)
         self.torch = Torch(self.autograd, self.call)
         self.running: list[tuple[UserFunction, Value]] = []
         self.followed: set[ast.AST] = set()

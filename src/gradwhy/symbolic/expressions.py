@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import Proof
 from gradwhy.symbolic.autograd import Autograd
 from gradwhy.symbolic.containers import Containers
 from gradwhy.symbolic.state import State
@@ -42,9 +42,9 @@ _BUILTINS = frozenset(dir(builtins))
 
 
 class ExpressionEvaluator(ABC):
-    def __init__(self, findings: list[Finding]) -> None:
+    def __init__(self, proofs: list[Proof]) -> None:
         self.state = State()
-        self.autograd = Autograd(self.state, findings)
+        self.autograd = Autograd(self.state, proofs)
         self.tensors, self.containers = self.autograd.tensors, Containers(self.autograd)
         self.scope = Namespace("", {})
         self._handlers: dict[type, Callable[[Any], Value]] = {

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 
-from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import Proof
 from gradwhy.source.files import SourceFile
+from gradwhy.source.resolver import LIBRARIES, find_module
 from gradwhy.symbolic.autograd import Raises
 from gradwhy.symbolic.statements import Leave, StatementEvaluator, TooLong
 from gradwhy.symbolic.values import Import, Instance, Items, Library, Namespace, UserFunction, Value
 
 TRAINS = re.compile(r"\.backward\s*\(|\bgrad\s*\(")
-_NEVER_FOLLOWED = frozenset({"torch", "numpy"}) | sys.stdlib_module_names
+
 ReadModule = Callable[[str], SourceFile | None]
 
 
 class Interpreter(StatementEvaluator):
-    def __init__(self, read: ReadModule, findings: list[Finding]) -> None:
-        super().__init__(findings)
+    def __init__(self, read: ReadModule, proofs: list[Proof]) -> None:
+        super().__init__(proofs)
         self._read = read
         self._modules: dict[str, Namespace] = {}
         self._files: dict[str, SourceFile] = {}
@@ -76,7 +75,7 @@ class Interpreter(StatementEvaluator):
 
     def resolve(self, wanted: Import) -> Value:
         dotted = ".".join(filter(None, (wanted.module, wanted.name)))
-        if not wanted.level and dotted.partition(".")[0] in _NEVER_FOLLOWED:
+        if not wanted.level and dotted.partition(".")[0] in LIBRARIES:
             return Library(dotted)
         module = self._module(find_module(wanted.path, wanted.module, wanted.level))
         if module is not None and wanted.name is not None:
@@ -102,23 +101,3 @@ class Interpreter(StatementEvaluator):
             finally:
                 self.scope, state.path, state.caller, state.rounds, state.trail, state.grad, state.guards = saved
         return self._modules.get(path or "")
-
-
-def find_module(importer: str, module: str, level: int) -> str | None:
-    """A module of the project: beside the importer, or under a folder above its package."""
-    folder = os.path.dirname(importer)
-    for _ in range(level - 1):
-        folder = os.path.dirname(folder)
-    roots = [folder]
-    if not level:
-        in_package = os.path.isfile(os.path.join(folder, "__init__.py"))
-        while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
-            folder = os.path.dirname(folder)
-        installed = os.path.basename(folder).endswith("-packages")
-        roots = [] if installed else [*roots, folder, *([] if in_package else [os.path.dirname(folder)])]
-    for root in roots:
-        stem = os.path.join(root, *module.split("."))
-        for path in (stem + ".py", os.path.join(stem, "__init__.py")):
-            if os.path.isfile(path):
-                return os.path.normpath(path)
-    return None

@@ -7,6 +7,7 @@ import os
 
 from gradwhy.source import files, notebooks
 from gradwhy.source.files import SourceFile
+from gradwhy.source.workspace import Workspace
 
 LARGEST = 10_000_000  # bytes of source
 DEEPEST = 500  # levels of the syntax tree
@@ -19,7 +20,7 @@ class Unreadable(Exception):
         self.path, self.reason, self.line = path, reason, line
 
 
-def read(path: str) -> tuple[list[SourceFile], list[Unreadable]]:
+def read(path: str, source: Workspace) -> tuple[list[SourceFile], list[Unreadable]]:
     """A file, or the cells of a notebook, with the parts that could not be read."""
     is_notebook = notebooks.is_notebook(path)
     try:
@@ -38,7 +39,7 @@ def read(path: str) -> tuple[list[SourceFile], list[Unreadable]]:
         return [], [Unreadable(path, getattr(error, "msg", str(error)), 1 if isinstance(error, SyntaxError) else None)]
     if sum(map(len, texts.values())) > LARGEST:
         return [], [Unreadable(path, _TOO_LARGE)]
-    parts = [SourceFile(name, text) for name, text in texts.items()]
+    parts = [SourceFile(name, text, source) for name, text in texts.items()]
     notebooks.link(parts)
     return parts, [problem for part in parts if (problem := _parse(part))]
 

@@ -7,7 +7,7 @@ from abc import ABC
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import Proof
 from gradwhy.model.symbolic import Round
 from gradwhy.source.syntax import last_name, targets_of
 from gradwhy.symbolic.calls import CallEvaluator
@@ -50,8 +50,8 @@ class Leave(Exception):
 
 
 class StatementEvaluator(CallEvaluator, ABC):
-    def __init__(self, findings: list[Finding]) -> None:
-        super().__init__(findings)
+    def __init__(self, proofs: list[Proof]) -> None:
+        super().__init__(proofs)
         self.budget = _MOST_STATEMENTS
         self.defined: list[UserFunction] = []
         self._side_exits: list[tuple[Leave, Writes]] = []  # of arms that left a loop or a function

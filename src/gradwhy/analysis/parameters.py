@@ -1,0 +1,101 @@
+"""Parameters as the user knows them: their names, their networks, their optimizers and where they are made."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection, Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from gradwhy.model.evidence import Occurrence
+from gradwhy.model.facts import Leaf, Optimizer
+from gradwhy.model.places import Frame
+from gradwhy.source.resolver import all_stores
+from gradwhy.source.syntax import last_name
+from gradwhy.source.workspace import Workspace
+
+
+class ParameterNames(NamedTuple):
+    """A group of parameters, as evidence keeps it."""
+
+    each: tuple[str, ...]  # sorted
+    listing: str  # for a sentence
+    common: str | None  # the innermost module, or the one parameter, that covers them all
+
+    @property
+    def get(self) -> str:
+        return "gets" if len(self.each) == 1 else "get"
+
+
+NO_PARAMETERS = ParameterNames((), "", None)
+
+
+def names_of(leaves: Collection[Leaf]) -> ParameterNames:
+    return ParameterNames(
+        tuple(sorted(map(leaf_name, leaves))), _listing(leaves) if leaves else "", _common_name(leaves)
+    )
+
+
+def leaf_name(leaf: Leaf) -> str:
+    return leaf.name or f"a parameter of shape {list(leaf.shape)}"
+
+
+def _listing(leaves: Iterable[Leaf]) -> str:
+    ordered = sorted(leaves, key=lambda leaf: (leaf.name is None, leaf_name(leaf)))
+    names = [f"`{leaf.name}`" if leaf.name else leaf_name(leaf) for leaf in ordered]
+    if len(names) > 3:
+        return f"{names[0]}, {names[1]} and {len(names) - 2} more parameters"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _common_name(leaves: Iterable[Leaf]) -> str | None:
+    names = [leaf.name or "" for leaf in leaves]
+    columns = zip(*(name.replace("[", ".[").split(".") for name in names), strict=False)
+    parts = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+    return ".".join(parts).replace(".[", "[") or None
+
+
+def network_of(leaf: Leaf) -> object:
+    """What the parameters of one network share: their optimizer, else their outermost module, else their line."""
+    return leaf.optimizers[-1] if leaf.optimizers else leaf.network or (leaf.site and leaf.site.stack[:1]) or leaf
+
+
+def real_optimizer(leaf: Leaf) -> Optimizer:
+    """The optimizer that the user made for a leaf, which frameworks wrap in their own."""
+    return next((optimizer for optimizer in reversed(leaf.optimizers) if optimizer.site), leaf.optimizers[-1])
+
+
+def making_of(optimizer: Optimizer | None) -> Occurrence | None:
+    """Where the user's code made an optimizer."""
+    return Occurrence.at(optimizer.site) if optimizer and optimizer.site and optimizer.site.stack else None
+
+
+def creation_of(source: Workspace, leaf: Leaf) -> Occurrence | None:
+    """Where a leaf is given its place, not the helper that builds it. A plain tensor is found by its name."""
+    if leaf.site and leaf.site.stack:
+        stack = leaf.site.stack
+        while len(stack) > 1 and (
+            isinstance(source.statement_at(stack[-1]), ast.Return) or stack[-1].function.endswith(("comp>", "expr>"))
+        ):
+            stack = stack[:-1]
+        return Occurrence(stack[-1], stack)
+    name = (leaf.name or "").rpartition(".")[2]
+    found = [s for s in all_stores(source) if last_name(s.target) == name and "requires_grad" in ast.unparse(s.value)]
+    return Occurrence(found[0].frame, (found[0].frame,)) if len(found) == 1 else None
+
+
+def making_statement(source: Workspace, leaf: Leaf) -> Frame | None:
+    """The whole statement that makes a leaf, or else its optimizer."""
+    made = creation_of(source, leaf) or (leaf.optimizers[-1].site if leaf.optimizers else None)
+    if made is None:
+        return None
+    statement = source.statement_at(made.frame)
+    return source.file(made.frame.file).frame_of(statement) if statement else made.frame
+
+
+def grouped(leaves: Iterable[Leaf], key: Callable[[Leaf], object]) -> list[list[Leaf]]:
+    """The leaves with equal keys, in the order in which they were made."""
+    groups: dict[object, list[Leaf]] = {}
+    for leaf in sorted(leaves, key=lambda leaf: (leaf.site.frame.line if leaf.site else 0, leaf.name or "")):
+        groups.setdefault(key(leaf), []).append(leaf)
+    return list(groups.values())

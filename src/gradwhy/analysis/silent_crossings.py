@@ -1,0 +1,75 @@
+"""The crossings at which PyTorch raises nothing: into a retained graph, or past an update that it missed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import pairwise
+
+from gradwhy.analysis.crossing import Consequence, Crossing, Kind
+from gradwhy.analysis.crossings import find_crossings, one_a_cause
+from gradwhy.analysis.spoiling import Spoiled, updated_since
+from gradwhy.model.events import Graph, History
+from gradwhy.model.inspections import Asking, FindHolders, KeepInspecting, NameLeaves, ReadHistory
+from gradwhy.model.places import Site
+from gradwhy.source.workspace import Workspace
+
+_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
+
+
+class SilentCrossings:
+    def __init__(self, source: Workspace) -> None:
+        self._source = source
+        self._runs: dict[Site, list[tuple[int, int]]] = {}  # step and size of passes that entered an earlier step
+        self._settled: set[Site] = set()
+        self._overwrites: set[Site] = set()
+
+    def pause(self) -> None:
+        self._runs.clear()
+
+    def observe(self, graph: Graph) -> Asking[list[Crossing]]:
+        """The crossings that this pass has made certain; for each backward call, once."""
+        site, found = graph.backward.site, list[Crossing]()
+        if site not in self._overwrites and any(node.overwritten for node in graph.nodes):
+            self._overwrites.add(site)
+            self._settled.add(site)
+            graph, history = yield from _in_detail(graph)
+            culprits = updated_since(graph, history)
+            found = find_crossings(self._source, graph, history, culprits, Consequence.WRONG_GRADIENTS)
+        elif site not in self._settled:
+            found = yield from self._retained(graph)
+        if self._runs:
+            yield KeepInspecting()
+        return one_a_cause(found)
+
+    def _retained(self, graph: Graph) -> Asking[list[Crossing]]:
+        now = graph.backward
+        old = {
+            node: Spoiled(node.entered_by)
+            for node in graph.nodes
+            if node.entered_by is not None and (node.step or node.entered_by.step) < now.step
+        }
+        run = self._runs.pop(now.site, [])
+        if not old:
+            return []
+        if not run or run[-1][0] != now.step:
+            run = [*run, (now.step, graph.size)]
+        if len(run) < _STEPS:
+            self._runs[now.site] = run
+            return []
+        self._settled.add(now.site)
+        grows = all(before[1] < after[1] for before, after in pairwise(run))
+        if not grows:  # views and sums save nothing, and may be reused
+            old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
+        if not old:
+            return []
+        graph, history = yield from _in_detail(graph)
+        found = find_crossings(self._source, graph, history, old, Consequence.GROWS if grows else Consequence.RETAINED)
+        kinds = (Kind.CARRIED, Kind.SUMMED) if grows else (Kind.MADE_ONCE,)
+        unbounded = (c for c in found if c.kind in kinds and not (c.holder and c.holder.container == "bounded"))
+        return [replace(crossing, sizes=tuple(run)) for crossing in unbounded]
+
+
+def _in_detail(graph: Graph) -> Asking[tuple[Graph, History]]:
+    yield NameLeaves(graph.leaves)
+    history = yield from ReadHistory()
+    return (yield from FindHolders()), history

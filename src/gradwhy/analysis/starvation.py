@@ -1,0 +1,58 @@
+"""Find the cut that keeps gradients from a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from gradwhy.analysis.cuts import BlamedCut, Suspect, blame, suspects_of
+from gradwhy.model.facts import Cut, Leaf
+from gradwhy.model.places import Frame, Site
+from gradwhy.source.stacks import call_at
+from gradwhy.source.syntax import last_name
+from gradwhy.source.torch_syntax import no_grad_around
+from gradwhy.source.workspace import Workspace
+
+
+def cuts_before(
+    source: Workspace, starved: list[Leaf], calls: Collection[Site], cuts: list[Cut]
+) -> tuple[list[tuple[BlamedCut, list[Leaf]]], list[Leaf]]:
+    """Each cut with the leaves that it starves, and the leaves for which none is found. `calls` run the passes."""
+    groups: dict[Frame, tuple[Suspect, list[Leaf]]] = {}
+    answers: dict[object, Suspect | None] = {}
+    uncut = []
+    for leaf in starved:
+        own = [cut for cut in cuts if leaf in cut.leaves]
+        key = tuple(cut.site for cut in own), leaf.called_without_grad
+        if key not in answers:
+            seen = (s for site in (calls if own else ()) for s in suspects_of(source, site, own) if s.observed)
+            answers[key] = (
+                next(seen, None) or _in_forward(source, own) or _without_grad(source, leaf.called_without_grad)
+            )
+        if suspect := answers[key]:
+            groups.setdefault(suspect.frame, (suspect, []))[1].append(leaf)
+        else:
+            uncut.append(leaf)
+    return [(blame(suspect, cuts), leaves) for suspect, leaves in groups.values()], uncut
+
+
+def _in_forward(source: Workspace, cuts: list[Cut]) -> Suspect | None:
+    """A model's only `detach()` of these parameters, where the source could not be followed to it."""
+    inside = [cut for cut in cuts if "module" in cut.site.via and cut.operation in ("detach", "data") and cut.made_at]
+    if len(inside) != 1 or inside[0].site.library:
+        return None
+    frame = inside[0].site.frame
+    file = source.file(frame.file)
+    nodes = [node for node in file.expressions_at(frame) if last_name(node) == inside[0].operation]
+    return Suspect("detach", file, nodes[0]) if nodes else None
+
+
+def _without_grad(source: Workspace, site: Site | None) -> Suspect | None:
+    for frame in reversed(site.stack) if site else ():
+        file = source.file(frame.file)
+        call = call_at(source, frame, "checkpoint")
+        off = no_grad_around(file, call) if call else None
+        if off is not None:
+            return Suspect("no_grad", file, off)
+        if call is not None and site and "checkpoint" in site.via and last_name(call).startswith("checkpoint"):
+            return Suspect("checkpoint", file, call)
+    return None

@@ -1,0 +1,1 @@
+"""The sentences that the reports of several rules share."""

@@ -1,0 +1,96 @@
+"""Show each event to the analyses and the rules, pass their requests to the recorder, and describe what they find."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import GeneratorType
+from typing import Any, TypeVar
+
+from gradwhy.analysis.run import Analyses, with_implied
+from gradwhy.engine.settings import Settings
+from gradwhy.model.events import Cleared, Crash, Event, Read, Rewritten
+from gradwhy.model.evidence import Diagnosis, Evidence, Revision
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import Inspect, Need
+from gradwhy.model.pictures import Figure
+from gradwhy.rules.base import Rule
+from gradwhy.rules.unexplained import unexplained
+from gradwhy.source.workspace import Workspace
+
+_LIES_AHEAD = "this did not cause the present error; the same backward pass would have met it next"
+Respond = Callable[[Inspect[Any]], object]
+Yielded = TypeVar("Yielded")
+
+
+def answered(observation: Iterable[Yielded | Inspect[Any]], respond: Respond) -> list[Yielded]:
+    """All that an observer yields but its requests. It gets the answer to each of those before it goes on."""
+    found: list[Yielded] = []
+    items, answer = iter(observation), None
+    while True:
+        try:
+            item = items.send(answer) if isinstance(items, GeneratorType) else next(items)
+        except StopIteration:
+            return found
+        if isinstance(item, Inspect):
+            answer = respond(item)
+        else:
+            found.append(item)
+            answer = None
+
+
+class Dispatch:
+    """The rules of one run.
+
+    Those that were not selected see only crashes, which cost nothing until they happen. So a crash of theirs counts
+    as silenced, and not as one without a cause.
+    """
+
+    def __init__(
+        self, rules: Sequence[Rule[Any]], settings: Settings, source: Workspace, extra: Collection[Need] = ()
+    ) -> None:
+        self._rules, self._source = {rule.name: rule for rule in rules}, source
+        self._running = [rule for rule in rules if any(map(settings.selects, (rule.name, *rule.supersedes)))]
+        self.needs = with_implied({*extra, *(need for rule in self._running for need in rule.needs)})
+        self._analyses = Analyses(source, self.needs)
+
+    def observe(self, event: Event, respond: Respond) -> list[Diagnosis | Revision]:
+        """What an event has made certain, in the order in which to report it."""
+        if isinstance(event, Rewritten | Cleared | Read):
+            self._analyses.follow(event)
+            return []
+        answered(self._analyses.observe(event), respond)
+        rules = self._explaining(event) if isinstance(event, Crash) else self._running
+        found = [(rule, item) for rule in rules for item in answered(rule.observe(event, self._analyses), respond)]
+        found.sort(key=lambda pair: _position(pair[1]))
+        return [item if isinstance(item, Revision) else self.diagnosis(rule.name, item) for rule, item in found]
+
+    def diagnose(self, crash: Crash, respond: Respond) -> list[Diagnosis]:
+        """Every cause of a crash, or first what is known of it if none is found."""
+        causes = [item for item in self.observe(crash, respond) if isinstance(item, Diagnosis)]
+        found = list({cause.finding.key: cause for cause in reversed(causes)}.values())[::-1]
+        if not any(cause.finding.severity == "error" for cause in found):
+            unsought = any(not rule.needs <= self.needs for rule in self._explaining(crash))
+            found.insert(0, Diagnosis(unexplained(crash), unsought=unsought))
+        return found
+
+    def diagnosis(self, name: str, evidence: Evidence) -> Diagnosis:
+        rule = self._rules[name]
+        finding = rule.describe(evidence, self._source)
+        if evidence.lies_ahead:
+            finding.severity = "warning"
+            finding.notes.append(_LIES_AHEAD)
+        return Diagnosis(finding, evidence, rule.supersedes, rule.aftermath)
+
+    def figure_of(self, finding: Finding) -> Figure:
+        return self._rules[finding.rule].figure if finding.rule in self._rules else Figure()
+
+    def explains(self, name: str, crash: Crash) -> bool:
+        return crash.kind in self._rules[name].explains
+
+    def _explaining(self, crash: Crash) -> list[Rule[Any]]:
+        return [rule for rule in self._rules.values() if crash.kind in rule.explains]
+
+
+def _position(item: Evidence | Revision) -> tuple[bool, int]:
+    evidence = item.after if isinstance(item, Revision) else item
+    return evidence.lies_ahead, evidence.order

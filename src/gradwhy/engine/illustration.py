@@ -1,0 +1,65 @@
+"""What a page shows beside the findings: a picture of each, and a table of the parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradwhy.analysis.parameters import leaf_name
+from gradwhy.analysis.picture import draw
+from gradwhy.model.events import Graph
+from gradwhy.model.facts import Leaf, Optimizer
+from gradwhy.model.findings import Finding, ParameterRow
+from gradwhy.model.inspections import NameLeaves
+from gradwhy.model.pictures import Figure
+from gradwhy.model.places import Stack
+from gradwhy.source.workspace import Workspace
+
+_MOST_CALLS = 8
+
+_MOST_ROWS = 500
+
+_ROLES = ("needed", "backward", "retained")
+
+
+class Illustration:
+    def __init__(self, source: Workspace) -> None:
+        self._source = source
+        self._graphs: dict[Stack, Graph] = {}
+        self._reached: dict[Leaf, None] = {}
+
+    def observe(self, graph: Graph) -> Iterator[NameLeaves]:
+        stack = graph.backward.site.stack
+        has_lines = any(root.site for root in graph.roots)
+        if has_lines and (stack in self._graphs or len(self._graphs) < _MOST_CALLS):
+            self._graphs[stack] = graph
+        new = [leaf for leaf in graph.leaves if leaf not in self._reached and _is_weight(leaf)]
+        if new and len(self._reached) < _MOST_ROWS:
+            self._reached |= dict.fromkeys(new)
+            yield NameLeaves(new)
+
+    def graph_for(self, finding: Finding) -> Graph | None:
+        """A recent graph of the backward call that a silent finding speaks of."""
+        stacks = [label.stack for role in _ROLES for label in finding.labels if label.role == role]
+        return next((self._graphs[stack] for stack in (*stacks, *self._graphs) if stack in self._graphs), None)
+
+    def draw(self, finding: Finding, figure: Figure, graph: Graph | None) -> None:
+        finding.picture = draw(finding, figure, graph, self._source)
+
+    def parameters(self, optimizers: list[Optimizer]) -> list[ParameterRow]:
+        held = [leaf for optimizer in optimizers for leaf in optimizer.leaves]
+        rows = [
+            ParameterRow(
+                leaf_name(leaf),
+                leaf.shape,
+                leaf.got_gradient or leaf in self._reached,
+                (leaf.got_gradient and leaf.stepped) or leaf.last_write is not None,
+                [f"{o.name} ({o.kind})" if o.name else o.kind for o in leaf.optimizers]
+                or ["the program itself"] * (leaf.last_write is not None),
+            )
+            for leaf in dict.fromkeys([*held, *sorted(self._reached, key=leaf_name)])
+        ]
+        return sorted(rows, key=lambda row: row.gets_gradients and row.gets_updated)[:_MOST_ROWS]
+
+
+def _is_weight(leaf: Leaf) -> bool:
+    return leaf.is_parameter or bool(leaf.optimizers) or leaf.last_write is not None

@@ -1,0 +1,59 @@
+"""The autograd errors that a program has raised, and may yet catch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gradwhy.model.evidence import Diagnosis
+from gradwhy.model.places import Site
+
+_EXPLANATIONS_A_SITE = 3  # a program that keeps catching an error must not keep paying for its diagnosis
+_KEPT = 8
+
+
+class _Raised(NamedTuple):
+    identity: int  # holding the exception would keep its graph alive
+    site: Site
+    causes: list[Diagnosis]
+    passes: int
+
+
+class RaisedErrors:
+    def __init__(self) -> None:
+        self._raised: list[_Raised] = []
+        self._counts: Counter[Site] = Counter()
+
+    def note(self, error: BaseException, site: Site, passes: int, diagnose: Callable[[], list[Diagnosis]]) -> None:
+        self._counts[site] += 1
+        known = [raised.causes for raised in self._raised if raised.site is site]
+        causes = known[-1] if known and self._counts[site] > _EXPLANATIONS_A_SITE else diagnose()
+        self._raised = [*self._raised[-_KEPT:], _Raised(id(error), site, causes, passes)]
+
+    def causes_of(self, error: BaseException) -> list[Diagnosis]:
+        return next((raised.causes for raised in reversed(self._raised) if raised.identity == id(error)), [])
+
+    def causes_in_pass(self, number: int) -> list[Diagnosis]:
+        """The causes of the last error, if this pass raised it."""
+        return self._raised[-1].causes if self._raised and self._raised[-1].passes == number else []
+
+    def take_over(self, other: RaisedErrors) -> None:
+        self._raised += other._raised
+
+    def forget(self) -> None:
+        self._raised.clear()
+
+
+def chain_of(error: BaseException) -> Iterator[BaseException]:
+    """An error and those it was raised from; frameworks wrap what they catch."""
+    pending, seen = [error], set()
+    for link in pending:
+        if id(link) not in seen:
+            seen.add(id(link))
+            yield link
+            pending += [
+                other
+                for other in (link.__cause__, link.__context__, *getattr(link, "exceptions", ()))
+                if isinstance(other, BaseException)
+            ]

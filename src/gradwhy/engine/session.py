@@ -1,0 +1,183 @@
+"""One watched run, from its start to its end. Every host uses this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gradwhy.engine import nesting
+from gradwhy.engine.collector import Collector
+from gradwhy.engine.raised import RaisedErrors, chain_of
+from gradwhy.engine.settings import Settings, comment_problems
+from gradwhy.model.errors import UpdateLimit, our_bug
+from gradwhy.model.events import Crash, End, Event, Gap
+from gradwhy.model.evidence import Diagnosis, Revision
+from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.places import Site
+from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.engine.watching import Watching
+    from gradwhy.record.recorder import Recorder
+
+_NO_LIMIT = UpdateLimit()
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Workspace,
+        announce: Callable[[Finding], None] = lambda finding: None,
+        warn: Callable[[str], None] = lambda text: None,
+        limit: UpdateLimit = _NO_LIMIT,
+        pictures: bool = False,
+    ) -> None:
+        self.settings, self.source = settings, source
+        self._warn, self._limit, self._pictures = warn, limit, pictures
+        self._collector, self._raised = Collector(settings, announce), RaisedErrors()
+        self._watching: Watching | None = None
+        self.outer: Session | None = None
+        self._inner = Summary()  # what sessions inside this one checked
+        self._failures: list[str] = []
+        self._crashed = False
+        self._namespace: dict[str, Any] | None = None
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return list(self._collector.diagnoses)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [diagnosis.finding for diagnosis in self._collector.diagnoses]
+
+    @property
+    def recorder(self) -> Recorder | None:
+        return self._watching.recorder if self._watching else None
+
+    @property
+    def passes(self) -> int:
+        return self.recorder.records.ledger.passes if self.recorder else 0
+
+    @property
+    def updates(self) -> int:
+        return self.recorder.records.ledger.updates if self.recorder else 0
+
+    def search_also(self, namespace: dict[str, Any]) -> None:
+        """Look for names among these variables too, which belong to no running frame between a notebook's cells."""
+        self._namespace = namespace
+        if self.recorder is not None:
+            self.recorder.records.namespace = namespace
+
+    def start(self) -> None:
+        """Begin recording; torch must be importable."""
+        try:
+            import_module("torch")  # first, since an outer session may be waiting for that to start
+            from gradwhy.engine.watching import Watching
+            from gradwhy.record.recorder import Listener
+
+            self.outer = nesting.innermost_session()
+            self.source = self.outer.source if self.outer else self.source
+            listener = Listener(self._observe, self._note_error, self._recording_failed)
+            self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures)
+        except Exception as error:
+            self._recording_failed(error)
+            return
+        self._watching.recorder.records.namespace = self._namespace
+        nesting.enter(self)
+        self._watching.recorder.start()
+
+    def stop(self) -> None:
+        self.abandon()
+        nesting.leave(self)
+
+    def pause(self) -> None:
+        """Stop recording, because another session has opened inside this one."""
+        self._attempt(self._observe, Gap())
+        self.abandon()
+
+    def resume_after(self, inner: Session) -> None:
+        if self.recorder is not None and not self._failures:
+            self.recorder.start()
+        self._raised.take_over(inner._raised)
+        self._inner.absorb(inner.summary())
+
+    def abandon(self) -> None:
+        """Stop recording, and tell no other session."""
+        if self.recorder is not None:
+            self.recorder.stop()
+
+    def explain(self, error: BaseException) -> list[Finding]:
+        """The causes of an error that the program did not survive. They join `findings`."""
+        self._crashed |= isinstance(error, Exception)
+        return self._adopt(next(filter(None, (self._attempt(self._causes_of, link) for link in chain_of(error))), []))
+
+    def explain_afterwards(self, error: BaseException) -> list[Finding]:
+        """The causes of an error from before recording began. Only its traceback and the source are left to go by."""
+        return self._adopt((self._watching and self._attempt(self._watching.diagnose_from_source, error)) or [])
+
+    def explain_failure(self) -> list[Finding]:
+        """The causes of an error that the program caught, if it ran no further pass and then gave up."""
+        causes = self._raised.causes_in_pass(self.passes)
+        self._crashed |= bool(causes)
+        return self._adopt(causes)
+
+    def conclude(self) -> None:
+        """Add the findings that only the end of the training proves."""
+        if (watching := self._watching) is not None:
+            end = End(not self._crashed, not self._inner.passes and not watching.updates_are_compiled)
+            self._collect(self._attempt(watching.observe, end) or [])
+
+    def carry_on(self) -> None:
+        """Forget the errors so far. A notebook lives on after one."""
+        self._crashed = False
+        self._raised.forget()
+
+    def summary(self) -> Summary:
+        summary = self._watching.summary() if self._watching else Summary()
+        summary.suppressed, summary.recording_failed = self._collector.suppressed, bool(self._failures)
+        summary.blind_spots[:0] = [*self._failures, *comment_problems(self.source.files)]
+        if summary.passes and self._inner.passes:
+            summary.blind_spots.append("parameters that never learn were sought only inside the `watch()` blocks")
+        summary.absorb(self._inner)
+        return summary
+
+    def _attempt(self, action: Callable[..., list[Any] | None], *arguments: Any) -> list[Any] | None:
+        return self.recorder.guard.attempt(action, *arguments) if self.recorder else None
+
+    def _observe(self, event: Event) -> None:
+        assert self._watching is not None
+        if found := self._watching.observe(event):
+            self._collect(found)
+
+    def _collect(self, found: list[Diagnosis | Revision]) -> None:
+        """Take silent findings, and hand those that are wanted outwards."""
+        assert self._watching is not None
+        for item in found:
+            if isinstance(item, Revision):
+                self._collector.revise(item, self._watching.dispatch.diagnosis)
+            elif self._collector.is_new(item):
+                self._watching.illustrate(item)
+                if self._collector.add(item, self.source) and self.outer:
+                    self.outer._collect([item])
+
+    def _note_error(self, error: BaseException, site: Site, gather: Callable[[], Crash]) -> None:
+        watching = self._watching
+        assert watching is not None
+        self._raised.note(error, site, self.passes, lambda: watching.diagnose(gather()))
+
+    def _causes_of(self, error: BaseException) -> list[Diagnosis]:
+        assert self._watching is not None
+        crash = self._watching.recorder.crash_of(error)
+        return (self._raised.causes_of(error) or self._watching.diagnose(crash)) if crash else []
+
+    def _adopt(self, causes: list[Diagnosis]) -> list[Finding]:
+        for cause in causes:
+            self._collector.add(cause, self.source)
+        return [cause.finding for cause in causes if self._collector.wants(cause, self.source)]
+
+    def _recording_failed(self, error: Exception) -> None:
+        text = f"recording stopped after {our_bug(error)}"
+        self._failures.append(f"{text}; nothing after that was checked")
+        self._warn(f"{text}; the program goes on unwatched")

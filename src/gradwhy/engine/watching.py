@@ -1,0 +1,89 @@
+"""One recorder with the rules that listen to it. Importing this imports torch."""
+
+from __future__ import annotations
+
+from gradwhy.engine.dispatch import Dispatch, answered
+from gradwhy.engine.settings import Settings
+from gradwhy.model.errors import UpdateLimit
+from gradwhy.model.events import Crash, Event, Graph
+from gradwhy.model.evidence import Diagnosis, Revision
+from gradwhy.model.findings import Summary
+from gradwhy.model.inspections import Need
+from gradwhy.record.recorder import Listener, Recorder
+from gradwhy.rules import registry
+from gradwhy.source.workspace import Workspace
+
+_COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
+
+
+class Watching:
+    def __init__(
+        self, listener: Listener, settings: Settings, source: Workspace, limit: UpdateLimit, pictures: bool
+    ) -> None:
+        self._source = source
+        self._illustration = None
+        if pictures:
+            from gradwhy.engine.illustration import Illustration
+
+            self._illustration = Illustration(source)
+        rules = [registry.create(name) for name in registry.NAMES]
+        self.dispatch = Dispatch(rules, settings, source, [Need.LINES] * pictures)
+        self.recorder = Recorder(listener, source, self.dispatch.needs, limit)
+
+    def observe(self, event: Event) -> list[Diagnosis | Revision]:
+        if self._illustration and isinstance(event, Graph):
+            answered(self._illustration.observe(event), self.recorder.answer)
+        return self.dispatch.observe(event, self.recorder.answer)
+
+    def diagnose(self, crash: Crash) -> list[Diagnosis]:
+        causes = self.dispatch.diagnose(crash, self.recorder.answer)
+        compiled = crash.graph and any(node.kind.startswith("CompiledFunction") for node in crash.graph.nodes)
+        for cause in causes if compiled else ():
+            cause.finding.notes.append("the graph goes through a compiled region, whose own lines could not be seen")
+        return self._drawn(causes, crash.graph)
+
+    def diagnose_from_source(self, error: BaseException) -> list[Diagnosis]:
+        """The causes of an error from before recording began."""
+        from gradwhy.engine.earlier_errors import causes_in_source
+
+        crash = self.recorder.crash_of(error)
+        if crash is None or crash.kind == "illegal-write" or not crash.site.stack:
+            return self.diagnose(crash) if crash else []
+        found = causes_in_source(crash, self._source, self.dispatch.explains)
+        return self._drawn([Diagnosis(finding) for finding in found], None)
+
+    def illustrate(self, diagnosis: Diagnosis) -> None:
+        if self._illustration:
+            self._drawn([diagnosis], self._illustration.graph_for(diagnosis.finding))
+
+    def _drawn(self, diagnoses: list[Diagnosis], graph: Graph | None) -> list[Diagnosis]:
+        if self._illustration:
+            for finding, *_ in diagnoses:
+                self._illustration.draw(finding, self.dispatch.figure_of(finding), graph)
+        return diagnoses
+
+    @property
+    def updates_are_compiled(self) -> bool:
+        return self.recorder.compiled and any(not optimizer.updates for optimizer in self.recorder.records.optimizers())
+
+    def summary(self) -> Summary:
+        """What this recorder saw, and what it could not."""
+        records, inspection = self.recorder.records, self.recorder.inspection
+        ledger = records.ledger
+        steps = ledger.step if ledger.updates else 0
+        summary = Summary(
+            steps, ledger.passes, ledger.updates, inspection.passes, records.leaves.trained, inspection.largest
+        )
+        if self.recorder.compiled:
+            summary.blind_spots.append(_COMPILED)
+        if self.updates_are_compiled:
+            summary.blind_spots.append(
+                "compiled updates cannot be seen, so parameters that never learn were not sought"
+            )
+        if inspection.too_large:
+            summary.blind_spots.append(
+                f"{inspection.too_large} of the graphs were too large to inspect for silent faults"
+            )
+        if self._illustration:
+            summary.parameters = self._illustration.parameters(records.optimizers())
+        return summary

@@ -1,0 +1,74 @@
+"""What a rule has established. It crosses process boundaries, so it holds places and names, never a graph or a tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gradwhy.model.findings import Finding, Label
+from gradwhy.model.places import Frame, Site, Stack
+
+
+class Occurrence(NamedTuple):
+    """Where and when something ran."""
+
+    frame: Frame  # the place to show
+    stack: Stack = ()
+    step: int | None = None
+
+    @classmethod
+    def at(cls, site: Site, step: int | None = None, frame: Frame | None = None) -> Occurrence:
+        return cls(frame or site.frame, site.stack, step)
+
+    def label(self, role: str, text: str) -> Label:
+        return Label(role, self.frame, text, self.step, self.stack)
+
+
+def calls_to(occurrence: Occurrence | None) -> Stack:
+    """The calls that led to an occurrence, or at least its own frame. Empty for None."""
+    return (occurrence.stack or (occurrence.frame,)) if occurrence else ()
+
+
+def labelled(occurrence: Occurrence | None, role: str, text: str) -> list[Label]:
+    """A label for an occurrence that may not have been recorded."""
+    return [occurrence.label(role, text)] if occurrence else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The base of each rule's own evidence."""
+
+    order: int = 0  # among the findings that one event brings
+    lies_ahead: bool = False  # it did not cause the present crash, but the same pass would have met it next
+
+    @property
+    def subject(self) -> str | None:
+        """The object at fault, where one line of a class may be at fault for several."""
+        return None
+
+
+class Revision(NamedTuple):
+    """Newer numbers for a finding that has been reported."""
+
+    before: Evidence
+    after: Evidence
+
+
+class Aftermath(Enum):
+    """What `fix` makes of a rule's findings, when it compares a program before and after an edit."""
+
+    HIDES_OTHERS = auto()  # as a crash does, so the faults that appear once it is repaired are not the edit's doing
+    DISGUISES_CRASH = auto()  # on the variable of a crash, it is the same fault without the error
+    LEFT_BY_BAD_EDITS = auto()  # no repair may end with a new one
+    LEFT_BY_GOOD_EDITS = auto()  # a new one counts against no edit, and is repaired last
+
+
+class Diagnosis(NamedTuple):
+    """A finding, with what the engine and `fix` need to know of its rule."""
+
+    finding: Finding
+    evidence: Evidence | None = None  # None where no rule's `repairs` can be asked
+    supersedes: frozenset[str] = frozenset()
+    aftermath: frozenset[Aftermath] = frozenset()
+    unsought: bool = False  # a crash that only rules which were not selected could have explained

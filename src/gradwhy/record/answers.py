@@ -1,0 +1,74 @@
+"""Answer the rules' requests."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from gradwhy.model.facts import Leaf
+from gradwhy.model.inspections import (
+    CheckForZeros,
+    CountPiles,
+    FindHolders,
+    Inspect,
+    KeepInspecting,
+    ListLivePasses,
+    ListOptimizers,
+    NameLeaves,
+    ReadHistory,
+    WatchCalls,
+    WatchReads,
+)
+from gradwhy.record import naming
+from gradwhy.record.gradients import Gradients
+from gradwhy.record.inspection import Inspection
+from gradwhy.record.lifetimes import Lifetimes
+from gradwhy.record.parameters import Parameters
+from gradwhy.record.records import Records
+from gradwhy.record.windows import Windows
+
+_NAMINGS = 32  # searches of the heap, in a whole run
+
+
+@dataclass(eq=False)
+class Answers:
+    records: Records
+    windows: Windows
+    inspection: Inspection
+    gradients: Gradients
+    parameters: Parameters
+    lifetimes: Lifetimes
+    namings: int = 0
+
+    def __call__(self, request: Inspect[Any]) -> object:
+        match request:
+            case ReadHistory():
+                return self.records.history()
+            case ListOptimizers():
+                return self.records.optimizers()
+            case FindHolders():
+                return self.inspection.with_holders()
+            case ListLivePasses(own_step):
+                return self.lifetimes.live_passes(own_step)
+            case CountPiles():
+                return self.records.stamps.piles()
+            case NameLeaves(leaves):
+                self._name(leaves)
+            case WatchCalls(leaves):
+                self.parameters.watch_calls(leaves)
+            case WatchReads(wanted):
+                self.gradients.between_windows = wanted
+            case CheckForZeros():
+                self.gradients.reads_values = True
+            case KeepInspecting():
+                self.windows.suspicious = True
+            case _:
+                raise TypeError(f"the recorder has no answer to {type(request).__name__}")
+        return None
+
+    def _name(self, leaves: Collection[Leaf]) -> None:
+        if self.namings < _NAMINGS and any(leaf.name is None for leaf in leaves):
+            self.namings += 1
+            naming.name_leaves(sys._getframe(), self.records.leaves, self.records.namespace)

@@ -1,0 +1,65 @@
+"""Recognise the updates of a program that changes its weights itself."""
+
+from __future__ import annotations
+
+from gradwhy.model.events import Rewritten, Update
+from gradwhy.model.facts import Leaf
+from gradwhy.model.places import Site
+from gradwhy.record import torch_api
+from gradwhy.record.gradients import Gradients
+from gradwhy.record.leaves import Tracked
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.records import Records
+from gradwhy.record.walks import Walk
+
+
+class UpdatesByHand:
+    def __init__(self, records: Records, outlet: Outlet, gradients: Gradients) -> None:
+        self._records, self._outlet, self._gradients = records, outlet, gradients
+        self._update: Update | None = None
+        self._written: set[Leaf] = set()
+        self.versions: list[tuple[Tracked, int]] = []  # of some leaves, after the last inspected pass
+
+    def note(self, tracked: Tracked, site: Site, silently: bool) -> None:
+        """Count the first write to a parameter after a backward pass as an update, unless a forward pass makes it."""
+        records, leaf = self._records, tracked.fact
+        ledger = records.ledger
+        if ledger.passes <= tracked.written_after or "module" in site.via:
+            return
+        tracked.written_after = ledger.passes
+        if self._update is None or self._update.tick != ledger.tick:
+            update = self._update = ledger.add_update(site, None)
+            self._written = ledger.latest[update.thread].written = set()
+            if records.schedule.open:
+                records.stamps.close(update)
+                self._outlet.emit(update)
+        self._written.add(leaf)
+        if records.schedule.open:
+            self._outlet.emit(Rewritten(leaf))
+        leaf.last_write = self._update
+        if silently:
+            leaf.silent_update = self._update
+        tensor = tracked.tensor()
+        if not leaf.got_gradient and tensor is not None and tensor.is_leaf:
+            if torch_api.read_grad(tensor) is not None:
+                records.leaves.note_trained(leaf)
+
+    def catch_up(self) -> None:
+        """Notice the writes that no interceptor saw, such as `torch._foreach_add_`."""
+        ledger, schedule, site = self._records.ledger, self._records.schedule, self._gradients.last_read
+        for at, (member, version) in enumerate(self.versions):
+            tensor = member.tensor()
+            if site is not None and tensor is not None and torch_api.version_of(tensor) != version:
+                self.versions[at] = member, torch_api.version_of(tensor)
+                if not ledger.updated or schedule.open:
+                    self.note(member, site, False)
+                if not schedule.open:
+                    break  # one is enough to count the step
+
+    def remember_versions(self, walk: Walk) -> None:
+        leaves = self._records.leaves
+        leaves.enrol_new()
+        # Only a program that reads gradients can be updating by hand.
+        loose = [tensor for leaf, tensor in walk.tensors.items() if not leaf.optimizers]
+        wanted = self._gradients.last_read is not None or self._records.ledger.passes == 1
+        self.versions = [(leaves.track(tensor), torch_api.version_of(tensor)) for tensor in loose if wanted]

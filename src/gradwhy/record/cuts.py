@@ -1,0 +1,72 @@
+"""See the program take values out of a graph."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+
+from gradwhy.model.inspections import Need
+from gradwhy.operations import Trait, having
+from gradwhy.record import torch_api
+from gradwhy.record.guard import Guard
+from gradwhy.record.interception import Note, intercept
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+from gradwhy.record.walks import MARK_KEY, TooLarge, Walk
+
+_ALWAYS = ("detach", "data")  # the others are used so often that they are intercepted only in a window
+_METHODS = sorted(having(Trait.INTERCEPTED).difference(_ALWAYS))
+_IN_WINDOWS = (*_METHODS, *(f"__{name}__" for name in _METHODS if name in having(Trait.COMPARISON)))
+_LOOKS = 16  # how often a site's tensor is looked at
+_WALKS = 2  # how often its graph is, and up to which size
+_MOST_NODES = 20_000
+_LEAVES_A_CUT = 2048
+
+
+class Cuts:
+    def __init__(self, records: Records, guard: Guard) -> None:
+        self._records, self._guard = records, guard
+        self._wanted = Need.CUTS in records.needs
+        self._patches = Patches()
+
+    def install(self, patches: Patches, data_replaced: Note) -> None:
+        """`.data` has one descriptor, for reading it and for setting it."""
+        intercept(patches, self._guard, torch.Tensor, "data", self._cut if self._wanted else None, data_replaced)
+        if self._wanted:
+            intercept(patches, self._guard, torch.Tensor, "detach", self._cut)
+
+    def attend(self, in_window: bool) -> None:
+        if not in_window:
+            self.stop()
+        elif self._wanted and not self._patches:
+            for name in _IN_WINDOWS:
+                intercept(self._patches, self._guard, torch.Tensor, name, self._cut)
+
+    def stop(self) -> None:
+        self._patches.undo()
+
+    def _cut(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        if not tensor.requires_grad or torch_api.inside_transform():
+            return
+        records = self._records
+        cut = records.cut_at(records.site_of(frame), operation)
+        cut.address = torch_api.address_of(tensor)
+        if not torch.is_grad_enabled() and operation in _ALWAYS:
+            return
+        cut.times += 1
+        if cut.times > _LOOKS and not tensor.is_leaf:
+            return
+        node = torch_api.quiet_grad_fn(tensor)
+        if node is None:
+            if len(cut.leaves) < _LEAVES_A_CUT and (tracked := records.leaves.find(tensor)):
+                cut.leaves = cut.leaves if tracked.fact in cut.leaves else cut.leaves | {tracked.fact}
+        elif MARK_KEY in node.metadata:
+            cut.spent = True
+        elif cut.times <= _WALKS:
+            walk = Walk(records.leaves, _MOST_NODES)
+            try:
+                cut.made_at = walk.add(node).site
+            except TooLarge:
+                pass  # the leaves met so far still say what was cut off
+            cut.leaves |= frozenset(walk.tensors)

@@ -1,0 +1,85 @@
+"""See the program read, set and clear `.grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import FrameType
+
+import torch
+
+from gradwhy.model.events import Cleared, Read
+from gradwhy.model.facts import Leaf
+from gradwhy.model.inspections import Need
+from gradwhy.model.places import Site
+from gradwhy.record import torch_api
+from gradwhy.record.guard import Guard
+from gradwhy.record.interception import intercept
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+
+
+class Gradients:
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
+        self._records, self._guard, self._outlet = records, guard, outlet
+        self._reports = Need.GRADIENTS in records.needs  # else reads only help to find updates by hand
+        self._patches = Patches()
+        self._sweep: tuple[object, ...] = ()
+        self._sweep_sites: dict[int, Site] = {}
+        self.last_read: Site | None = None
+        self.between_windows = False
+        self.reads_values = False
+
+    def attend(self, in_window: bool) -> None:
+        self.reads_values &= in_window
+        if not (in_window or self.between_windows):
+            self.stop()
+        elif not self._patches:
+            intercept(
+                self._patches, self._guard, torch.Tensor, "grad", self._read, self._set if self._reports else None
+            )
+            for name in ("register_hook", "retain_grad") if self._reports else ():
+                intercept(self._patches, self._guard, torch.Tensor, name, self._hooked)
+
+    def stop(self) -> None:
+        self._patches.undo()
+
+    def found_empty(self, tensors: Iterable[tuple[Leaf, torch.Tensor]]) -> Cleared | None:
+        """The event for those of these leaves that have no gradient, however they lost it."""
+        empty = frozenset(leaf for leaf, tensor in tensors if self._is_empty(tensor)) if self._reports else None
+        return Cleared(empty, None, certain=False) if empty else None
+
+    def _is_empty(self, tensor: torch.Tensor) -> bool:
+        grad = torch_api.read_grad(tensor)
+        return grad is None or (self.reads_values and bool(torch_api.address_of(grad)) and not grad.any())
+
+    def _site_of_sweep(self, frame: FrameType) -> Site:
+        """The site of a read, found once for a call that goes over all parameters: a framework's stack is long."""
+        call = id(frame), frame.f_code, frame.f_back and frame.f_back.f_lasti, self._records.ledger.tick
+        if call != self._sweep:
+            self._sweep, self._sweep_sites = call, {}
+        sites = self._sweep_sites
+        return sites.get(frame.f_lasti) or sites.setdefault(frame.f_lasti, self._records.sites.at(frame))
+
+    def _read(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        tracked = self._records.leaves.find(tensor)
+        if tracked is None and tensor.is_leaf:
+            return
+        site = self._site_of_sweep(frame)
+        if tracked and "clear" in site.via:
+            if self._reports:
+                self._outlet.emit(Cleared(frozenset([tracked.fact]), site))
+        elif site.via.isdisjoint(("clip", "move")):
+            self.last_read = site
+            if self._reports:
+                self._outlet.emit(Read(tracked.fact if tracked else None, site))
+
+    def _set(self, tensor: torch.Tensor, value: str, frame: FrameType) -> None:
+        tracked = self._records.leaves.find(tensor)
+        if tracked and frame.f_code.co_name != "zero_grad":
+            site = self._records.sites.at(frame)
+            self._outlet.emit(Cleared(frozenset([tracked.fact]), site, certain=value == "None"))
+
+    def _hooked(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        tracked = self._records.leaves.find(tensor)
+        self._outlet.emit(Read(tracked.fact if tracked else None, self._records.sites.at(frame), by_hook=True))

@@ -1,0 +1,39 @@
+"""Keep whatever our own code does, or fails to do, from reaching the program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import RLock
+from typing import Any, TypeVar
+
+from gradwhy.record import compiling, torch_api
+
+Result = TypeVar("Result")
+
+
+class Guard:
+    __slots__ = ("_failed", "active", "lock", "quiet")
+
+    def __init__(self, failed: Callable[[Exception], None]) -> None:
+        self._failed = failed
+        self.active = False
+        self.quiet = True  # interceptors take no notes, as inside an optimizer's step
+        self.lock = RLock()
+
+    def fail(self, error: Exception) -> None:
+        if self.active:
+            self._failed(error)
+
+    def attempt(self, action: Callable[..., Result], *arguments: Any) -> Result | None:
+        """The result of an action, unseen by the compiler and by overrides. None if recording is off, or it fails."""
+        if not self.active:
+            return None
+        dynamo = compiling.set_eval_frame(None)
+        try:
+            with self.lock, torch_api.without_overrides():
+                return action(*arguments)
+        except Exception as error:
+            self.fail(error)
+            return None
+        finally:
+            compiling.set_eval_frame(dynamo)

@@ -1,0 +1,108 @@
+"""Look at a backward pass in detail: in a window, or after it has failed."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from gradwhy.model.events import Gap, Graph
+from gradwhy.record import naming, torch_api
+from gradwhy.record.by_hand import UpdatesByHand
+from gradwhy.record.gradients import Gradients
+from gradwhy.record.lifetimes import Lifetimes
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+from gradwhy.record.running import RunningPass
+from gradwhy.record.walks import TooLarge, Walk
+from gradwhy.record.windows import Windows
+
+_MOST_INSPECTED = 200_000  # nodes of a healthy pass; a failed one is walked whatever its size
+
+
+class Inspection:
+    def __init__(
+        self,
+        records: Records,
+        outlet: Outlet,
+        windows: Windows,
+        gradients: Gradients,
+        by_hand: UpdatesByHand,
+        lifetimes: Lifetimes,
+    ) -> None:
+        self._records, self._outlet, self._windows = records, outlet, windows
+        self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
+        self._finished: RunningPass | None = None
+        self.passes = self.largest = self.too_large = 0
+
+    def install(self, patches: Patches) -> None:
+        self.saved = torch_api.SavedTensors(patches)
+
+    def begin(self, running: RunningPass) -> RunningPass:
+        self._outlet.running[running.backward.thread] = running
+        self._records.stamps.close(running.backward)
+        self._windows.stamp_nodes(False)  # in a backward pass, anomaly mode prints and keeps nodes alive
+        if not torch_api.inside_transform():
+            self._look_before(running)
+        return running
+
+    def _look_before(self, running: RunningPass) -> None:
+        try:
+            walk, graph = running.copy_graph(self._records.leaves, _MOST_INSPECTED)
+        except TooLarge:
+            self.too_large += 1
+            return
+        running.walk, running.graph, running.row.inspected = walk, graph, True
+        walk.find_silent_overwrites(graph.nodes, self.saved)
+        backward = running.backward
+        if not backward.accumulates:
+            cut = self._records.cut_at(backward.site, "grad")
+            cut.leaves, cut.spent = frozenset(walk.tensors), backward.creates_graph
+        elif empty := self._gradients.found_empty((leaf, walk.tensors[leaf]) for leaf in graph.leaves):
+            self._outlet.deliver(empty)
+
+    def nested(self, roots: Any) -> None:
+        """Note the parameters that a pass within the pass reaches, as reentrant checkpointing runs one."""
+        outer = self._outlet.outer_pass()
+        if outer is not None and outer.walk is not None:
+            inner = Walk(self._records.leaves)
+            for root in roots:
+                inner.add_root(root)
+            outer.nested_leaves |= {leaf for leaf in inner.tensors if leaf.is_parameter or leaf.optimizers}
+
+    def end(self, running: RunningPass) -> None:
+        outlet, walk, graph = self._outlet, running.walk, running.graph
+        del outlet.running[running.backward.thread]
+        if walk is not None and graph is not None:
+            if running.nested_leaves:
+                graph = running.graph = replace(graph, leaves=graph.leaves | running.nested_leaves)
+            self.passes += 1
+            self.largest = max(self.largest, graph.size)
+            self._lifetimes.mark(walk, graph.nodes, running.backward)
+            self._finished, self._windows.suspicious = running, False
+            try:
+                outlet.deliver(graph)
+            finally:
+                self._finished = None
+            self._by_hand.remember_versions(walk)
+        else:
+            outlet.deliver(Gap())
+        for event in running.during:
+            outlet.deliver(event)
+        self._windows.review(graph.size if graph else 0)
+
+    def abandon(self, running: RunningPass) -> None:
+        running.row.inspected = False  # it freed nodes, but left no marks
+        self._outlet.running.pop(running.backward.thread, None)
+        self._outlet.deliver(Gap())
+
+    def with_holders(self) -> Graph:
+        """The graph that is being delivered, with the names that hold tensors."""
+        running, records = self._finished, self._records
+        assert running and running.walk and running.graph, "`FindHolders` is answered only during a `Graph` event"
+        if not running.graph.holders:
+            holders = naming.find_holders(sys._getframe(), running.walk, [], records.namespace)
+            running.graph = replace(running.graph, holders=tuple(holders))
+            records.stamps.recall(list(running.walk.facts.values()))
+        return running.graph

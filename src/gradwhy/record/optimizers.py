@@ -1,0 +1,174 @@
+"""See optimizers being made, cleared and stepped."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+import torch
+
+from gradwhy.model.errors import UpdateLimit
+from gradwhy.model.events import Update
+from gradwhy.model.places import Site
+from gradwhy.record import torch_api
+from gradwhy.record.compiling import is_traced
+from gradwhy.record.gradients import Gradients
+from gradwhy.record.guard import Guard
+from gradwhy.record.interception import intercept
+from gradwhy.record.leaves import Tracked, TrackedOptimizer
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+from gradwhy.record.windows import Windows
+
+
+@dataclass(eq=False, slots=True)
+class Stepping:
+    """An `optimizer.step()` between its two hooks."""
+
+    tracked: TrackedOptimizer
+    frame: int  # the id of the frame that runs it; the frame itself would keep a closure's graph alive
+    site: Site
+    update: Update | None = None
+    versions: Sequence[tuple[Tracked, int]] = ()
+
+
+class Optimizers:
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet, windows: Windows, gradients: Gradients) -> None:
+        self._records, self._guard, self._outlet = records, guard, outlet
+        self._windows, self._gradients = windows, gradients
+        self._window_patches = Patches()
+        self.stepping: dict[int, Stepping] = {}  # by thread
+
+    def install(self, patches: Patches, limit: UpdateLimit) -> None:
+        guard, ledger, schedule = self._guard, self._records.ledger, self._records.schedule
+        most_updates, limit_reached = limit
+
+        def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if is_traced():
+                return
+            closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+            if schedule.open or self.stepping or closure is not None:
+                guard.attempt(self._before_step, optimizer, callable(closure), sys._getframe(1))
+                return
+            try:
+                self._before_routine_step(optimizer, sys._getframe(1))
+            except Exception as error:
+                guard.fail(error)
+
+        def after(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if is_traced():
+                return
+            stepping = self.stepping.get(get_ident())
+            if stepping is not None and stepping.frame == id(sys._getframe(1)):
+                del self.stepping[get_ident()]
+                guard.quiet = not guard.active
+                if stepping.versions or stepping.update is None:
+                    guard.attempt(self._after_step, stepping)
+                if ledger.updates >= most_updates:
+                    limit_reached()
+
+        torch_api.hook_updates(patches, before, after)
+        intercept(patches, guard, torch.optim.Optimizer, "add_param_group", self._grows)
+
+    def attend(self, in_window: bool) -> None:
+        if not in_window:
+            self.stop()
+        elif not self._window_patches:
+            intercept(self._window_patches, self._guard, torch.optim.Optimizer, "zero_grad", self._clears)
+
+    def stop(self) -> None:
+        self._window_patches.undo()
+        self._records.ledger.cleared_by = None
+
+    def enter_closure(self, frame: FrameType) -> bool:
+        """Whether a pass at this frame is run by an optimizer's closure, which is the program's own code again."""
+        inside = self._current(frame) is not None
+        self._guard.quiet &= not inside
+        return inside
+
+    def _clears(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
+        self._records.ledger.cleared_by = self._records.leaves.optimizer(optimizer).fact
+
+    def _grows(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
+        records = self._records
+        records.leaves.optimizer(optimizer, records.sites.at(frame)).size = -1
+        records.ledger.restart()
+        self._windows.request("new optimizer")
+
+    def _current(self, frame: FrameType | None) -> Stepping | None:
+        """The step that this frame is inside. One that raised never reached its second hook."""
+        stepping = self.stepping.get(get_ident())
+        if stepping is None:
+            return None
+        while frame is not None:
+            if id(frame) == stepping.frame and frame.f_code.co_name == "wrapper":
+                return stepping
+            frame = frame.f_back
+        del self.stepping[get_ident()]
+        self._guard.quiet = False
+        return None
+
+    def _before_routine_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        """Note a step with no closure, between windows: the common case, kept short."""
+        records = self._records
+        tracked = records.leaves.optimizer(optimizer)
+        sentinel = tracked.sentinel.tensor() if tracked.sentinel else None
+        if sentinel is None or tracked.waiting or tracked.size < 0 or torch_api.overrides_functions(sentinel):
+            self._guard.attempt(self._before_step, optimizer, False, frame)
+            return
+        site, fact = records.sites.at(frame.f_back), tracked.fact
+        fact.last_update = records.ledger.add_update(site, fact)
+        fact.updates += 1
+        self.stepping[get_ident()] = Stepping(tracked, id(frame), site, fact.last_update)
+        self._guard.quiet = True
+        if torch_api.read_grad(sentinel) is None:
+            self._windows.request("no gradient")
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, has_closure: bool, frame: FrameType) -> None:
+        records = self._records
+        tracked = records.leaves.optimizer(optimizer)
+        if tracked.size < 0 or records.schedule.open:
+            records.leaves.enrol(tracked)
+        if self._current(frame.f_back):  # a subclass or a wrapper hands on to another `step`
+            tracked.fact.updates += 1
+            records.leaves.count_idle(tracked)
+            return
+        stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), records.sites.at(frame.f_back))
+        if records.schedule.open:
+            stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
+        if not has_closure:  # a closure is the program's own code, and its gradients are yet to come
+            self._record(stepping)
+            self._guard.quiet = True
+
+    def _record(self, stepping: Stepping) -> Update:
+        records, tracked = self._records, stepping.tracked
+        in_window = records.schedule.open
+        members = _living(tracked) if in_window else []
+        fed = {member.fact: tensor for member, tensor in members if torch_api.read_grad(tensor) is not None}
+        update = records.ledger.add_update(stepping.site, tracked.fact, frozenset(fed))
+        stepping.update = tracked.fact.last_update = update
+        tracked.fact.updates += 1
+        if tracked.waiting:
+            records.leaves.count_idle(tracked)
+        if in_window:
+            records.stamps.close(update)
+            if self._gradients.reads_values and (zero := self._gradients.found_empty(fed.items())):
+                self._outlet.emit(zero)
+            self._outlet.emit(update)
+        return update
+
+    def _after_step(self, stepping: Stepping) -> None:
+        update = stepping.update or self._record(stepping)
+        for member, version in stepping.versions:
+            tensor = member.tensor()
+            if tensor is not None and member.fact in update.leaves and torch_api.version_of(tensor) == version:
+                member.fact.silent_update = update
+
+
+def _living(tracked: TrackedOptimizer) -> list[tuple[Tracked, torch.Tensor]]:
+    return [(member, tensor) for member in tracked.members if (tensor := member.tensor()) is not None]

@@ -1,0 +1,31 @@
+"""Hand events to the listener, in an order that makes sense to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import get_ident
+
+from gradwhy.model.events import Event
+from gradwhy.record import torch_api
+from gradwhy.record.guard import Guard
+from gradwhy.record.running import RunningPass
+
+
+class Outlet:
+    def __init__(self, guard: Guard, deliver: Callable[[Event], None]) -> None:
+        self._guard, self.deliver = guard, deliver
+        self.running: dict[int, RunningPass] = {}  # in a window, by thread
+
+    def emit(self, event: Event) -> None:
+        running = self.running.get(get_ident()) or self.outer_pass()
+        if running is not None:
+            running.during.append(event)  # a hook's doing; it follows the pass that caused it
+        else:
+            with self._guard.lock:
+                self.deliver(event)
+
+    def outer_pass(self) -> RunningPass | None:
+        """The pass that we are inside. An accelerator runs it in a thread of its own."""
+        if not self.running or not torch_api.inside_backward():
+            return None
+        return self.running.get(get_ident()) or next(iter(self.running.values()), None)

@@ -1,0 +1,121 @@
+"""Stand around autograd's engine, and enter every backward pass in the ledger."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, wraps
+from types import FrameType
+from typing import Any
+
+import torch
+
+from gradwhy.model.errors import UpdateLimit
+from gradwhy.model.events import Crash, Pass
+from gradwhy.model.places import Site
+from gradwhy.record import compiling, torch_api
+from gradwhy.record.by_hand import UpdatesByHand
+from gradwhy.record.crashes import crash_in_backward
+from gradwhy.record.guard import Guard
+from gradwhy.record.inspection import Inspection
+from gradwhy.record.ledger import Row
+from gradwhy.record.lifetimes import CANARY_EVERY, Lifetimes
+from gradwhy.record.optimizers import Optimizers
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+from gradwhy.record.running import RunningPass
+from gradwhy.record.windows import Windows
+
+Crashed = Callable[[BaseException, Site, Callable[[], Crash]], None]  # the facts are gathered only if asked for
+
+
+@dataclass(eq=False)
+class Passes:
+    records: Records
+    guard: Guard
+    windows: Windows
+    inspection: Inspection
+    optimizers: Optimizers
+    by_hand: UpdatesByHand
+    lifetimes: Lifetimes
+    crashed: Crashed
+
+    def install(self, patches: Patches, limit: UpdateLimit) -> None:
+        torch_api.wrap_engine(patches, lambda engine: self._wrap(engine, limit))
+
+    def _wrap(self, engine: Callable[..., Any], limit: UpdateLimit) -> Callable[..., Any]:
+        # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
+        # so a pass that is not inspected makes as few as it can.
+        guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
+        most_updates, limit_reached = limit
+
+        @wraps(engine)
+        def run(roots: Any, *arguments: Any, **options: Any) -> Any:
+            if ledger.updates >= most_updates:
+                limit_reached()
+            row = running = None
+            try:
+                if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):
+                    pass
+                elif torch_api.current_task() != -1:
+                    if options["accumulate_grad"]:
+                        guard.attempt(self.inspection.nested, roots)
+                else:
+                    backward, row = self._note(roots, arguments, options, sys._getframe(1))
+                    if schedule.open:
+                        running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
+            except Exception as error:
+                guard.fail(error)
+            try:
+                result = engine(roots, *arguments, **options)
+            except BaseException as error:
+                if row is not None:
+                    running = running or RunningPass(backward, row, roots, arguments[3])
+                    guard.attempt(self._failed, running, error, sys._getframe(1))
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            if row is not None:
+                row.end_sequence = torch_api.next_sequence()
+                if running is not None:
+                    guard.attempt(self.inspection.end, running)
+                elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
+                    guard.attempt(self.windows.reopen)
+            return result
+
+        return run
+
+    def _note(
+        self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType
+    ) -> tuple[Pass, Row]:
+        records, retains = self.records, arguments[1]
+        ledger, schedule = records.ledger, records.schedule
+        in_closure = bool(
+            (self.optimizers.stepping or self.by_hand.versions) and self.guard.attempt(self._catch_up, frame)
+        )
+        is_plain = len(roots) == 1 and type(roots[0]) is torch.Tensor and not torch_api.overrides_functions(roots[0])
+        root = roots[0].grad_fn if is_plain else None
+        sequence = None if root is None else torch_api.sequence_of(root)
+        site = records.sites.at(frame)
+        noted = ledger.add_pass(site, sequence, retains, arguments[2], options["accumulate_grad"], in_closure)
+        shape = ledger.shape_of(ledger.previous, noted[0]), retains
+        if shape not in schedule.seen and schedule.is_new(shape):
+            self.windows.request("new call" if schedule.is_new((site, retains)) else "new graph")
+        if not ledger.passes % CANARY_EVERY and root is not None and self.lifetimes.wanted:
+            self.lifetimes.leave_canary(root, noted[0])
+        return noted
+
+    def _catch_up(self, frame: FrameType) -> bool:
+        """Whether the pass at this frame runs in a closure. If not, any update that went unseen is noted first."""
+        if self.optimizers.enter_closure(frame):
+            return True
+        self.by_hand.catch_up()
+        return False
+
+    def _failed(self, running: RunningPass, error: BaseException, frame: FrameType) -> None:
+        running.row.end_sequence = torch_api.next_sequence()
+        self.inspection.abandon(running)
+        if (kind := torch_api.crash_kind(error)) is not None:
+            gather = partial(crash_in_backward, self.records, self.inspection.saved, running, kind, str(error), frame)
+            self.crashed(error, running.backward.site, gather)
+        self.windows.apply()

@@ -1,0 +1,61 @@
+"""What all the parts of the recorder write to and read from."""
+
+from __future__ import annotations
+
+from collections import deque
+from types import FrameType
+from typing import Any
+
+from gradwhy.model.events import History, Pass
+from gradwhy.model.facts import Cut, Leaf, Optimizer, Write
+from gradwhy.model.inspections import Need
+from gradwhy.model.places import Site
+from gradwhy.record.leaves import Leaves
+from gradwhy.record.ledger import Ledger
+from gradwhy.record.schedule import Schedule
+from gradwhy.record.sites import Sites
+from gradwhy.record.stamps import Stamps
+from gradwhy.source.workspace import Workspace
+
+_WRITES_KEPT = 4096
+
+
+class CutNotes:
+    """The fields of a `Cut`, while the run adds to them."""
+
+    def __init__(self, site: Site, operation: str) -> None:
+        self.site, self.operation = site, operation
+        self.address = self.times = 0
+        self.leaves: frozenset[Leaf] = frozenset()
+        self.spent = False
+        self.made_at: Site | None = None
+
+
+class Records:
+    def __init__(self, source: Workspace, needs: frozenset[Need]) -> None:
+        self.needs = needs
+        self.sites, self.ledger, self.leaves, self.schedule = Sites(source), Ledger(), Leaves(), Schedule()
+        self.stamps = Stamps(self.sites, self.ledger, Need.LIFETIMES in needs)
+        self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
+        self.cuts: dict[Site, CutNotes] = {}
+        self.namespace: dict[str, Any] | None = None  # variables to search beside those of running frames
+
+    def site_of(self, frame: FrameType) -> Site:
+        """The exact site in a window, and between windows one that is found in constant time."""
+        return self.sites.at(frame) if self.schedule.open else self.sites.near(frame)
+
+    def cut_at(self, site: Site, operation: str) -> CutNotes:
+        return self.cuts.get(site) or self.cuts.setdefault(site, CutNotes(site, operation))
+
+    def optimizers(self) -> list[Optimizer]:
+        return [tracked.fact for tracked in self.leaves.optimizers()]
+
+    def history(self) -> History:
+        rows = list(self.ledger.rows)
+        return History(
+            tuple(row.completed() for row in rows),
+            frozenset(row.event for row in rows if row.inspected and isinstance(row.event, Pass)),
+            tuple(self.writes),
+            tuple(Cut(**vars(notes)) for notes in list(self.cuts.values())),
+            self.stamps.last_run(),
+        )

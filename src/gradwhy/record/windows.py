@@ -1,0 +1,67 @@
+"""Switch the costly hooks on and off, as the schedule opens and closes a window."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from gradwhy.model.events import Gap
+from gradwhy.model.inspections import Need
+from gradwhy.record import compiling, torch_api
+from gradwhy.record.guard import Guard
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.patches import Patches
+from gradwhy.record.records import Records
+from gradwhy.record.stamps import MOST_STAMPS
+
+
+class Windows:
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
+        self._records, self._guard, self._outlet = records, guard, outlet
+        self._node_hook: torch_api.NodeHook | None = None
+        self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
+        self.suspicious = False  # a rule wants this one to stay open
+
+    def install(self, patches: Patches) -> None:
+        if Need.LINES in self._records.needs:
+            self._node_hook = torch_api.NodeHook(patches, self._stamp)
+        self.apply()
+
+    def request(self, reason: str) -> None:
+        schedule, ledger = self._records.schedule, self._records.ledger
+        if not schedule.open:
+            schedule.request(reason, ledger.step, ledger.passes)
+            self.apply()
+
+    def reopen(self) -> None:
+        ledger = self._records.ledger
+        self._records.schedule.reopen(ledger.step, ledger.passes)
+        self.apply()
+
+    def review(self, nodes: int) -> None:
+        """Decide, after a pass of this size, whether the window stays open."""
+        schedule, ledger = self._records.schedule, self._records.ledger
+        schedule.review(ledger.step, ledger.passes, nodes, self.suspicious)
+        if not schedule.open:
+            self._outlet.deliver(Gap())
+        self.apply()
+
+    def apply(self) -> None:
+        schedule = self._records.schedule
+        for follower in self.followers:
+            follower(schedule.open)
+        self.stamp_nodes(schedule.stamping and not self._outlet.running and not torch_api.inside_backward())
+
+    def stamp_nodes(self, wanted: bool) -> None:
+        if self._node_hook is not None:
+            self._node_hook.enable(wanted)
+
+    def _stamp(self) -> list[str]:
+        stamps = self._records.stamps
+        try:
+            if stamps.made >= MOST_STAMPS:
+                self.stamp_nodes(False)
+            return [] if compiling.is_compiling() else stamps.stamp(sys._getframe(2))
+        except Exception as error:
+            self._guard.fail(error)
+            return []

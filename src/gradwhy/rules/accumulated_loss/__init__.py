@@ -1,0 +1,1 @@
+"""The rule `accumulated-loss`; `page.md` explains it."""

@@ -1,0 +1,47 @@
+"""What a rule is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any, ClassVar, Generic, TypeVar
+
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import CrashKind, Event
+from gradwhy.model.evidence import Aftermath, Evidence, Revision
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import Inspect, Need
+from gradwhy.model.pictures import Figure
+from gradwhy.model.repairs import Candidate
+from gradwhy.source.workspace import Workspace
+
+E = TypeVar("E", bound=Evidence)
+Observed = Iterable[E | Revision | Inspect[Any]]
+
+
+class Rule(ABC, Generic[E]):
+    """One object a run. `rule.py` in the rule's folder names its class `RULE`."""
+
+    name: ClassVar[str]
+    needs: ClassVar[frozenset[Need]] = frozenset()
+    explains: ClassVar[frozenset[CrashKind]] = frozenset()  # the crashes that it is shown
+    supersedes: ClassVar[frozenset[str]] = frozenset()  # the rules whose finding on the same line has the same cause
+    aftermath: ClassVar[frozenset[Aftermath]] = frozenset()
+    figure: ClassVar[Figure] = Figure()
+
+    @abstractmethod
+    def observe(self, event: Event, run: Analyses) -> Observed[E]:
+        """The evidence that this event has made certain, with any requests to the recorder on the way."""
+
+    @abstractmethod
+    def describe(self, evidence: E, source: Workspace) -> Finding: ...
+
+    def repairs(self, evidence: E, source: Workspace) -> Iterable[Candidate]:
+        """The edits that may end the fault, likeliest first. Only a trial tells whether one does.
+
+        They come from `candidates` in the folder's `repairs.py`, which a watched run has no need to import.
+        """
+        module = import_module("..repairs", type(self).__module__)
+        candidates: Iterable[Candidate] = module.candidates(evidence, source)
+        return candidates

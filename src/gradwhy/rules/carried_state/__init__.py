@@ -1,0 +1,1 @@
+"""The rule `carried-state`; `page.md` explains it."""

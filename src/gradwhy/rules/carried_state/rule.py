@@ -1,0 +1,33 @@
+"""A tensor that each round makes and hands to the next."""
+
+from __future__ import annotations
+
+from gradwhy.analysis.crossing import Kind
+from gradwhy.analysis.reuse import HandedOn, handed_on
+from gradwhy.analysis.run import Analyses
+from gradwhy.analysis.wording.handed_on import describe_handed_on
+from gradwhy.model.events import Event
+from gradwhy.model.evidence import Aftermath
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import Need
+from gradwhy.model.pictures import Figure
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.source.workspace import Workspace
+
+
+class CarriedState(Rule[HandedOn]):
+    name = "carried-state"
+    needs = frozenset({Need.CROSSINGS})
+    explains = frozenset({"freed", "overwritten"})
+    supersedes = frozenset({"held-graph"})  # a later pass has entered what looked like a leak
+    aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
+    figure = Figure(across_steps=True)
+
+    def observe(self, event: Event, run: Analyses) -> Observed[HandedOn]:
+        return [handed_on(run.source, crossing, run.crossings) for crossing in run.crossings_of(Kind.CARRIED)]
+
+    def describe(self, evidence: HandedOn, source: Workspace) -> Finding:
+        return describe_handed_on(self.name, evidence, source)
+
+
+RULE = CarriedState

@@ -1,1 +1,0 @@
-"""Gradients do not reach the weights, or reach the wrong update."""

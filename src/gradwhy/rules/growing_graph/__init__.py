@@ -1,0 +1,1 @@
+"""The rule `growing-graph`; `page.md` explains it."""

@@ -1,0 +1,1 @@
+"""The rule `held-graph`; `page.md` explains it."""

@@ -1,0 +1,1 @@
+"""The rule `inplace-write`; `page.md` explains it."""

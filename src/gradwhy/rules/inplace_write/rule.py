@@ -1,0 +1,185 @@
+"""An in-place operation on a tensor that a graph has saved, or that autograd does not let be written."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gradwhy.analysis import graphs
+from gradwhy.analysis.parameters import leaf_name
+from gradwhy.analysis.reuse import occurrence_of
+from gradwhy.analysis.run import Analyses
+from gradwhy.analysis.spoiling import updated_since
+from gradwhy.analysis.wording.reuse import RECALLED
+from gradwhy.model.events import Crash, Event, Graph, History
+from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, labelled
+from gradwhy.model.facts import Node, Overwritten
+from gradwhy.model.findings import Finding, Help
+from gradwhy.model.inspections import Need
+from gradwhy.model.pictures import Figure
+from gradwhy.model.places import Frame
+from gradwhy.model.words import in_step, line_of, quoted
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.inplace_write import wording
+from gradwhy.rules.inplace_write.writers import writer_of
+from gradwhy.source.files import SourceFile
+from gradwhy.source.resolver import written_by
+from gradwhy.source.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class SpoilingWrite(Evidence):
+    write: Occurrence
+    variable: str | None
+    is_spelled: bool  # the user's statement shows which tensor it writes
+    by_broadcast: bool  # of DistributedDataParallel's buffers
+    saved: Occurrence | None
+    needed: Occurrence
+    tensor: Overwritten  # without its leaf
+    parameter: str | None
+    recalled: bool
+
+
+@dataclass(frozen=True)
+class RefusedWrite(Evidence):
+    """A write that PyTorch refuses at once."""
+
+    write: Occurrence
+    variable: str | None
+    target: Literal["a leaf", "a view of a leaf", "a protected view"]
+
+
+class InplaceWrite(Rule[SpoilingWrite | RefusedWrite]):
+    name = wording.NAME
+    needs = frozenset({Need.LINES, Need.WRITES, Need.CUTS})
+    explains = frozenset({"freed", "overwritten", "illegal-write"})
+    aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
+    figure = Figure((("write", "saved", "overwrites the saved tensor"), ("write", "needed", "spoils it")))
+
+    def observe(self, event: Event, run: Analyses) -> Observed[SpoilingWrite | RefusedWrite]:
+        if not isinstance(event, Crash):
+            return
+        if event.kind == "illegal-write":
+            yield _refused(run.source, event)
+        elif event.graph is not None:
+            for saver, tensor in _overwritten(event, event.graph):
+                if evidence := _spoiling(run.source, saver, tensor, event.graph, event.history):
+                    yield replace(evidence, order=len(run.crossings), lies_ahead=event.kind != "overwritten")
+
+    def describe(self, evidence: SpoilingWrite | RefusedWrite, source: Workspace) -> Finding:
+        file = source.file(evidence.write.frame.file)
+        finding = Finding(self.name, "error", "", evidence.write.frame, evidence.variable)
+        if isinstance(evidence, RefusedWrite):
+            _tell_refused(finding, evidence, file)
+        else:
+            _tell_spoiling(finding, evidence, file)
+        return finding
+
+
+def _overwritten(crash: Crash, graph: Graph) -> list[tuple[Node | None, Overwritten]]:
+    """The saved tensors that something other than an update has changed, each with the node that saved it."""
+    updated = updated_since(graph, crash.history)
+    pairs = [
+        (node, item) for node in graph.nodes if node not in updated for item in node.overwritten if not item.silently
+    ]
+    if not pairs and not updated and crash.overwritten:  # `CopySlices` hides what it saved
+        return [(None, crash.overwritten)]
+    return list({(node.site or node.kind, item.is_result): (node, item) for node, item in pairs}.values())
+
+
+def _spoiling(
+    source: Workspace, saver: Node | None, tensor: Overwritten, graph: Graph, history: History
+) -> SpoilingWrite | None:
+    site = writer_of(source, saver, tensor, graph, history)
+    if site is None or not site.stack:
+        return None
+    file, leaf = source.file(site.frame.file), tensor.leaf
+    target = written_by(file, file.statement_at(site.frame)) if site.library is None else None
+    return SpoilingWrite(
+        Occurrence.at(site),
+        ast.unparse(target) if target else leaf.name if leaf else _argument_at(file, site.frame),
+        target is not None,
+        any(write.site is site and write.operation == "broadcast" for write in history.writes),
+        Occurrence.at(saver.site, saver.step) if saver and saver.site else None,
+        occurrence_of(graph.backward),
+        replace(tensor, leaf=None),
+        leaf_name(leaf) if leaf else None,
+        graphs.is_recalled(saver),
+    )
+
+
+def _refused(source: Workspace, crash: Crash) -> RefusedWrite:
+    write, file = Occurrence.at(crash.site, crash.step), source.file(crash.site.frame.file)
+    target = written_by(file, file.statement_at(write.frame))
+    variable = ast.unparse(target) if target else _argument_at(file, write.frame)
+    if "leaf Variable" not in crash.message:
+        return RefusedWrite(write, variable, "a protected view")
+    return RefusedWrite(write, variable, "a view of a leaf" if "view of a leaf" in crash.message else "a leaf")
+
+
+def _argument_at(file: SourceFile, frame: Frame) -> str | None:
+    node = file.expression_at(frame)
+    first = node.args[0] if isinstance(node, ast.Call) and node.args else None
+    return ast.unparse(first) if isinstance(first, ast.Name | ast.Attribute) else None
+
+
+def _tell_spoiling(finding: Finding, evidence: SpoilingWrite, file: SourceFile) -> None:
+    tensor, saved, needed = evidence.tensor, evidence.saved, evidence.needed
+    finding.message = wording.message(evidence.variable)
+    finding.labels = [
+        *labelled(
+            saved, "saved", f"this saved {'its result' if tensor.is_result else 'the tensor'} for the backward pass"
+        ),
+        evidence.write.label("write", "overwritten here"),
+        needed.label("needed", f"needed it{in_step(needed.step)}"),
+    ]
+    finding.notes = [RECALLED] * evidence.recalled
+    finding.helps = [wording.out_of_place(file, file.statement_at(finding.cause) if evidence.is_spelled else None)]
+    if saved and not tensor.is_result:
+        finding.helps.append(Help(f"or let {line_of(saved.frame, finding.cause)} use a `.clone()` of it"))
+    finding.evidence = {"shape": list(tensor.shape), "version": tensor.version, "expected_version": tensor.expected}
+    if evidence.by_broadcast:
+        _blame_the_broadcast(finding)
+    if evidence.parameter:
+        finding.evidence["parameters"] = [evidence.parameter]
+
+
+def _blame_the_broadcast(finding: Finding) -> None:
+    finding.variable = None
+    finding.message = "this second forward pass overwrites buffers that the first one saved for the backward pass"
+    finding.notes.insert(0, "DistributedDataParallel copies rank 0's buffers over the others before each forward pass")
+    finding.helps = [
+        Help(
+            "pass `broadcast_buffers=False` to DistributedDataParallel (or `forward_sync_buffers=False`)",
+            effect="each rank will then keep its own running statistics",
+        ),
+        Help("or join the inputs with `torch.cat`, and run one forward pass"),
+    ]
+    finding.evidence["distributed"] = True
+
+
+def _tell_refused(finding: Finding, evidence: RefusedWrite, file: SourceFile) -> None:
+    statement, name = file.statement_at(finding.cause), quoted(evidence.variable)
+    finding.labels = [evidence.write.label("write", "written here, while autograd is recording")]
+    finding.evidence = {"leaf": evidence.target != "a protected view"}
+    if evidence.target == "a protected view":
+        finding.message = f"this changes {name} in place, which is a view that autograd cannot follow"
+        finding.notes = [
+            "results of `chunk`, `split`, `unbind` and custom functions, and views made under `no_grad`, are such views"
+        ]
+        finding.helps = [wording.out_of_place(file, statement)]
+        return
+    finding.message = f"this changes {name} in place, which is {evidence.target} that requires a gradient"
+    code = f"with torch.no_grad():\n    {ast.unparse(statement)}" if statement and written_by(file, statement) else ""
+    finding.helps = [
+        Help(
+            "if this sets or updates weights, hide it from autograd",
+            code,
+            "the write will then be no part of any graph",
+        ),
+        Help("if it is part of the forward pass, compute a new tensor instead"),
+    ]
+
+
+RULE = InplaceWrite

@@ -1,0 +1,1 @@
+"""The rule `needless-retain`; `page.md` explains it."""

@@ -1,0 +1,43 @@
+"""Remove `retain_graph=True`, or make it conditional."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from gradwhy.model.evidence import calls_to
+from gradwhy.model.repairs import Candidate
+from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.retain import retain_conditions, retained
+from gradwhy.rules.needless_retain.rule import Retains
+from gradwhy.source.files import SourceFile
+from gradwhy.source.stacks import call_at, innermost
+from gradwhy.source.syntax import calls_in
+from gradwhy.source.workspace import Workspace
+
+_FREED = "what is learnt stays the same, and the backward pass frees the memory"
+
+
+def candidates(evidence: Retains, source: Workspace) -> Ideas:
+    place = innermost(source, calls_to(evidence.call))
+    if place is None:
+        return independently()
+    return independently(_set_to(_conditions(evidence, *place), evidence, *place), _set_to([None], evidence, *place))
+
+
+def _conditions(evidence: Retains, file: SourceFile, statement: ast.stmt) -> Iterator[str]:
+    """The conditions under which a later call, or a later round of this one, needs the graph."""
+    stack = calls_to(evidence.call)
+    scope = file.statements_in(file.scope_of(statement))
+    later = next((s for s in scope if s.lineno > statement.lineno and calls_in(s, "backward", "grad")), None)
+    if later is not None:
+        yield from retain_conditions(file.workspace, stack, (*stack[:-1], file.frame_of(later)))
+    if evidence.needed:
+        yield from retain_conditions(file.workspace, stack, stack)
+
+
+def _set_to(values: Iterable[str | None], evidence: Retains, file: SourceFile, statement: ast.stmt) -> Ideas:
+    call = call_at(file.workspace, evidence.call.frame, "backward", "grad")
+    for value in values:
+        title = f"pass `retain_graph={value}`" if value else "remove `retain_graph=True`"
+        yield Candidate("free", f"{title} on line {statement.lineno}", _FREED, retained(file, call, value), "end")

@@ -1,0 +1,98 @@
+"""A call that retains its graph, judged once that graph has died or been entered again."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gradwhy.analysis.reuse import occurrence_of
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import End, Event, Gap, Graph, Pass
+from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, Revision
+from gradwhy.model.findings import Finding, Help
+from gradwhy.model.inspections import KeepInspecting, ListLivePasses, Need
+from gradwhy.model.pictures import Figure
+from gradwhy.model.places import Site
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.needless_retain import wording
+from gradwhy.source.stacks import call_at
+from gradwhy.source.syntax import last_name
+from gradwhy.source.workspace import Workspace
+
+_NEEDLESS = 3  # calls of one line
+
+
+@dataclass(frozen=True)
+class Retains(Evidence):
+    """The inspected calls of one line."""
+
+    call: Occurrence
+    needless: int = 0
+    needed: int = 0
+    nodes: int = 0
+
+
+class NeedlessRetain(Rule[Retains]):
+    name = wording.NAME
+    needs = frozenset({Need.LIFETIMES})
+    aftermath = frozenset({Aftermath.LEFT_BY_GOOD_EDITS})
+    figure = Figure((("retained", "loss", "kept for nothing"),))
+
+    def __init__(self) -> None:
+        self._undecided: dict[Pass, int] = {}  # with the size of its graph
+        self._lines: dict[tuple[str, int], Retains] = {}
+
+    def observe(self, event: Event, run: Analyses) -> Observed[Retains]:
+        if isinstance(event, Gap):
+            self._undecided.clear()
+        elif isinstance(event, End) and event.completed:
+            yield from self._judge(list(self._undecided), frozenset())
+        elif isinstance(event, Graph):
+            alive = set((yield from ListLivePasses())) - event.reentered if self._undecided else set()
+            yield from self._judge([backward for backward in self._undecided if backward not in alive], event.reentered)
+            now = event.backward
+            if now.retains and not now.creates_graph and _asks_for_it(run.source, now.site):
+                self._undecided[now] = event.size
+            if any(0 < calls.needless < _NEEDLESS for calls in self._lines.values()):
+                yield KeepInspecting()
+
+    def _judge(self, passes: list[Pass], reentered: frozenset[Pass]) -> Iterator[Retains | Revision]:
+        reported = {line: calls for line, calls in self._lines.items() if calls.needless >= _NEEDLESS}
+        for backward in passes:
+            line, needed = backward.site.frame[:2], backward in reentered
+            before = self._lines.get(line) or Retains(occurrence_of(backward))
+            call = before.call if before.needless >= _NEEDLESS else occurrence_of(backward)
+            self._lines[line] = Retains(
+                call, before.needless + (not needed), before.needed + needed, self._undecided.pop(backward)
+            )
+        for line in dict.fromkeys(backward.site.frame[:2] for backward in passes):
+            if self._lines[line].needless >= _NEEDLESS:
+                yield Revision(reported[line], self._lines[line]) if line in reported else self._lines[line]
+
+    def describe(self, evidence: Retains, source: Workspace) -> Finding:
+        finding, total = wording.needless(evidence.call), evidence.needless + evidence.needed
+        finding.count = evidence.needless
+        finding.notes = [f"{evidence.needless} of {total} inspected calls kept a graph that was then dropped unused"]
+        if evidence.needed:
+            advice = "pass `retain_graph=` a condition that holds only when another pass follows"
+            finding.helps = [Help(advice, effect="what is learnt stays the same")]
+        finding.evidence = {
+            "needless_calls": evidence.needless,
+            "needed_calls": evidence.needed,
+            "nodes": evidence.nodes,
+        }
+        return finding
+
+
+def _asks_for_it(source: Workspace, site: Site) -> bool:
+    """Whether the user's own line retains. Library functions such as `jacobian` do so for reasons of their own."""
+    statement = source.statement_at(site.frame) if site.stack else None
+    if statement is None:
+        return False
+    call = call_at(source, site.frame, "backward", "grad")
+    direct = call is not None and last_name(call) in ("backward", "grad") and len(call.args) + len(call.keywords) > 0
+    return direct or any(getattr(part, "arg", None) == "retain_graph" for part in ast.walk(statement))
+
+
+RULE = NeedlessRetain

@@ -1,0 +1,73 @@
+"""The rules, in the order of the manual. A rule's modules are imported only when they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from gradwhy.model.errors import unknown_name
+from gradwhy.model.findings import Finding
+
+if TYPE_CHECKING:
+    from gradwhy.model.proofs import Proof
+    from gradwhy.rules.base import Rule
+    from gradwhy.source.workspace import Workspace
+
+NAMES = (
+    "carried-state",
+    "accumulated-loss",
+    "stale-precompute",
+    "shared-graph",
+    "growing-graph",
+    "step-before-backward",
+    "inplace-write",
+    "severed-graph",
+    "untrained-parameter",
+    "starved-parameter",
+    "stale-gradient",
+    "held-graph",
+    "needless-retain",
+    "wasted-backward",
+)
+
+
+def known(name: str, where: str = "") -> str:
+    """The name itself. Raises `UsageError`, with the nearest one, if no rule has it."""
+    if name not in NAMES:
+        raise unknown_name("rule", name, NAMES, where)
+    return name
+
+
+def package_of(name: str) -> str:
+    return f"{__package__}.{known(name).replace('-', '_')}"
+
+
+def create(name: str) -> Rule[Any]:
+    """A rule that has seen nothing yet."""
+    rule: Rule[Any] = import_module(f"{package_of(name)}.rule").RULE()
+    return rule
+
+
+def page(name: str) -> str:
+    from importlib.resources import files
+
+    return (files(package_of(name)) / "page.md").read_text(encoding="utf-8")
+
+
+def summary(name: str) -> str:
+    """The one sentence that follows the title of a rule's page."""
+    return " ".join(page(name).split("\n\n")[1].split())
+
+
+def findings_of(proof: Proof, source: Workspace) -> list[Finding]:
+    """What the rules that `check` covers make of a proof."""
+    return [finding for check in _static_checks() if (finding := check(proof, source))]
+
+
+@cache
+def _static_checks() -> list[Callable[[Proof, Workspace], Finding | None]]:
+    modules = (f"{package_of(name)}.static" for name in NAMES)
+    return [import_module(module).check for module in modules if find_spec(module)]

@@ -1,1 +1,0 @@
-"""A backward pass enters a graph that an earlier one went through."""

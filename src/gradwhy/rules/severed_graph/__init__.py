@@ -1,0 +1,1 @@
+"""The rule `severed-graph`; `page.md` explains it."""

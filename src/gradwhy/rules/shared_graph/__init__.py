@@ -1,0 +1,1 @@
+"""The rule `shared-graph`; `page.md` explains it."""

@@ -1,0 +1,1 @@
+"""The rule `stale-gradient`; `page.md` explains it."""

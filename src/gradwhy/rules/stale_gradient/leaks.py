@@ -1,0 +1,49 @@
+"""Tell a loss that leaks into another optimizer's update from one that is meant to train both."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gradwhy.analysis import graphs
+from gradwhy.analysis.gradient_fates import Outcome, Use
+from gradwhy.model.events import History
+from gradwhy.model.facts import Leaf
+from gradwhy.model.inspections import Asking, ReadHistory
+
+
+class Leak(NamedTuple):
+    other: Outcome  # of another optimizer's loss
+    own: Outcome
+
+
+def leak_into(use: Use) -> Asking[Leak | None]:
+    """Another optimizer's loss, and this optimizer's own, in the same gradients."""
+    mine = use.update.optimizer
+    distinct = list({outcome.backward.site: outcome for outcome in use.sources}.values())
+    for own in distinct if mine and len(distinct) > 1 else ():
+        for other in distinct if own.optimizers == {mine} and not own.read else ():
+            theirs = {leaf: update for leaf, update in other.used.items() if update.optimizer not in (mine, None)}
+            if not theirs or other.read or use.sources[own].isdisjoint(use.sources[other]):
+                continue
+            apart = own.graph.leaves.isdisjoint(theirs)
+            if apart and _feeds(other, own, set(theirs)):
+                continue
+            finished = min(update.tick for update in theirs.values()) < own.backward.tick
+            if finished or (apart and _is_adversary(other, set(theirs), (yield from ReadHistory()))):
+                return Leak(other, own)
+    return None
+
+
+def _feeds(other: Outcome, own: Outcome, theirs: set[Leaf]) -> bool:
+    """Whether this network computes the other's input. An encoder learns from its decoder's loss as from its own."""
+    users = graphs.users_of(other.graph.nodes)
+    downstream = graphs.above([node for node in other.graph.nodes if node.leaf in own.used], users)
+    weights = (node for node in other.graph.nodes if node.leaf in theirs)
+    return any(user in downstream for node in weights for user in graphs.consumers(node, users))
+
+
+def _is_adversary(other: Outcome, theirs: set[Leaf], history: History) -> bool:
+    """Whether the own loss was detached on purpose from the other network, whose loss runs through this one."""
+    cuts = [cut for cut in history.cuts if cut.operation == "detach" and cut.leaves and cut.leaves <= theirs]
+    inputs = {node.site for node in other.graph.nodes}
+    return any(cut.made_at is not None and cut.made_at in inputs for cut in cuts)

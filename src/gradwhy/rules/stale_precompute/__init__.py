@@ -1,0 +1,1 @@
+"""The rule `stale-precompute`; `page.md` explains it."""

@@ -1,0 +1,134 @@
+"""Compute the tensor anew each time, detach it, or make it the leaf."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from gradwhy.analysis.reuse import Reuse
+from gradwhy.model.evidence import calls_to
+from gradwhy.model.repairs import Candidate, Edit
+from gradwhy.repair.operators.detach import detached_at_source, is_snapshot
+from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.parameters import parameter_outermost
+from gradwhy.repair.operators.recompute import into_the_loop
+from gradwhy.repair.operators.retain import as_pytorch_advises
+from gradwhy.rules.stale_precompute.rule import Precomputed
+from gradwhy.source import edits
+from gradwhy.source.files import Function, SourceFile
+from gradwhy.source.resolver import Store, binds, is_cache, is_self, reads, stores_in
+from gradwhy.source.stacks import Located, innermost, statements_on
+from gradwhy.source.syntax import brief, calls_in, is_constant, is_simple, keyword, last_name
+from gradwhy.source.workspace import Workspace
+
+_FOLLOWS = "it then follows the weights as they learn, and passes gradients on to them"
+
+_CONSTANT = "it keeps its values and becomes a constant, so it trains nothing that computed it"
+
+
+def candidates(evidence: Precomputed, source: Workspace) -> Ideas:
+    reuse = evidence.reuse
+    advice, place = as_pytorch_advises(source, reuse.freed), innermost(source, (reuse.cause,))
+    if place is None:
+        return advice
+    snapshot = is_snapshot(reuse.variable or "", *binds(*place))
+    name = f"`{reuse.variable}`" if reuse.variable else f"line {place[1].lineno}"
+    made = calls_to(reuse.made or reuse.begun) or (reuse.cause,)
+    places = list(dict.fromkeys([place, *statements_on(source, made)]))
+    fresh = independently(_on_each_use(places, name), _in_each_step(reuse, places, name))
+    constant = _detached(source, reuse, snapshot)
+    ordered = (fresh, constant) if evidence.trained.each and not snapshot else (constant, fresh)
+    return independently(advice, _as_leaf(evidence, *place), *ordered)
+
+
+def _as_leaf(evidence: Precomputed, file: SourceFile, statement: ast.stmt) -> Ideas:
+    """Candidates that make a value such as `torch.randn(..., requires_grad=True) * 0.01` itself the leaf."""
+    for store in stores_in(file, statement):
+        calls = [node for node in ast.walk(store.value) if isinstance(node, ast.Call) and node is not store.value]
+        title, effect = f"make `{brief(store.target)}` itself the leaf", "its values stay, and gradients end in it"
+        if changes := parameter_outermost(file, store.value):
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+        asking = [call for call in calls if is_constant(keyword(call, "requires_grad"), True)]
+        if asking:
+            changes = [edits.set_keyword(file, call, "requires_grad", None) for call in asking]
+            changes += edits.call_on(file, store.value, "requires_grad_()")
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+        wrapped = any(last_name(call) in ("requires_grad_", "Variable") for call in calls)
+        in_no_module = not any("." in name for name in evidence.reuse.parameters)
+        if asking or wrapped or (in_no_module and not evidence.trained.each and _is_input(store)):
+            changes = edits.call_on(file, store.value, "detach().requires_grad_()")
+            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+
+
+def _is_input(store: Store) -> bool:
+    """Whether the program asks for the gradient of this variable."""
+    name = ast.unparse(store.target)
+    simple = ((s, reads(file, s)) for file in store.file.workspace.files for s in file.statements if is_simple(s))
+    return any(f"{name}.grad" in read or (name in read and calls_in(s, "grad")) for s, read in simple)
+
+
+def _detached(source: Workspace, reuse: Reuse, snapshot: bool) -> Ideas:
+    ways = chain(detached_at_source(source, (reuse.cause,)), detached_at_source(source, calls_to(reuse.made)))
+    for title, changes in islice(ways, 5):
+        yield Candidate("detach", title, _CONSTANT, changes, "fault", cuts=True, keeps_paths=not snapshot)
+
+
+def _on_each_use(places: list[Located], name: str) -> Ideas:
+    for place in places:
+        for changes in _uncached(*place):
+            yield Candidate("recompute", f"compute {name} anew on each use", _FOLLOWS, changes, "before-fault")
+
+
+def _in_each_step(reuse: Reuse, places: list[Located], name: str) -> Ideas:
+    for place in places:
+        for needed in (reuse.needed, reuse.used):
+            for changes in into_the_loop(*place, calls_to(needed)):
+                yield Candidate("recompute", f"compute {name} anew in each step", _FOLLOWS, changes, "before-fault")
+
+
+def _uncached(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]:
+    scope = file.scope_of(statement)
+    for decorator in scope.decorator_list if isinstance(scope, Function) else ():
+        if last_name(decorator) == "cached_property":
+            yield [edits.replace(file, decorator, "property")]
+        elif "cache" in last_name(decorator):
+            yield [edits.remove_line_of(file, decorator)]
+    stores = [store for other in file.statements_in(scope) for store in stores_in(file, other)]
+    guard = file.parents[statement]
+    if isinstance(guard, ast.If) and not guard.orelse:
+        if any(store.statement in guard.body and is_cache(store) for store in stores):
+            yield [edits.lift_body(file, guard)]
+    if isinstance(scope, Function) and scope.name == "__init__" and isinstance(statement, ast.Assign):
+        yield from _as_property(file, scope, statement, stores)
+
+
+def _as_property(file: SourceFile, init: Function, statement: ast.Assign, stores: list[Store]) -> Iterator[list[Edit]]:
+    """Ways to compute on each use what `__init__` computes once from its own attributes."""
+    target = statement.targets[0]
+    if not (isinstance(target, ast.Attribute) and is_self(file, target.value)):
+        return
+    kept = {s.value.id: ast.unparse(s.target) for s in stores if isinstance(s.value, ast.Name) and s.lasting}
+    local = {a.arg for a in ast.walk(init.args) if isinstance(a, ast.arg)} | {ast.unparse(s.target) for s in stores}
+    names = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name) and n.id in local and not is_self(file, n)]
+    if any(name.id not in kept for name in names):
+        return
+    value = edits.rewritten(file, statement.value, [edits.replace(file, name, kept[name.id]) for name in names])
+    uses = [
+        (other, node)
+        for other in file.workspace.files
+        for node in other.parents
+        if isinstance(node, ast.Attribute) and node.attr == target.attr and node is not target
+    ]
+    if value is None or any(isinstance(node.ctx, ast.Store) for _, node in uses):
+        return
+    if len(uses) == 1 and uses[0][0] is file and file.class_of(uses[0][1]) is file.class_of(init):
+        spelled = value if isinstance(statement.value, ast.Call) else f"({value})"
+        yield [edits.remove(file, statement), edits.replace(file, uses[0][1], spelled)]
+    code = [
+        "",
+        "@property",
+        f"def {target.attr}({ast.unparse(target.value)}):",
+        f"{edits.one_level(file)}return {value}",
+    ]
+    yield [edits.remove(file, statement), edits.insert_after(file, init, code)]

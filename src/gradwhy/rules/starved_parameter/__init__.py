@@ -1,0 +1,1 @@
+"""The rule `starved-parameter`; `page.md` explains it."""

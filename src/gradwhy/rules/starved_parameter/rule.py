@@ -1,0 +1,128 @@
+"""Parameters that an optimizer holds, and that never get a gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gradwhy.analysis.cuts import BlamedCut
+from gradwhy.analysis.parameters import (
+    ParameterNames,
+    creation_of,
+    grouped,
+    leaf_name,
+    making_of,
+    making_statement,
+    names_of,
+    real_optimizer,
+)
+from gradwhy.analysis.run import Analyses
+from gradwhy.analysis.wording.cuts import describe_cut
+from gradwhy.model.events import Crash, End, Event
+from gradwhy.model.evidence import Evidence, Occurrence, labelled
+from gradwhy.model.facts import Leaf
+from gradwhy.model.findings import Finding, Help
+from gradwhy.model.inspections import Need
+from gradwhy.model.pictures import Figure
+from gradwhy.model.places import Frame
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
+from gradwhy.source.workspace import Workspace
+
+_ORDER = 1  # after the findings of the last steps
+
+
+@dataclass(frozen=True)
+class Starved(Evidence):
+    parameters: ParameterNames
+    are_named: bool
+    updates: int
+    optimizer: Occurrence | None
+    optimizer_name: str | None
+    cause: Frame
+    cut: BlamedCut | None = None
+    replaced_by: ParameterNames | None = None
+    created: Occurrence | None = None  # they, or else what replaced them
+
+
+class StarvedParameter(Rule[Starved | Unreduced]):
+    name = "starved-parameter"
+    needs = frozenset({Need.IDLE_PARAMETERS})
+    explains = frozenset({"unreduced"})
+    figure = Figure((("cut", "pass", "no gradient gets back"), ("created", "optimizer", "never learns")))
+
+    def observe(self, event: Event, run: Analyses) -> Observed[Starved | Unreduced]:
+        if isinstance(event, Crash) and event.skipped:
+            yield unreduced(run.source, event)
+        if not isinstance(event, End):
+            return
+        source, idle = run.source, run.idle
+        for cut, leaves in idle.cut_off:
+            yield replace(_starved(leaves, cut.frame), cut=cut)
+        if idle.replaced:
+            optimizer = real_optimizer(idle.replaced[0])
+            cause = optimizer.site.frame if optimizer.site else making_statement(source, idle.replaced[0])
+            sites = (leaf.site for leaf in sorted(idle.copies, key=leaf_name) if leaf.site and leaf.site.stack)
+            created = next(map(Occurrence.at, sites), None)
+            yield replace(_starved(idle.replaced, cause), replaced_by=names_of(idle.copies), created=created)
+        for group in grouped(idle.never_used, lambda leaf: making_statement(source, leaf)):
+            yield replace(_starved(group, making_statement(source, group[0])), created=creation_of(source, group[0]))
+
+    def describe(self, evidence: Starved | Unreduced, source: Workspace) -> Finding:
+        if isinstance(evidence, Unreduced):
+            return describe_unreduced(self.name, evidence)
+        parameters, copies = evidence.parameters, evidence.replaced_by
+        message = f"{parameters.listing} never {parameters.get} a gradient"
+        if evidence.cut is not None:
+            finding = describe_cut(self.name, evidence.cut, source)
+            finding.message = f"{message}, because the path is cut here"
+        else:
+            finding = Finding(self.name, "warning", message, evidence.cause)
+            if copies is None:
+                _tell_never_used(finding, evidence)
+        finding.severity, finding.variable, finding.count = "warning", parameters.common, evidence.updates
+        holds = f"holds {parameters.listing}" if evidence.are_named else "holds the unused ones"
+        finding.labels += labelled(evidence.optimizer, "optimizer", holds)
+        finding.notes.insert(0, f"none of {evidence.updates:,} updates found a gradient there")
+        finding.evidence |= {
+            "parameters": list(parameters.each),
+            "updates": evidence.updates,
+            "optimizer": evidence.optimizer_name,
+        }
+        if copies is not None:
+            _tell_replaced(finding, copies, evidence.created)
+        return finding
+
+
+def _starved(leaves: Sequence[Leaf], cause: Frame | None) -> Starved:
+    optimizer = real_optimizer(leaves[0])
+    return Starved(
+        names_of(leaves),
+        bool(leaves[0].name),
+        max(leaf.idle_updates for leaf in leaves),
+        making_of(optimizer),
+        optimizer.name,
+        cause or Frame("<unknown>", 0),
+        order=_ORDER,
+    )
+
+
+def _tell_never_used(finding: Finding, evidence: Starved) -> None:
+    finding.labels = labelled(evidence.created, "created", "made here, but no loss depends on it")
+    finding.helps = [
+        Help("use it in the forward pass, if it is meant to learn"),
+        Help("otherwise remove it, or freeze it with `.requires_grad_(False)`", effect="what is learnt stays the same"),
+    ]
+
+
+def _tell_replaced(finding: Finding, copies: ParameterNames, created: Occurrence | None) -> None:
+    finding.message = f"the optimizer holds parameters that the loss does not use, and not {copies.listing}"
+    finding.variable = copies.common
+    finding.labels += labelled(created, "created", "the ones in use are made here; they get gradients, but no update")
+    finding.helps = [
+        Help("make the optimizer last, from the parameters that the model really uses", effect="those will then learn")
+    ]
+    finding.evidence["replaced_by"] = list(copies.each)
+
+
+RULE = StarvedParameter

@@ -1,0 +1,1 @@
+"""The rule `step-before-backward`; `page.md` explains it."""

@@ -1,0 +1,1 @@
+"""The rule `untrained-parameter`; `page.md` explains it."""

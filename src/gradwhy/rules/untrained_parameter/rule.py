@@ -1,0 +1,179 @@
+"""Parameters that get gradients, and that nothing updates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gradwhy.analysis.idle_parameters import IdleInPass
+from gradwhy.analysis.parameters import (
+    ParameterNames,
+    creation_of,
+    grouped,
+    making_of,
+    making_statement,
+    names_of,
+    real_optimizer,
+)
+from gradwhy.analysis.reuse import occurrence_of
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import End, Event
+from gradwhy.model.evidence import Evidence, Occurrence, labelled
+from gradwhy.model.facts import Leaf, Optimizer
+from gradwhy.model.findings import Finding, Help
+from gradwhy.model.inspections import Need
+from gradwhy.model.pictures import Figure
+from gradwhy.model.places import Frame
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.untrained_parameter import wording
+from gradwhy.source.workspace import Workspace
+
+Reason = Literal["never-stepped", "unregistered", "late", "left-out"]
+_ORDER = 3  # after the findings on starved and on fixed parameters, which are more specific
+
+
+@dataclass(frozen=True)
+class Untrained(Evidence):
+    parameters: ParameterNames
+    reason: Reason
+    cause: Frame
+    steps: int
+    created: Occurrence | None
+    has_optimizer: bool  # there is one that would be expected to hold them
+    optimizer: Occurrence | None
+    optimizer_name: str | None
+    backward: Occurrence
+
+
+@dataclass(frozen=True)
+class MadeInForward(Evidence):
+    created: Occurrence
+    steps: int
+    backward: Occurrence
+
+
+class UntrainedParameter(Rule[Untrained | MadeInForward]):
+    name = wording.NAME
+    needs = frozenset({Need.IDLE_PARAMETERS})
+    figure = Figure((("created", "optimizer", "never updated"), ("created", "backward", "never updated")))
+
+    def observe(self, event: Event, run: Analyses) -> Observed[Untrained | MadeInForward]:
+        if not isinstance(event, End):
+            return
+        for site, steps, backward in run.idle.remade:
+            yield MadeInForward(Occurrence.at(site), steps, occurrence_of(backward), order=_ORDER)
+        passes = {leaf: idle for idle in run.idle.in_passes for leaf in idle.forgotten}
+        for group in grouped(passes, lambda leaf: _why_left_out(run.source, leaf, passes[leaf].trained)[1]):
+            yield _untrained(run.source, group, passes[group[0]])
+
+    def describe(self, evidence: Untrained | MadeInForward, source: Workspace) -> Finding:
+        if isinstance(evidence, MadeInForward):
+            return self._describe_remade(evidence)
+        parameters = evidence.parameters
+        them = "it" if len(parameters.each) == 1 else "them"
+        message = f"{parameters.listing} {parameters.get} gradients, but nothing ever updates {them}"
+        finding = Finding(self.name, "warning", message, evidence.cause, parameters.common, evidence.steps)
+        holds = f"holds {them}, but its `step()` is never called"
+        finding.labels = [
+            *labelled(evidence.created, "created", "made here"),
+            *labelled(
+                evidence.optimizer,
+                "optimizer",
+                holds if evidence.reason == "never-stepped" else f"does not hold {them}",
+            ),
+            evidence.backward.label("backward", "computes those gradients"),
+        ]
+        finding.helps = wording.train_or_freeze(_how_to_train(evidence))
+        finding.evidence = {
+            "parameters": list(parameters.each),
+            "reason": evidence.reason,
+            "optimizer": evidence.optimizer_name,
+        }
+        return finding
+
+    def _describe_remade(self, evidence: MadeInForward) -> Finding:
+        message = "this makes new parameters in every forward pass, so they are never trained"
+        finding = Finding(self.name, "warning", message, evidence.created.frame, count=evidence.steps)
+        finding.labels = [
+            evidence.created.label("created", f"made anew in each of {evidence.steps} inspected steps"),
+            evidence.backward.label("backward", "computes gradients that no update uses"),
+        ]
+        finding.helps = [
+            Help("make the layer once, in `__init__`", effect="the optimizer will then find it and train it")
+        ]
+        finding.evidence = {"reason": "remade"}
+        return finding
+
+
+def _how_to_train(evidence: Untrained) -> str:
+    if evidence.reason == "never-stepped":
+        return f"call `{evidence.optimizer_name or 'optimizer'}.step()` after the backward pass"
+    if evidence.reason == "unregistered":
+        return (
+            "register it with its module: `nn.ModuleList` or `nn.ModuleDict` for layers in a plain container,"
+            " and `.to(...)` inside `nn.Parameter(...)`, not after it"
+        )
+    if evidence.reason == "late":
+        return (
+            "make it before the optimizer, and give it to the optimizer"
+            if evidence.has_optimizer
+            else "include it in the update"
+        )
+    each, _, common = evidence.parameters
+    return (
+        f"give the optimizer `{common}{'.parameters()' * (len(each) > 1)}` too"
+        if common
+        else "give them to the optimizer too"
+    )
+
+
+def _untrained(source: Workspace, leaves: list[Leaf], idle: IdleInPass) -> Untrained:
+    first, record = leaves[0], idle.forgotten[leaves[0]]
+    backward = occurrence_of(record.outcome.backward)
+    reason, _ = _why_left_out(source, first, idle.trained)
+    optimizer, made = _trainer_of(first, idle.trained), creation_of(source, first)
+    by_hand = next((leaf.last_write.site for leaf in idle.trained if leaf.last_write), None)
+    holder = optimizer.site if optimizer else by_hand
+    blamed = (holder or made if reason in ("never-stepped", "left-out") else made or holder) or backward
+    return Untrained(
+        names_of(leaves),
+        reason,
+        blamed.frame,
+        record.steps,
+        made,
+        optimizer is not None,
+        making_of(optimizer),
+        optimizer.name if optimizer else None,
+        backward,
+        order=_ORDER,
+    )
+
+
+def _trainer_of(leaf: Leaf, trained: set[Leaf]) -> Optimizer | None:
+    """The optimizer that would be expected to hold a leaf."""
+    if leaf.optimizers:
+        return real_optimizer(leaf)
+    ranked = sorted(
+        (other for other in trained if other.optimizers),
+        key=lambda other: (other.network != leaf.network, other.name or ""),
+    )
+    return real_optimizer(ranked[0]) if ranked else None
+
+
+def _why_left_out(source: Workspace, leaf: Leaf, trained: set[Leaf]) -> tuple[Reason, object]:
+    """Why no update reaches a leaf, and what its fellows in that have in common."""
+    optimizer = _trainer_of(leaf, trained)
+    if leaf.optimizers:
+        return "never-stepped", optimizer
+    name = leaf.name or ""
+    owners = {other.network for other in trained if other.network and other.network != leaf.network}
+    if any(name.startswith((f"{owner}.", f"{owner}[")) for owner in owners) or (leaf.is_parameter and not leaf.name):
+        return "unregistered", name.rsplit("[", 1)[0] if "[" in name and leaf.network else making_statement(
+            source, leaf
+        )
+    if optimizer is None or optimizer.site is None or (leaf.site is not None and "module" in leaf.site.via):
+        return "late", making_statement(source, leaf)
+    return "left-out", optimizer
+
+
+RULE = UntrainedParameter

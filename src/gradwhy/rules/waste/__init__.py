@@ -1,1 +1,0 @@
-"""Memory or time is spent on graphs that train nothing."""

@@ -1,0 +1,1 @@
+"""The rule `wasted-backward`; `page.md` explains it."""

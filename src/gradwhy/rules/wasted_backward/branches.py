@@ -1,0 +1,60 @@
+"""Find the branch of a graph that serves only parameters which the pass does not train."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gradwhy.analysis import graphs
+from gradwhy.analysis.parameters import ParameterNames, names_of, network_of
+from gradwhy.analysis.reuse import occurrence_of
+from gradwhy.model.events import Graph
+from gradwhy.model.evidence import Evidence, Occurrence
+from gradwhy.model.facts import Leaf, Node
+from gradwhy.source.stacks import divergence, outside_models
+
+
+@dataclass(frozen=True)
+class Wasted(Evidence):
+    parameters: ParameterNames
+    made: Occurrence
+    used: Occurrence | None  # where it enters the loss
+    backward: Occurrence
+    nodes: int
+    all_nodes: int
+    count: int
+    cleared: Occurrence | None = None
+    sign_of_intent: str = ""  # for gradients that are never cleared
+
+    @property
+    def is_inline(self) -> bool:
+        return self.used is None or self.used.frame.line == self.made.frame.line
+
+
+def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[Leaf], list[Node]]:
+    """The idle networks that the pass does not cross on its way to a trained leaf, and the nodes that serve them."""
+    users = graphs.users_of(graph.nodes)
+    useful = graphs.above([node for node in graph.nodes if node.leaf in trained], users)
+    crossed = {network_of(leaf) for leaf in trained}
+    for node in graph.nodes:
+        if node.leaf is not None and node.leaf in idle and any(u in useful for u in graphs.consumers(node, users)):
+            crossed.add(network_of(node.leaf))
+    wasted = {leaf for leaf in idle if network_of(leaf) not in crossed and leaf.shape not in ((), (1,))}
+    serving = graphs.above([node for node in graph.nodes if node.leaf in wasted], users)
+    return wasted, [node for node in graph.nodes if node in serving and node not in useful]
+
+
+def wasted_branch(graph: Graph, wasted: set[Leaf], branch: list[Node], count: int) -> Wasted | None:
+    """The evidence for a branch; None if it saves nothing, or none of its lines is known."""
+    inside = set(branch)
+    users = graphs.users_of(graph.nodes)
+    weighted = {user for node in branch if node.leaf for user in graphs.consumers(node, users)}
+    last = next((node.site for node in branch if node in weighted and node.site and node.site.stack), None)
+    entry = next(
+        (user.site for node in branch for user in users.get(node, ()) if user not in inside and user.site), None
+    )
+    if last is None or not any(node.saves for node in branch):
+        return None
+    depth = divergence(last.stack, entry.stack) if entry else 0
+    made = Occurrence.at(last, frame=outside_models(last.stack, depth))
+    used = Occurrence.at(entry, frame=outside_models(entry.stack, depth)) if entry and entry.stack else None
+    return Wasted(names_of(wasted), made, used, occurrence_of(graph.backward), len(branch), graph.size, count)

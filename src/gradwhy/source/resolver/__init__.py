@@ -1,0 +1,63 @@
+"""What the names in a program stand for, and which values flow into which. Nothing is run or imported.
+
+Each part stands on those before it: `scopes` (variables and imports), `calls` (functions), `variables` (what a
+statement reads and stores), and the two directions of data flow, `forwards` and `backwards`.
+"""
+
+from gradwhy.source.resolver.backwards import Origin, feeding, origin_at, origins_of
+from gradwhy.source.resolver.calls import callees, callers
+from gradwhy.source.resolver.forwards import following, store_for, stores_downstream
+from gradwhy.source.resolver.scopes import (
+    LIBRARIES,
+    find_module,
+    is_self,
+    is_visible,
+    library_name,
+    may_assign,
+    own_parameter,
+    spelling,
+)
+from gradwhy.source.resolver.variables import (
+    Store,
+    all_stores,
+    binds,
+    is_cache,
+    is_loop_carried,
+    operands,
+    reads,
+    store_at,
+    stores_at,
+    stores_in,
+    written_by,
+)
+
+__all__ = [
+    "LIBRARIES",
+    "Origin",
+    "Store",
+    "all_stores",
+    "binds",
+    "callees",
+    "callers",
+    "feeding",
+    "find_module",
+    "following",
+    "is_cache",
+    "is_loop_carried",
+    "is_self",
+    "is_visible",
+    "library_name",
+    "may_assign",
+    "operands",
+    "origin_at",
+    "origins_of",
+    "own_parameter",
+    "reads",
+    "spelling",
+    "store_at",
+    "store_for",
+    "stores_at",
+    "stores_downstream",
+    "stores_in",
+    "written_by",
+]

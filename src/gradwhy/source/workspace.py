@@ -1,0 +1,125 @@
+"""The texts of a program's files, each as it was when it ran."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import weakref
+from builtins import open as _open  # programs and their tests replace `open`
+from collections.abc import Mapping
+from types import CodeType, MappingProxyType
+
+from gradwhy.model.places import Frame, RevisedPath, cell_of, revision_of
+from gradwhy.source.files import SourceFile, decode, per_file, quiet_compiler
+
+_NO_TEXTS: Mapping[str, str] = MappingProxyType({})
+
+
+class Workspace:
+    """Reads each file when it is first asked for, and again when code arrives that was compiled from another text.
+
+    A plain path means a file's first text. A later one has a `RevisedPath`, which the frames of its code carry.
+    """
+
+    def __init__(self, program: Mapping[str, str] = _NO_TEXTS) -> None:
+        self._versions: dict[str, list[SourceFile]] = {}
+        self._program: dict[str, SourceFile] = {}
+        self._supplied: set[str] = set()
+        self._notebooks: dict[str, list[SourceFile]] = {}
+        self._last_code: dict[tuple[object, ...], weakref.ref[CodeType]] = {}
+        for path, text in program.items():
+            self.include(path, text)
+
+    @property
+    def files(self) -> list[SourceFile]:
+        """The user's files and cells that have run, each in its newest version."""
+        return list(self._program.values())
+
+    def texts(self) -> dict[str, str]:
+        return {file.path: file.text for file in self.files}
+
+    def file(self, path: str) -> SourceFile:
+        """The text that a frame's path stands for; an empty one where there is none."""
+        if path not in self._versions:
+            text = _read(path)
+            self.adopt(SourceFile(path, "".join(linecache.getlines(path)) if text is None else text, self))
+        versions = self._versions[path]
+        return next((file for file in versions if revision_of(file.path) == revision_of(path)), versions[0])
+
+    def statement_at(self, frame: Frame) -> ast.stmt | None:
+        return self.file(frame.file).statement_at(frame)
+
+    def supply(self, path: str, text: str) -> None:
+        """Give the text of a cell, or of a file that is not as it is on disk. The first one given stays."""
+        if path not in self._supplied:
+            self._supplied.add(path)
+            self._versions[path] = [SourceFile(path, text, self)]
+
+    def adopt(self, file: SourceFile) -> SourceFile:
+        """The one copy of a file that all findings refer to: this one, unless its path is known."""
+        return self._versions.setdefault(file.path, [file])[0]
+
+    def include(self, path: str, text: str | None = None) -> SourceFile:
+        """The newest version of a file, which now counts as the program's. It is read at once, before any edit."""
+        if path not in self._program:
+            if text is not None:
+                self.supply(path, text)
+            file = self._program[path] = self.file(path)
+            notebook, number = cell_of(path)
+            if number is not None:
+                file.namespace = self._notebooks.setdefault(notebook, [])
+                file.namespace.append(file)
+                file.namespace.sort(key=lambda cell: cell_of(cell.path)[1] or 0)
+        return self._program[path]
+
+    def include_code(self, code: CodeType) -> SourceFile:
+        """The version of its file that some code was compiled from, as far as any that can be had fits it."""
+        path = code.co_filename
+        current = self.include(path)
+        replaces = self._replaces_its_twin(code)
+        text = None if path in self._supplied else _read(path)
+        versions = self._versions[path]
+        if text is None or (text == current.text and len(versions) == 1):
+            return current
+        on_disk = next((file for file in versions if file.text == text), None)
+        on_disk = on_disk or SourceFile(RevisedPath.of(path, text), text, self)
+        # A file that is edited during the training has not run, though its unchanged functions fit too.
+        likeliest = (on_disk, current) if replaces else (current, on_disk)
+        fitting = next((file for file in (*likeliest, *versions) if _fingerprint(code) in _compiled(file)), current)
+        if fitting is on_disk:
+            self._program[path] = on_disk
+            versions += [on_disk] * (on_disk not in versions)
+        return fitting
+
+    def _replaces_its_twin(self, code: CodeType) -> bool:
+        """Whether the same function was seen as another object, so that its file has been run again."""
+        key = code.co_filename, code.co_name, code.co_firstlineno, code.co_code
+        twin, self._last_code[key] = self._last_code.get(key), weakref.ref(code)
+        return twin is not None and twin() is not code
+
+
+def _read(path: str) -> str | None:
+    try:
+        with _open(path, "rb") as stream:
+            return decode(stream.read())
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+def _fingerprint(code: CodeType) -> tuple[object, ...]:
+    positions = code.co_positions() if hasattr(code, "co_positions") else code.co_lines()
+    constants = tuple(value for value in code.co_consts if isinstance(value, int | float | str | bytes))
+    return code.co_name, code.co_firstlineno, code.co_code, code.co_names, code.co_varnames, constants, *positions
+
+
+@per_file
+def _compiled(file: SourceFile) -> set[tuple[object, ...]]:
+    """The fingerprints of all the code in a text."""
+    try:
+        with quiet_compiler():
+            codes = [compile(file.tree, file.path, "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return set(map(_fingerprint, codes))
