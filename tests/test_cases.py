@@ -6,6 +6,7 @@ import sys
 import forking
 import labelled
 import pytest
+import released
 import torch
 
 # Reports show columns and node counts, which depend on both versions.
@@ -35,6 +36,7 @@ def test_fault_is_named(program, project):
         if os.environ.get("UPDATE_SNAPSHOTS"):
             snapshot.write_text(report.lstrip())
         assert report.lstrip() == snapshot.read_text()
+        assert released.lost("run", program.parent.name, done.findings) == []
 
 
 @pytest.mark.parametrize("program", labelled.programs("fixed*.py"), ids=labelled.name_of)

@@ -5,6 +5,7 @@ import json
 import labelled
 import nbformat
 import pytest
+import released
 from conftest import PRELUDE
 from notebook_tools import cells_of, write_notebook
 from test_fix import FINITE, SAVED_AS
@@ -70,6 +71,7 @@ def test_faults_are_named_or_passed_over_but_never_misnamed(tmp_path_factory):
     for program in labelled.programs("bug.py"):
         found = findings_in(labelled.stage(program, tmp_path_factory.mktemp("case")))
         assert all(labelled.matched(finding, labelled.labels(program.parent)) for finding in found), program
+        assert released.lost("check", program.parent.name, found) == [], program
         named += bool(found)
     assert named >= FINDS_AT_LEAST
 

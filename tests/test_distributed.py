@@ -144,6 +144,11 @@ DDP_FAULTS = {
         },
     ),
 }
+RELEASED = {
+    "skipped layer": ({"cut", "backward", "needed"}, {"parameters": ["extra.weight", "extra.bias"]}),
+    "ready twice": ({"made", "needed"}, {"retain_graph_is_right": False}),
+    "broadcast": ({"write", "needed"}, {}),
+}
 
 
 @pytest.mark.parametrize("fault", DDP_FAULTS)
@@ -155,3 +160,6 @@ def test_failures_that_ddp_adds(launch, project, fault):
         return
     assert [place[:2] for place in done.places] == [(rule, project.line())], done.err
     assert words in json.dumps(done.findings)
+    (finding,), (roles, evidence) = done.findings, RELEASED[fault]
+    assert roles <= {place["role"] for place in finding["related"]}
+    assert finding["evidence"] | evidence | {"distributed": True} == finding["evidence"]
