@@ -1,51 +1,28 @@
-import json
-import textwrap
+import compileall
 
-import forking
-import labelled
 import pytest
 
-PRELUDE = """\
-import torch
-from torch import nn
-torch.manual_seed(0)
-"""
+import gradwhy
+
+pytest.register_assert_rewrite("support.projects", "support.runs", "support.notebook_tools")
+
+from support import forking, labelled  # noqa: E402
+from support.projects import Project  # noqa: E402
+from support.runs import Runs  # noqa: E402
 
 
-def pytest_collection_modifyitems(items):
-    """The frameworks make this process large, and every later fork slow."""
-    items.sort(key=lambda item: item.path.name == "test_frameworks.py")
+def is_worker(config):
+    return hasattr(config, "workerinput")
 
 
-class Project:
-    """A folder with a `train.py` in it."""
+def pytest_sessionstart(session):
+    """Programs under test may write no bytecode, so each real interpreter would compile gradwhy anew."""
+    if not is_worker(session.config):
+        compileall.compile_dir(gradwhy.__path__[0], quiet=2)
 
-    def __init__(self, folder):
-        self.folder = folder
 
-    def write(self, source, name="train.py", prelude=PRELUDE):
-        (self.folder / name).write_text(prelude + textwrap.dedent(source), encoding="utf-8")
-        return self
-
-    def read(self, name="train.py"):
-        return (self.folder / name).read_text(encoding="utf-8")
-
-    def line(self, marker="# to blame", name="train.py"):
-        return next(at for at, text in enumerate(self.read(name).splitlines(), 1) if marker in text)
-
-    def gradwhy(self, *words, env=None):
-        return forking.gradwhy(self.folder, *words, env=env)
-
-    def python(self, *words, **options):
-        return forking.spawned(self.folder, *words, **options)
-
-    def report(self, verb="run", *options, target="train.py", env=None):
-        done = self.gradwhy(verb, "--json", "report.json", *options, target, env=env)
-        assert "bug in gradwhy" not in done.err, done.err
-        done.document = json.loads(self.read("report.json"))
-        done.findings = done.document["findings"]
-        done.places = [(finding["rule"], finding["cause"]["line"]) for finding in done.findings]
-        return done
+def pytest_sessionfinish():
+    forking.stop_servers()
 
 
 @pytest.fixture
@@ -62,3 +39,11 @@ def case(project):
         return project
 
     return stage
+
+
+@pytest.fixture(scope="session")
+def runs(request, tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    store = (own.parent if is_worker(request.config) else own) / "runs"
+    store.mkdir(exist_ok=True)
+    return Runs(store)

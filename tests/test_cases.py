@@ -2,45 +2,54 @@
 
 import os
 import sys
+from importlib import metadata
 
-import forking
-import labelled
 import pytest
-import released
-import torch
+from support import labelled, released
 
+faulty = pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
 # Reports show columns and node counts, which depend on both versions.
-SNAPSHOTS_APPLY = sys.version_info[:2] == (3, 11) and torch.__version__.startswith("2.13.")
+as_recorded = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11) or not metadata.version("torch").startswith("2.13."),
+    reason="recorded with Python 3.11 and torch 2.13",
+)
 
 
-def watched(program, project):
-    labelled.stage(program, project.folder)
-    done = project.report()
-    (project.folder / "again").mkdir()
-    alone = forking.plain(labelled.stage(program, project.folder / "again"))
+def undisturbed(program, runs):
+    done, alone = runs.watched(program), runs.plain(program)
     assert (done.status, done.out) == (alone.status, alone.out)
     return done
 
 
-@pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
-def test_fault_is_named(program, project):
-    done = watched(program, project)
+@faulty
+def test_fault_is_named(program, runs):
+    done = undisturbed(program, runs)
     wanted = labelled.labels(program.parent)
     hits = [labelled.matched(finding, wanted) for finding in done.findings]
     assert hits and all(hits), done.err
     if done.status == 0:  # a crash hides the faults behind it
         assert set().union(*hits) == set(wanted)
-    if SNAPSHOTS_APPLY:
-        report = done.err[done.err.index("\n\n") :] if done.status else done.err
-        snapshot = program.with_name("report.txt")
-        if os.environ.get("UPDATE_SNAPSHOTS"):
-            snapshot.write_text(report.lstrip())
-        assert report.lstrip() == snapshot.read_text()
-        assert released.lost("run", program.parent.name, done.findings) == []
 
 
 @pytest.mark.parametrize("program", labelled.programs("fixed*.py"), ids=labelled.name_of)
-def test_correct_program_is_quiet(program, project):
-    done = watched(program, project)
+def test_correct_program_is_quiet(program, runs):
+    done = undisturbed(program, runs)
     assert done.findings == [], done.err
     assert done.status == 0
+
+
+@as_recorded
+@faulty
+def test_report_is_its_snapshot(program, runs):
+    done = runs.watched(program)
+    report = done.err[done.err.index("\n\n") :] if done.status else done.err
+    snapshot = program.with_name("report.txt")
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        snapshot.write_text(report.lstrip())
+    assert report.lstrip() == snapshot.read_text()
+
+
+@as_recorded
+@pytest.mark.parametrize("name", released.RECORD["run"])
+def test_evidence_and_roles_are_as_released(name, runs):
+    assert released.lost("run", name, runs.watched(labelled.CASES / name / "bug.py").findings) == []

@@ -2,17 +2,11 @@
 
 import json
 
-import labelled
 import nbformat
 import pytest
-import released
-from conftest import PRELUDE
-from notebook_tools import cells_of, write_notebook
-from test_fix import FINITE, SAVED_AS
-
-from gradwhy.hosts.check import Check
-from gradwhy.report.document import finding_document
-from gradwhy.source.settings import Settings
+from support import labelled, released
+from support.notebook_tools import cells_of, write_notebook
+from support.programs import FINITE, PRELUDE, SAVED_AS
 
 FINDS_AT_LEAST = 63
 SETUP = """
@@ -58,37 +52,28 @@ LOOK_ALIKES = {
 }
 
 
-def findings_in(folder):
-    job = Check(lambda folder: Settings())
-    for file in sorted(folder.glob("*.py")):
-        job.file(str(file))
-    assert job.problems == []
-    return [finding_document(finding) for finding in job.findings]
-
-
-def test_faults_are_named_or_passed_over_but_never_misnamed(tmp_path_factory):
+def test_faults_are_named_or_passed_over_but_never_misnamed(runs):
     named = 0
-    for program in labelled.programs("bug.py"):
-        found = findings_in(labelled.stage(program, tmp_path_factory.mktemp("case")))
+    for program, found in runs.checked("bug.py").items():
         assert all(labelled.matched(finding, labelled.labels(program.parent)) for finding in found), program
         assert released.lost("check", program.parent.name, found) == [], program
         named += bool(found)
     assert named >= FINDS_AT_LEAST
 
 
-def test_correct_programs_are_quiet(tmp_path_factory):
-    for program in labelled.programs("fixed*.py"):
-        assert findings_in(labelled.stage(program, tmp_path_factory.mktemp("case"))) == [], program
+def test_correct_programs_are_quiet(runs):
+    assert {labelled.name_of(program): found for program, found in runs.checked("fixed*.py").items() if found} == {}
 
 
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_what_is_not_certain_is_not_reported(project, name):
-    assert findings_in(project.write(SETUP + LOOK_ALIKES[name]).folder) == []
+    done = project.write(SETUP + LOOK_ALIKES[name]).report("check")
+    assert (done.status, done.findings) == (0, []), done.err
 
 
 def test_the_setup_of_the_look_alikes_is_understood(project):
-    project.write(SETUP + "for t in range(9):\n    h = cell(x, h)\n    learn(head(h).sum())")
-    assert [finding["rule"] for finding in findings_in(project.folder)] == ["carried-state"]
+    done = project.write(SETUP + "for t in range(9):\n    h = cell(x, h)\n    learn(head(h).sum())").report("check")
+    assert (done.status, [finding["rule"] for finding in done.findings]) == (1, ["carried-state"])
 
 
 def test_it_follows_the_projects_modules_and_imports_nothing(project):
@@ -104,7 +89,7 @@ def test_it_follows_the_projects_modules_and_imports_nothing(project):
     project.write(model, "net.py")
     project.write("def fit(model, data):\n    for x in data:\n        model(x).sum().backward()", "loop.py")
     project.write("import net as n\nfrom loop import fit\nfit(n.Net(), load())")
-    done = project.python("-X", "importtime", "-m", "gradwhy", "check", ".")
+    done = project.spawn("-X", "importtime", "-m", "gradwhy", "check", ".")
     assert done.status == 1 and "net.py:10" in done.out
     assert " torch" not in done.err and not (project.folder / "ran").exists()
 
@@ -188,7 +173,7 @@ def test_sarif(project):
 
 def test_the_pre_commit_hook_needs_no_installed_package(project):
     hook = labelled.CASES.parent.parent / "hooks" / "check.py"
-    done = project.write(FINITE).python("-S", hook, "train.py")
+    done = project.write(FINITE).spawn("-S", hook, "train.py")
     assert done.status == 1 and "carried-state" in done.out
 
 

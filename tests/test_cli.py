@@ -4,13 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_crashes import CARRIED, NET
-from test_process import LOOP
+from support.programs import CARRIED, LOOP, NEEDLESS, NET
 
 import gradwhy
 
 ROOT = Path(__file__).parent.parent
-NEEDLESS = NET + LOOP.replace("backward()", "backward(retain_graph=True)  # to blame")
 
 
 @pytest.mark.parametrize(
@@ -38,7 +36,7 @@ def test_old_torch_is_refused(project):
     project.write("", "old/torch/__init__.py", prelude="").write(
         "__version__ = '2.3.1+cpu'", "old/torch/version.py", prelude=""
     )
-    done = project.write("").python("-m", "gradwhy", "run", "train.py", env={"PYTHONPATH": "old"})
+    done = project.write("").spawn("-m", "gradwhy", "run", "train.py", env={"PYTHONPATH": "old"})
     assert (done.status, done.err) == (2, "gradwhy: torch 2.3.1+cpu is too old; gradwhy needs torch 2.4 or newer\n")
 
 
@@ -55,7 +53,7 @@ def test_strict_fails_only_with_findings(project):
 
 def test_healthy_run_says_what_was_checked_and_loads_little(project):
     project.write(NET + LOOP + "import sys\nprint({'libcst', 'nbformat'} & set(sys.modules))\n")
-    done = project.python("-m", "gradwhy", "run", "train.py")
+    done = project.spawn("-m", "gradwhy", "run", "train.py")
     assert done.err == "gradwhy: no faults found in 20 steps: 4 parameters trained, graphs of up to 12 nodes\n"
     assert done.out == "set()\n"
 
@@ -93,10 +91,10 @@ def test_closed_pipe_is_no_error():
 
 
 def test_wheel_runs_outside_the_checkout(project):
-    built = project.python("-m", "pip", "install", "--quiet", "--no-deps", "--target", "site-packages", ROOT)
+    built = project.spawn("-m", "pip", "install", "--quiet", "--no-deps", "--target", "site-packages", ROOT)
     assert built.status == 0, built.err
     installed = {"PYTHONPATH": str(project.folder / "site-packages")}
     project.write("import gradwhy\nprint(gradwhy.__file__)\n" + CARRIED)
-    done = project.python("-m", "gradwhy", "run", "train.py", env=installed)
+    done = project.spawn("-m", "gradwhy", "run", "train.py", env=installed)
     assert done.out.startswith(installed["PYTHONPATH"]) and "error[carried-state]" in done.err
-    assert project.python("-m", "gradwhy", "explain", "held-graph", env=installed).out.startswith("# held-graph")
+    assert project.spawn("-m", "gradwhy", "explain", "held-graph", env=installed).out.startswith("# held-graph")

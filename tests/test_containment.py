@@ -7,9 +7,8 @@ import sys
 import time
 
 import pytest
-from test_fix import FINITE, LOOP, REPAIR
-
-from gradwhy.launch.containment import landlock
+from support import forking, internals
+from support.programs import FINITE, RECURRENT, REPAIR
 
 WRITES = """
 import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
@@ -66,6 +65,8 @@ def world(project, tmp_path_factory):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text("old\n")
     project.env = {"OUTSIDE": str(outside), "TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": ""}
+    # Importing torch's compiler makes this folder, which is among the temporary files by default.
+    project.env["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
     project.snapshot = lambda: snapshot(project.folder, outside, temporary)
     return project
 
@@ -73,7 +74,7 @@ def world(project, tmp_path_factory):
 def test_trials_read_back_their_writes_and_leave_no_trace(world):
     world.write("", "helper.py").write("import helper\n" + WRITES + FINITE)
     before = world.snapshot()
-    done = world.python("-m", "gradwhy", "fix", "train.py", env=world.env)
+    done = world.spawn("-m", "gradwhy", "fix", "train.py", env=world.env)
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
     assert "trials do not allow running `rm -rf" in done.err
     assert world.snapshot() == before
@@ -89,7 +90,7 @@ class Data(torch.utils.data.Dataset):
         open(f"cache-{at}", "w").close()
         return torch.ones(1)
 """
-        + LOOP.format(steps="torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context='fork')")
+        + RECURRENT.format(steps="torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context='fork')")
     )
     before = world.snapshot()
     done = world.gradwhy("fix", "train.py")
@@ -102,7 +103,7 @@ def test_a_data_set_is_read_in_place(world):
     assert world.gradwhy("fix", "train.py").status == 0
 
 
-@pytest.mark.skipif(not landlock.available(), reason="the kernel has no Landlock")
+@pytest.mark.skipif(not internals.has_landlock(), reason="the kernel has no Landlock")
 def test_unknown_native_code_cannot_write(world):
     world.write("import ctypes\nassert ctypes.CDLL(None).unlink(b'log.txt') == -1\n" + FINITE)
     before = world.snapshot()
@@ -132,7 +133,7 @@ def test_a_stopped_fix_leaves_nothing(world, how):
     fix = subprocess.Popen(
         command,
         cwd=world.folder,
-        env=os.environ | world.env,
+        env=forking.environment(world.env),
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )

@@ -1,24 +1,10 @@
 """Crashes that are hard to see: late, deep, in threads, caught, or not ours at all."""
 
 import pytest
-
-NET = """
-net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3), nn.Sigmoid())
-optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
-data = torch.randn(2, 3)
-"""
+from support.programs import CARRIED, CARRIED_LATE, NET
 
 LATE = {
-    "carried-state": """
-state = torch.zeros(2, 3)
-for step in range(1, 5100):
-    state = net(data + state)  # to blame
-    optimizer.zero_grad()
-    state.square().mean().backward()
-    optimizer.step()
-    if step < 5000:
-        state = state.detach()
-""",
+    "carried-state": CARRIED_LATE,
     "inplace-write": """
 for step in range(1, 5100):
     out = net(data)
@@ -68,20 +54,19 @@ for step in range(1, 5100):
         total = 0.0
 """,
 }
-CARRIED = NET + LATE["carried-state"].replace("5000", "1")
 
 
 @pytest.mark.parametrize("rule", LATE)
-def test_fault_that_first_appears_after_5000_steps(rule, project):
-    done = project.write(NET + LATE[rule]).report()
-    assert done.places == [(rule, project.line())], done.err
+def test_fault_that_first_appears_after_5000_steps(rule, project, runs):
+    done = runs.watched_source(NET + LATE[rule])
+    assert done.places == [(rule, project.write(NET + LATE[rule]).line())], done.err
     assert "step 5001" in done.err
     assert done.document["summary"]["inspected_passes"] < 500
 
 
-def test_late_story_is_as_complete_as_an_early_one(project):
+def test_late_story_is_as_complete_as_an_early_one(runs):
     def story(source):
-        (finding,) = project.write(source).report().findings
+        (finding,) = runs.watched_source(source).findings
         return finding["variable"], [(item["role"], item["line"]) for item in finding["related"]]
 
     assert story(NET + LATE["carried-state"]) == story(CARRIED)

@@ -75,7 +75,7 @@ def launch(project, tmp_path_factory):
             "python": [],
         }[launcher]
         env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TMPDIR": str(temporary)}
-        done = project.python(*words, *WATCHED * watched, "train.py", env=env)
+        done = project.spawn(*words, *WATCHED * watched, "train.py", env=env)
         assert "bug in gradwhy" not in done.err
         assert not [name for name in (*os.listdir(temporary), *os.listdir(project.folder)) if "gradwhy" in name]
         done.results = sorted(line for line in done.out.splitlines() if line.startswith("rank"))

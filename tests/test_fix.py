@@ -5,40 +5,17 @@ import shutil
 import stat
 import subprocess
 
-import forking
 import pytest
-
-from gradwhy.hosts import cli
-from gradwhy.model.errors import UsageError
-from gradwhy.model.repairs import Edit, Repair
-from gradwhy.repair import patches, runner, search
-
-LOOP = """
-cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
-optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
-h = torch.zeros(1, 4)
-for step in {steps}:
-    h = cell(torch.randn(1, 2), h)
-    loss = head(h).pow(2).mean()
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-"""
-FINITE = LOOP.format(steps="range(30)")
-REPAIR = "    h = h.detach()\n"
+from support import forking, internals
+from support.programs import FINITE, RECURRENT, REPAIR, SAVED_AS
 
 
-def with_only(project, replacements, horizon="fault", cuts=True):
+def with_only(project, replacements):
     """Put one edit before the verifier, in place of gradwhy's own."""
     text, path = project.read(), str(project.folder / "train.py")
-    changes = [Edit(path, text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
-
-    def action():
-        search.candidates = lambda finding, first: [Repair("own", "an edit", "", changes, horizon, cuts)] * first
-        runner.start_server = forking.server_starter()
-        return cli.main(["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"])
-
-    done = forking.forked(project.folder, action)
+    edits = [(text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
+    words = ["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"]
+    done = forking.forked(project.folder, internals.main_with_one_repair, path, edits, *words)
     done.err = " ".join(done.err.split())
     return done, project.read() == text
 
@@ -112,16 +89,6 @@ def test_the_report_gives_the_effect_the_rejected_advice_and_the_choices(case):
     assert (wrong.status, project.read()) == (2, before)
 
 
-SAVED_AS = {
-    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "latin-1": lambda text: ("# coding: latin-1\n" + text).encode("latin-1"),
-    "tabs": lambda text: text.replace("    ", "\t").encode(),
-    "form feed": lambda text: text.replace("\ncell,", "\x0c\ncell,").encode(),
-    "no last newline": lambda text: text.rstrip("\n").encode(),
-}
-
-
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
     text = project.write(FINITE.replace("loss.backward()", "é = 'é'; loss.backward()  # größer")).read()
@@ -143,12 +110,12 @@ def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
 def test_a_file_that_changed_since_it_was_read_is_not_written(tmp_path):
     script = tmp_path / "train.py"
     script.write_text("a = 1\n")
-    pending = patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    write = internals.prepare_write(script, "a = 1\n", "a = 2\n")
     script.write_text("a = 3\n")
-    with pytest.raises(UsageError, match="has changed since it was read"):
-        patches.write(pending)
-    with pytest.raises(UsageError, match="has changed since it was read"):
-        patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    with pytest.raises(internals.usage_error(), match="has changed since it was read"):
+        write()
+    with pytest.raises(internals.usage_error(), match="has changed since it was read"):
+        internals.prepare_write(script, "a = 1\n", "a = 2\n")
     assert script.read_text() == "a = 3\n"
 
 
@@ -168,8 +135,8 @@ def test_a_module_is_repaired_in_the_file_that_holds_the_fault(project):
 def test_an_endless_program_seeded_by_the_clock(project):
     seeding = "import itertools, random, time, numpy\ntorch.manual_seed(time.time_ns())\n"
     noise = "random.random() + random.Random().random() + numpy.random.default_rng().random() + hash('a') % 7"
-    project.write(seeding + LOOP.format(steps="itertools.count()").replace(".mean()", f".mean() + {noise}"))
-    done = project.python("-m", "gradwhy", "fix", "--steps", "30", "train.py")
+    project.write(seeding + RECURRENT.format(steps="itertools.count()").replace(".mean()", f".mean() + {noise}"))
+    done = project.spawn("-m", "gradwhy", "fix", "--steps", "30", "train.py")
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
     assert "the first 2 losses are the same as before" in done.err
 
@@ -193,7 +160,7 @@ def test_an_unrelated_error_is_named(project):
 
 
 def test_trials_without_fork(project):
-    done = project.write(FINITE).python("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
+    done = project.write(FINITE).spawn("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
 
 

@@ -3,9 +3,8 @@
 import math
 import re
 
-import forking
-import labelled
 import pytest
+from support import labelled
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
@@ -25,14 +24,13 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def result(folder):
-    done = forking.plain(folder)
+def result(done):
     assert done.status == 0, done.err
     return float(re.findall(r"^result (\S+)$", done.out, re.MULTILINE)[-1])
 
 
 @pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
-def test_repair_trains_like_an_accepted_one(program, project, tmp_path_factory):
+def test_repair_trains_like_an_accepted_one(program, project, runs):
     before = contents(labelled.stage(program, project.folder))
     done = project.gradwhy("fix", "--apply", "train.py")
     after = contents(project.folder)
@@ -43,6 +41,6 @@ def test_repair_trains_like_an_accepted_one(program, project, tmp_path_factory):
         return
     assert done.status == (program.parent.name in PARTLY_REPAIRED), done.err
     assert b"gradwhy" not in b"".join(after.values())
-    got = result(project.folder)
-    accepted = (labelled.stage(fixed, tmp_path_factory.mktemp("fixed")) for fixed in program.parent.glob("fixed*.py"))
-    assert any(math.isclose(got, result(folder), rel_tol=1e-6) for folder in accepted), done.err + done.out
+    got = result(project.python("train.py"))
+    accepted = (result(runs.plain(fixed)) for fixed in sorted(program.parent.glob("fixed*.py")))
+    assert any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted), done.err + done.out

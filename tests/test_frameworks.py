@@ -1,9 +1,7 @@
 """Real frameworks with tiny models: correct programs are left alone, and planted faults are blamed and repaired."""
 
-import contextlib
-import importlib
+import importlib.util
 
-import forking
 import pytest
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
@@ -143,20 +141,18 @@ FAULTS = {
     "untrained-parameter": {"held": "self.head.parameters()", "blame": "  # to blame"},
     "shared-graph": {"extra": "loss.backward()  # to blame"},
 }
+HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")
+PRELOAD = {"torch": (), "lightning": ("lightning",)} | dict.fromkeys(
+    ("transformers", "peft", "accelerate"), HUGGING_FACE
+)
 LEFT_OUT = {"trainer": "net.transformer.h.parameters()", "lora": "net.transformer.h[0].attn.parameters()"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def imported():
-    """Once here, not in each fork."""
-    for name in ("lightning", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft"):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
 
 
 def stage(project, stack, **changes):
     package, program, parts = STACKS[stack]
-    pytest.importorskip(package)
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    project.preload = PRELOAD[package]
     return project.write(program.format(**SOUND | parts | changes) + RESULT)
 
 
@@ -165,7 +161,7 @@ def test_a_correct_program_is_quiet_and_unchanged(project, stack):
     done = stage(project, stack).report()
     assert (done.status, done.findings) == (0, []), done.err
     assert "no faults found in" in done.err and "steps" in done.err
-    assert done.out == forking.plain(project.folder).out
+    assert done.out == project.python("train.py").out
 
 
 @pytest.mark.parametrize("rule", FAULTS)
@@ -227,7 +223,7 @@ print(len(graphs), sum(counters["graph_break"].values()))
 def test_no_graph_break_and_no_recompilation(project, inside, update):
     done = project.write(COMPILED.format(inside=inside, update=update, state="h.detach()") + RESULT).report()
     assert (done.status, done.findings) == (0, []), done.err
-    watched, plain = (run.out.split(maxsplit=2) for run in (done, forking.plain(project.folder)))
+    watched, plain = (run.out.split(maxsplit=2) for run in (done, project.python("train.py")))
     assert watched[0] == plain[0], "graphs compiled"
     assert int(watched[1]) <= int(plain[1]), "graph breaks"
     assert watched[2] == plain[2], "results"

@@ -2,34 +2,23 @@
 
 import json
 
-import forking
-import labelled
 import pytest
-from notebook_tools import cells_of, write_notebook
-from test_fix import FINITE
-
-CORE = [program for program in labelled.programs("bug.py") if program.parent.name.startswith("core-")]
-SILENT = """
-net = nn.Linear(2, 1)
-optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-def train(steps=12):
-    for _ in range(steps):
-        optimizer.zero_grad()
-        net(torch.ones(2)).pow(2).sum().backward(retain_graph=True)
-        optimizer.step()
-"""
+from support import labelled
+from support.labelled import CORE
+from support.notebook_tools import cells_of, write_notebook
+from support.programs import FINITE, SILENT
 
 
 def run(project, source):
-    done = forking.plain(project.write(source, "main.py").folder, "main.py")
+    done = project.write(source, "main.py").python("main.py")
     assert done.status == 0, done.err
     return done
 
 
 @pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
-def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project):
+def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project, runs):
     labelled.stage(program, project.folder)
-    wanted = project.report().places
+    wanted = runs.watched(program).places
     done = run(
         project,
         """
@@ -46,13 +35,13 @@ def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project)
     assert [(f["rule"], starts[f["cause"]["cell"] - 1] + f["cause"]["line"]) for f in found] == wanted
 
 
-def test_pytest_agrees_with_the_command_line(project):
+def test_pytest_agrees_with_the_command_line(project, runs):
     wanted = {}
     for program in CORE:
         folder = project.folder / program.parent.name
         folder.mkdir()
-        forking.gradwhy(labelled.stage(program, folder), "run", "--json", "out.json", "train.py")
-        findings = json.loads((folder / "out.json").read_text())["findings"]
+        labelled.stage(program, folder)
+        findings = runs.watched(program).findings
         wanted[folder.name] = [f"[{f['rule']}]" for f in findings], [f"train.py:{f['cause']['line']}" for f in findings]
     project.write(
         f"""
@@ -147,4 +136,4 @@ def test_the_idle_plugin_imports_nothing(project):
     test = (
         "import sys\ndef test(): assert {'torch', 'gradwhy', 'pytest_gradwhy'} & set(sys.modules) == {'pytest_gradwhy'}"
     )
-    assert project.write(test, "test_it.py", "").python("-m", "pytest").status == 0
+    assert project.write(test, "test_it.py", "").spawn("-m", "pytest").status == 0

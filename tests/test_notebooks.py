@@ -2,13 +2,12 @@
 
 import re
 
-import labelled
 import nbformat
 import pytest
-from conftest import PRELUDE
-from notebook_tools import Kernel, cells_of, write_notebook
-from test_fix import FINITE, REPAIR
-from test_hosts import CORE, SILENT
+from support import labelled
+from support.labelled import CORE
+from support.notebook_tools import Kernel, cells_of, write_notebook
+from support.programs import FINITE, PRELUDE, REPAIR, SILENT
 
 FORWARD = "net = nn.Linear(2, 1)\nloss = net(torch.ones(2)).pow(2).sum()"
 
@@ -28,7 +27,7 @@ def kernel(running):
 
 
 @pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
-def test_a_kernel_agrees_with_the_command_line(program, project, kernel):
+def test_a_kernel_agrees_with_the_command_line(program, project, kernel, runs):
     labelled.stage(program, project.folder)
     cells, starts = cells_of(project.read())
     first, found = kernel.count + 1, []
@@ -39,7 +38,7 @@ def test_a_kernel_agrees_with_the_command_line(program, project, kernel):
             found.append((rule, starts[int(number) - first] + int(line)))
         if any(kind == "error" for kind, _ in outputs):
             break
-    assert sorted(found) == sorted(project.report().places)
+    assert sorted(found) == sorted(runs.watched(program).places)
 
 
 @pytest.mark.parametrize("magic", ["", "%%time\n"])

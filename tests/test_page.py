@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from test_fix import FINITE
+from support.programs import FINITE
 
 ONE_OF_EACH = {
     "carried-state": "core-lstm-state",

@@ -5,17 +5,11 @@ import signal
 import subprocess
 import sys
 
-import forking
 import pytest
-from test_crashes import CARRIED, NET
+from support import internals
+from support.programs import CARRIED, LOOP, NET
 
 RUN = ["-m", "gradwhy", "run"]
-LOOP = """
-for step in range(20):
-    optimizer.zero_grad()
-    net(data).square().mean().backward()
-    optimizer.step()
-"""
 PROBE = """
 import sys, __main__
 print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name)
@@ -30,7 +24,7 @@ def test_environment_is_pythons(words, project):
     for name in ("tool", "__main__"):
         project.write(PROBE, f"app/{name}.py", prelude="")
     arguments = [*words, "--json", "x", "--", "-m", "--help"]
-    alone, watched = project.python(*arguments), project.python(*RUN, *arguments)
+    alone, watched = project.spawn(*arguments), project.spawn(*RUN, *arguments)
     assert (watched.status, watched.out) == (0, alone.out)
     assert "no backward pass ran" in watched.err
 
@@ -38,14 +32,14 @@ def test_environment_is_pythons(words, project):
 @pytest.mark.parametrize("ending", ["sys.exit(7)", "sys.exit('words')", "sys.exit()", "1 / 0", "def ("])
 def test_exit_status_and_message_are_pythons(ending, project):
     project.write(f"import sys\n{ending}\n", prelude="")
-    alone, watched = project.python("train.py"), project.python(*RUN, "train.py")
+    alone, watched = project.spawn("train.py"), project.spawn(*RUN, "train.py")
     assert watched.status == alone.status
     assert [line for line in watched.err.splitlines() if not line.startswith("gradwhy: ")] == alone.err.splitlines()
 
 
 def test_traceback_of_an_autograd_error_is_pythons(project):
     project.write(CARRIED)
-    alone, watched = project.python("train.py"), project.python(*RUN, "train.py")
+    alone, watched = project.spawn("train.py"), project.spawn(*RUN, "train.py")
     assert watched.status == alone.status == 1
     assert watched.err.startswith(alone.err)
 
@@ -75,7 +69,7 @@ def test_random_state_pickles_and_workers_are_unchanged(project):
             print(hashlib.sha256(buffer.getvalue()).hexdigest(), random.random(), numpy.random.rand())
         """
     )
-    alone, watched = project.python("train.py"), project.python(*RUN, "train.py")
+    alone, watched = project.spawn("train.py"), project.spawn(*RUN, "train.py")
     assert (alone.status, watched.status, watched.out) == (0, 0, alone.out)
     assert watched.err.count("warning[held-graph]") == watched.err.count("gradwhy: ") == 1
 
@@ -144,13 +138,11 @@ print(net.double()[0].weight.dtype, torch.jit.script(net)(data.double()).shape)
 """
     )
     done = project.report()
-    assert (done.status, done.out) == (0, forking.plain(project.folder).out), done.err
+    assert (done.status, done.out) == (0, project.python("train.py").out), done.err
 
 
 def test_a_bug_of_ours_stops_the_recording_and_not_the_training(project):
-    project.write(
-        NET + "import gradwhy.record.graphs\ngradwhy.record.graphs.Walk.add = None\n" + LOOP + "print('trained')\n"
-    )
+    project.write(NET + internals.BREAK_THE_RECORDER + LOOP + "print('trained')\n")
     done = project.gradwhy("run", "train.py", env={"GRADWHY_DEBUG": ""})
     assert (done.status, done.out) == (0, "trained\n")
     assert done.err.count("the program goes on unwatched") == 1

@@ -3,12 +3,10 @@
 import tempfile
 from pathlib import Path
 
-import forking
-from conftest import Project
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-
-from gradwhy.model.findings import FAMILIES
+from support.projects import Project
+from support.released import RULES
 
 BLAME = "  # to blame"
 
@@ -67,7 +65,7 @@ def build(fault, depth, activation, optimizer, recurrent, in_function, clear_fir
 @seed(7)
 @settings(max_examples=90, deadline=None, database=None)
 @given(
-    fault=st.one_of(st.none(), st.sampled_from(list(FAMILIES)), st.sampled_from(list(FAMILIES)[::-1])),
+    fault=st.one_of(st.none(), st.sampled_from(RULES), st.sampled_from(RULES[::-1])),
     depth=st.integers(1, 3),
     activation=st.sampled_from(["Tanh", "GELU", "Sigmoid"]),
     optimizer=st.sampled_from(["SGD", "Adam", "RMSprop"]),
@@ -81,6 +79,6 @@ def build(fault, depth, activation, optimizer, recurrent, in_function, clear_fir
 def test_diagnosis_is_the_planted_fault_and_results_are_bit_identical(fault, **shape):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder)).write(build(fault, **shape))
-        done, alone = project.report(), forking.plain(folder)
+        done, alone = project.report(), project.python("train.py")
         assert (done.status, done.out) == (alone.status, alone.out)
         assert done.places == ([(fault, project.line())] if fault else []), project.read() + done.err

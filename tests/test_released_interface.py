@@ -7,18 +7,14 @@ import json
 import re
 from importlib import metadata
 
-import forking
 import pytest
-from conftest import PRELUDE, Project
-from notebook_tools import write_notebook
+from support.notebook_tools import write_notebook
+from support.programs import PRELUDE
+from support.projects import Project
+from support.released import RULES
 
 import gradwhy
 
-RULES = [
-    *("carried-state", "accumulated-loss", "stale-precompute", "shared-graph", "growing-graph"),
-    *("step-before-backward", "inplace-write", "severed-graph", "untrained-parameter", "starved-parameter"),
-    *("stale-gradient", "held-graph", "needless-retain", "wasted-backward"),
-]
 REPORTING = ["--json", "--sarif", "--html", "--select", "--ignore"]
 FLAGS = {
     "run": [*REPORTING, "--strict", "--steps", "-m"],
@@ -82,7 +78,7 @@ def configure(project, table, name="pyproject.toml"):
 
 def python(project, source):
     """The output of a program, which must succeed."""
-    done = forking.plain(project.write(source, "main.py", prelude="").folder, "main.py")
+    done = project.write(source, "main.py", prelude="").python("main.py")
     assert done.status == 0, done.err
     return done
 
@@ -93,7 +89,7 @@ def python(project, source):
 def test_the_version_and_the_entry_points(project):
     assert re.match(r"\d+\.\d+\.\d+", gradwhy.__version__)
     assert {"Finding", "__version__", "watch"} <= set(gradwhy.__all__)
-    done = project.python("-m", "gradwhy", "--version")
+    done = project.spawn("-m", "gradwhy", "--version")
     assert (done.status, done.out) == (0, f"gradwhy {gradwhy.__version__}\n")
     entries = {(entry.group, entry.name): entry for entry in metadata.distribution("gradwhy").entry_points}
     assert callable(entries["console_scripts", "gradwhy"].load())

@@ -1,9 +1,7 @@
 """When silent findings appear, what they measure, and how they are silenced."""
 
-import forking
 import pytest
-from test_cli import NEEDLESS
-from test_crashes import NET
+from support.programs import NEEDLESS, NET
 
 LEAK = (
     NET
@@ -111,7 +109,7 @@ print(sorted(Counter(event.name for event in profile.events()).items()))
 """
     )
     done = project.report()
-    assert "aten::addmm" in done.out and done.out == forking.plain(project.folder).out
+    assert "aten::addmm" in done.out and done.out == project.python("train.py").out
 
 
 LOOK_ALIKES = {

@@ -4,9 +4,9 @@ import importlib
 import inspect
 import threading
 
-import forking
 import pytest
 import torch
+from support import forking
 
 from gradwhy.record import compiling, torch_api
 from gradwhy.record.patches import Patches
@@ -139,7 +139,7 @@ def test_looking_at_a_written_view_makes_no_node():
 
 
 def test_the_compiler_says_when_it_runs_and_leaves_hidden_frames_alone(tmp_path):
-    done = forking.forked(tmp_path, compile_something)  # later forks must not find the compiler used
+    done = forking.forked(tmp_path, compile_something)  # it leaves the compiler used, for good
     assert done.status == 0, done.err
 
 

@@ -6,6 +6,11 @@
 import json
 from pathlib import Path
 
+RULES = [
+    *("carried-state", "accumulated-loss", "stale-precompute", "shared-graph", "growing-graph"),
+    *("step-before-backward", "inplace-write", "severed-graph", "untrained-parameter", "starved-parameter"),
+    *("stale-gradient", "held-graph", "needless-retain", "wasted-backward"),
+]
 RECORD = json.loads(Path(__file__).with_name("released.json").read_text())
 
 

@@ -4,12 +4,15 @@ import ast
 import re
 from pathlib import Path
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parent.parent / "cases"
 LABEL = re.compile(r"[ \t]*# cause: (\S+)")
 
 
 def programs(pattern, root=CASES):
     return sorted(root.glob(f"*/{pattern}"))
+
+
+CORE = [program for program in programs("bug.py") if program.parent.name.startswith("core-")]
 
 
 def name_of(program):

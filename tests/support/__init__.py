@@ -1,0 +1,1 @@
+"""What the tests share. Only `internals` knows where things are inside gradwhy."""

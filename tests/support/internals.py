@@ -1,0 +1,106 @@
+"""Every use of gradwhy's private modules, except by the tests of what it assumes about torch.
+
+Each function imports what it needs, so that a module that moves breaks only the tests that depend on it.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+
+# Statements for a watched program, after which the recorder's next inspection raises a TypeError.
+BREAK_THE_RECORDER = "import gradwhy.record.graphs\ngradwhy.record.graphs.Walk.add = None\n"
+_HOSTS_OWN = ("pytest", "IPython")
+
+
+def preload():
+    """Import all of gradwhy, except what would bring in a host."""
+    import gradwhy
+
+    sys.modules.update(dict.fromkeys(_HOSTS_OWN))
+    for module in pkgutil.walk_packages(gradwhy.__path__, "gradwhy."):
+        try:
+            if not module.name.endswith(".__main__"):
+                importlib.import_module(module.name)
+        except ModuleNotFoundError as error:
+            if (error.name or "gradwhy").startswith("gradwhy"):
+                raise
+    for name in _HOSTS_OWN:
+        del sys.modules[name]
+
+
+def start_here():
+    """As if gradwhy had been imported in the working folder."""
+    from gradwhy.report import text
+
+    text._START = os.getcwd()
+
+
+class _ForkedServer:
+    """The real server of trials, without another import of torch."""
+
+    def __init__(self):
+        from gradwhy.repair.server import Server
+
+        requests, answers = os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.dup2(requests[0], 0), os.dup2(answers[1], 1)
+                for descriptor in (*requests, *answers):
+                    os.close(descriptor)
+                Server().main()
+            finally:
+                os._exit(0)
+        os.close(requests[0]), os.close(answers[1])
+        self.stdin, self.stdout = open(requests[1], "wb"), open(answers[0], "rb")
+
+    def wait(self):
+        os.waitpid(self.pid, 0)
+
+
+def main(*words):
+    """The command line. Call it only in a fork."""
+    from gradwhy.hosts import cli
+    from gradwhy.repair import runner
+
+    if sys.platform == "linux":
+        runner.start_server = _ForkedServer
+    return cli.main(list(words))
+
+
+def main_with_one_repair(path, edits, *words):
+    """The command line, with one repair of (start, end, text) edits in place of gradwhy's own."""
+    from gradwhy.model.repairs import Edit, Repair
+    from gradwhy.repair import search
+
+    repair = Repair("own", "an edit", "", [Edit(path, *edit) for edit in edits], "fault", True)
+    assert callable(search.candidates)
+    search.candidates = lambda finding, first: [repair] * first
+    return main(*words)
+
+
+def prepare_write(path, old, new):
+    """Get ready to replace a file's text as `fix --apply` does. Returns the function that writes."""
+    from gradwhy.repair import patches
+
+    pending = patches.changes({str(path): old}, {str(path): new})
+    return lambda: patches.write(pending)
+
+
+def usage_error():
+    from gradwhy.model.errors import UsageError
+
+    return UsageError
+
+
+def rule_names():
+    from gradwhy.model.findings import FAMILIES
+
+    return list(FAMILIES)
+
+
+def has_landlock():
+    from gradwhy.launch.containment import landlock
+
+    return landlock.available()
