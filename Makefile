@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 CONDA ?= micromamba
+# worksteal keeps neighbours on one worker, so that they share a kernel, a browser or a server.
+PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint bench compat
+.PHONY: demo test test-slow lint bench compat
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,7 +19,10 @@ demo: $(READY)
 	@grep -q '"carried-state"' .venv/demo.json
 
 test: $(READY)
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+	$(BIN)/python $(PYTEST) -m 'not slow'
+
+test-slow: $(READY)
+	$(BIN)/python $(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,11 +33,11 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/bench.py $(SECTIONS)
 
-# The oldest and the newest supported versions, as PYTHON-TORCH.
+# The oldest and the newest supported versions, as PYTHON-TORCH. Each runs the quick and the slow tests.
 compat: compat-3.10-2.4.1 compat-3.13-2.14.1
 
 compat-%:
 	test -d .compat/$* || $(CONDA) create --yes --quiet --prefix $(CURDIR)/.compat/$* --channel conda-forge \
 		pip python=$(word 1,$(subst -, ,$*)) pytorch-cpu=$(word 2,$(subst -, ,$*))
 	.compat/$*/bin/python -m pip install --quiet --editable '.[test]'
-	.compat/$*/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+	.compat/$*/bin/python $(PYTEST)

@@ -90,6 +90,7 @@ def test_closed_pipe_is_no_error():
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_wheel_runs_outside_the_checkout(project):
     built = project.spawn("-m", "pip", "install", "--quiet", "--no-deps", "--target", "site-packages", ROOT)
     assert built.status == 0, built.err

@@ -9,6 +9,7 @@ import time
 import pytest
 from support import forking, internals
 from support.programs import FINITE, RECURRENT, REPAIR
+from support.speed import slow_except
 
 WRITES = """
 import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
@@ -119,7 +120,7 @@ def is_alive(process):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="follows processes that leave their group")
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", slow_except(["SIGINT", "SIGKILL"], ["SIGINT"]))
 def test_a_stopped_fix_leaves_nothing(world, how):
     world.write("""
         import os, subprocess, sys, tempfile, time

@@ -2,6 +2,7 @@
 
 import pytest
 from support.programs import CARRIED, CARRIED_LATE, NET
+from support.speed import slow_except
 
 LATE = {
     "carried-state": CARRIED_LATE,
@@ -56,7 +57,7 @@ for step in range(1, 5100):
 }
 
 
-@pytest.mark.parametrize("rule", LATE)
+@pytest.mark.parametrize("rule", slow_except(LATE, ["carried-state", "inplace-write"]))
 def test_fault_that_first_appears_after_5000_steps(rule, project, runs):
     done = runs.watched_source(NET + LATE[rule])
     assert done.places == [(rule, project.write(NET + LATE[rule]).line())], done.err
@@ -204,6 +205,7 @@ def test_deep_graph_that_was_inspected_is_freed_without_overflowing_the_stack(pr
     assert (done.status, done.document["summary"]["graph_nodes"]) == (0, 80_001)
 
 
+@pytest.mark.slow
 def test_graph_a_million_nodes_deep(project):
     done = project.write(
         """

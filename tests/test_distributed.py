@@ -7,6 +7,7 @@ import socket
 
 import pytest
 import torch
+from support.speed import slow_except
 
 pytestmark = pytest.mark.skipif(not torch.distributed.is_gloo_available(), reason="this torch has no gloo")
 
@@ -92,6 +93,7 @@ def needs_fsdp():
         pytest.skip("this torch has no public FSDP2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [PARTS["wrap"], FSDP], ids=["DDP", "FSDP2"])
 def test_a_correct_job_is_quiet_and_unchanged(launch, wrap):
     if wrap == FSDP:
@@ -104,7 +106,12 @@ def test_a_correct_job_is_quiet_and_unchanged(launch, wrap):
 
 @pytest.mark.parametrize(
     ("launcher", "parts"),
-    [("torchrun", {}), ("torchrun", {"wrap": FSDP}), ("python", {"start": SPAWN}), ("accelerate", {})],
+    [
+        ("torchrun", {}),
+        pytest.param("torchrun", {"wrap": FSDP}, marks=pytest.mark.slow),
+        pytest.param("python", {"start": SPAWN}, marks=pytest.mark.slow),
+        pytest.param("accelerate", {}, marks=pytest.mark.slow),
+    ],
     ids=["DDP", "FSDP2", "spawn", "accelerate"],
 )
 def test_equal_findings_are_merged(launch, project, launcher, parts):
@@ -119,6 +126,7 @@ def test_equal_findings_are_merged(launch, project, launcher, parts):
     assert project.read("out.html").count("error[carried-state]") == 1
 
 
+@pytest.mark.slow
 def test_a_fault_on_one_rank_survives_the_kill(launch, project):
     done = launch(forward="x = self.extra(x).tanh()\n        if dist.get_rank() == 1:\n            x += 1  # to blame")
     assert done.places == [("inplace-write", project.line(), [1])], done.err
@@ -151,7 +159,7 @@ RELEASED = {
 }
 
 
-@pytest.mark.parametrize("fault", DDP_FAULTS)
+@pytest.mark.parametrize("fault", slow_except(DDP_FAULTS, ["skipped layer"]))
 def test_failures_that_ddp_adds(launch, project, fault):
     rule, words, parts = DDP_FAULTS[fault]
     done = launch(**parts)

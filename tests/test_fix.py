@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from support import forking, internals
 from support.programs import FINITE, RECURRENT, REPAIR, SAVED_AS
+from support.speed import slow_except
 
 
 def with_only(project, replacements):
@@ -89,7 +90,7 @@ def test_the_report_gives_the_effect_the_rejected_advice_and_the_choices(case):
     assert (wrong.status, project.read()) == (2, before)
 
 
-@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize("form", slow_except(SAVED_AS, ["crlf", "latin-1"]))
 def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
     text = project.write(FINITE.replace("loss.backward()", "é = 'é'; loss.backward()  # größer")).read()
     script = project.folder / "my train.py"
@@ -132,6 +133,7 @@ def test_a_module_is_repaired_in_the_file_that_holds_the_fault(project):
     assert project.read("loop.py").endswith(REPAIR)
 
 
+@pytest.mark.slow
 def test_an_endless_program_seeded_by_the_clock(project):
     seeding = "import itertools, random, time, numpy\ntorch.manual_seed(time.time_ns())\n"
     noise = "random.random() + random.Random().random() + numpy.random.default_rng().random() + hash('a') % 7"
@@ -159,6 +161,7 @@ def test_an_unrelated_error_is_named(project):
     assert "KeyError: 'data'" in done.err
 
 
+@pytest.mark.slow
 def test_trials_without_fork(project):
     done = project.write(FINITE).spawn("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err

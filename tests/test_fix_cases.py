@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support import labelled
+from support.speed import slow_except
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
@@ -18,6 +19,10 @@ DECLINED = {
     "second-block-never-called",
 }
 PARTLY_REPAIRED = {"maddpg-joint-action"}
+QUICK = [
+    *labelled.CORE,
+    *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *PARTLY_REPAIRED)),
+]
 
 
 def contents(folder):
@@ -29,7 +34,7 @@ def result(done):
     return float(re.findall(r"^result (\S+)$", done.out, re.MULTILINE)[-1])
 
 
-@pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
+@pytest.mark.parametrize("program", slow_except(labelled.programs("bug.py"), QUICK), ids=labelled.name_of)
 def test_repair_trains_like_an_accepted_one(program, project, runs):
     before = contents(labelled.stage(program, project.folder))
     done = project.gradwhy("fix", "--apply", "train.py")

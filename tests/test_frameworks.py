@@ -3,6 +3,7 @@
 import importlib.util
 
 import pytest
+from support.speed import slow_except
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
 LIGHTNING = """
@@ -156,7 +157,7 @@ def stage(project, stack, **changes):
     return project.write(program.format(**SOUND | parts | changes) + RESULT)
 
 
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("stack", slow_except(STACKS, ["lightning", "trainer", "scaler"]))
 def test_a_correct_program_is_quiet_and_unchanged(project, stack):
     done = stage(project, stack).report()
     assert (done.status, done.findings) == (0, []), done.err
@@ -164,8 +165,8 @@ def test_a_correct_program_is_quiet_and_unchanged(project, stack):
     assert done.out == project.python("train.py").out
 
 
-@pytest.mark.parametrize("rule", FAULTS)
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("rule", slow_except(FAULTS, ["carried-state"]))
+@pytest.mark.parametrize("stack", slow_except(STACKS, ["lightning", "accelerate"]))
 def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, stack, rule):
     fault = dict(FAULTS[rule])
     if rule == "untrained-parameter" and stack in LEFT_OUT:
@@ -211,6 +212,7 @@ print(len(graphs), sum(counters["graph_break"].values()))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inside", "update"),
     [

@@ -7,6 +7,7 @@ from support import labelled
 from support.labelled import CORE
 from support.notebook_tools import cells_of, write_notebook
 from support.programs import FINITE, SILENT
+from support.speed import slow_except
 
 
 def run(project, source):
@@ -111,7 +112,7 @@ def test_watch_beside_a_tracer(project, tool):
     assert "needless-retain" in project.python("-m", *tool, "train.py").out
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])
+@pytest.mark.parametrize("workers", slow_except([[], ["-n", "1"]], [[]]), ids=["alone", "xdist"])
 def test_pytest_plugin(project, workers):
     project.write(FINITE).write(
         SILENT

@@ -85,6 +85,7 @@ def test_the_table_of_parameters(case, show):
     assert ["tagger.bias", "3", "yes", "yes", "optimizer (Adam)"] in rows
 
 
+@pytest.mark.slow
 def test_a_huge_graph_is_folded(project, show):
     project.write(FINITE.replace("    loss =", "    for _ in range(50_000):\n        h = h.sin()\n    loss ="))
     page = show()

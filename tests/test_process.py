@@ -44,6 +44,7 @@ def test_traceback_of_an_autograd_error_is_pythons(project):
     assert watched.err.startswith(alone.err)
 
 
+@pytest.mark.slow
 def test_random_state_pickles_and_workers_are_unchanged(project):
     project.write(
         """
