@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Made once .venv holds torch and gradwhy, and once it holds the tools of development too.
+INSTALLED := .venv/installed
 READY := .venv/ready
 CONDA ?= micromamba
 # worksteal keeps neighbours on one worker, so that they share a kernel, a browser or a server.
@@ -7,16 +9,22 @@ PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist workstea
 
 .PHONY: demo test test-slow lint bench compat
 
-$(READY): pyproject.toml
+$(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(READY): $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable '.[test,stacks,lint]'
 	touch $@
 
 # The example is meant to crash; the demo succeeds if the crash is explained.
-demo: $(READY)
-	-$(BIN)/gradwhy run --json .venv/demo.json examples/carried_state.py
-	@grep -q '"carried-state"' .venv/demo.json
+demo: export PYTHONWARNINGS := ignore:Failed to initialize NumPy
+demo: $(INSTALLED)
+	@rm -f .venv/demo.json
+	$(BIN)/gradwhy run --json .venv/demo.json examples/carried_state.py || true
+	@grep -qs '"rule": "carried-state"' .venv/demo.json || { echo 'demo: gradwhy did not report the fault' >&2; exit 1; }
 
 test: $(READY)
 	$(BIN)/python $(PYTEST) -m 'not slow'
