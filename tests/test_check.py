@@ -8,7 +8,6 @@ from support import labelled, released
 from support.notebook_tools import cells_of, write_notebook
 from support.programs import FINITE, PRELUDE, SAVED_AS
 
-FINDS_AT_LEAST = 63
 SETUP = """
 cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
 optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
@@ -53,12 +52,21 @@ LOOK_ALIKES = {
 
 
 def test_faults_are_named_or_passed_over_but_never_misnamed(runs):
-    named = 0
     for program, found in runs.checked("bug.py").items():
         assert all(labelled.matched(finding, labelled.labels(program.parent)) for finding in found), program
-        assert released.lost("check", program.parent.name, found) == [], program
-        named += bool(found)
-    assert named >= FINDS_AT_LEAST
+
+
+def test_the_listed_cases_are_found(runs):
+    listed = set((labelled.CASES / "found_by_check.txt").read_text().split())
+    named = {program.parent.name for program, found in runs.checked("bug.py").items() if found}
+    assert sorted(listed - named) == [], "no longer found"
+    assert sorted(named - listed) == [], "newly found: add them to found_by_check.txt"
+
+
+def test_evidence_and_roles_are_as_released(runs):
+    found = {program.parent.name: findings for program, findings in runs.checked("bug.py").items()}
+    lost = {name: released.lost("check", name, found[name]) for name in released.RECORD["check"]}
+    assert {name: claims for name, claims in lost.items() if claims} == {}
 
 
 def test_correct_programs_are_quiet(runs):

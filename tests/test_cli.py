@@ -9,6 +9,11 @@ from support.programs import CARRIED, LOOP, NEEDLESS, NET
 import gradwhy
 
 ROOT = Path(__file__).parent.parent
+PRINTS_ITS_LIBRARIES = """
+import atexit, sys
+loaded = lambda: {name.partition(".")[0] for name in sys.modules if not name.startswith("_")}
+atexit.register(lambda: print(*loaded() - sys.stdlib_module_names))
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,10 +57,10 @@ def test_strict_fails_only_with_findings(project):
 
 
 def test_healthy_run_says_what_was_checked_and_loads_little(project):
-    project.write(NET + LOOP + "import sys\nprint({'libcst', 'nbformat'} & set(sys.modules))\n")
-    done = project.spawn("-m", "gradwhy", "run", "train.py")
+    project.write(NET + LOOP + PRINTS_ITS_LIBRARIES)
+    done, alone = project.spawn("-m", "gradwhy", "run", "train.py"), project.spawn("train.py")
     assert done.err == "gradwhy: no faults found in 20 steps: 4 parameters trained, graphs of up to 12 nodes\n"
-    assert done.out == "set()\n"
+    assert set(done.out.split()) ^ set(alone.out.split()) == {"gradwhy"}
 
 
 def test_colour_only_where_wanted(project):

@@ -4,11 +4,17 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 
 import pytest
 from support import forking, internals
 from support.programs import FINITE, RECURRENT, REPAIR, SAVED_AS
 from support.speed import slow_except
+
+IS_NO_FORK = """
+import os
+assert open("/proc/self/cmdline").read() != open(f"/proc/{os.getppid()}/cmdline").read()
+"""
 
 
 def with_only(project, replacements):
@@ -98,14 +104,15 @@ def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
     script.chmod(0o750)
     wanted = SAVED_AS[form](text + REPAIR)
     diff = project.gradwhy("fix", script.name).out.encode(errors="surrogateescape")
-    if shutil.which("git"):
-        subprocess.run(["git", "apply", "-"], input=diff, cwd=project.folder, check=True, capture_output=True)
-        assert script.read_bytes() == wanted
-        script.write_bytes(SAVED_AS[form](text))
-        script.chmod(0o750)
+    assert script.read_bytes() == SAVED_AS[form](text)
     assert project.gradwhy("fix", "--apply", script.name).status == 0
     assert script.read_bytes() == wanted
     assert os.name == "nt" or stat.S_IMODE(script.stat().st_mode) == 0o750
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    script.write_bytes(SAVED_AS[form](text))
+    subprocess.run(["git", "apply", "-"], input=diff, cwd=project.folder, check=True, capture_output=True)
+    assert script.read_bytes() == wanted
 
 
 def test_a_file_that_changed_since_it_was_read_is_not_written(tmp_path):
@@ -163,7 +170,8 @@ def test_an_unrelated_error_is_named(project):
 
 @pytest.mark.slow
 def test_trials_without_fork(project):
-    done = project.write(FINITE).spawn("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
+    project.write(IS_NO_FORK * (sys.platform == "linux") + FINITE)
+    done = project.spawn("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
 
 

@@ -40,12 +40,16 @@ def test_repair_trains_like_an_accepted_one(program, project, runs):
     done = project.gradwhy("fix", "--apply", "train.py")
     after = contents(project.folder)
     assert after.keys() == before.keys()
+    assert "bug in gradwhy" not in done.err and "Traceback" not in done.err, done.err
     if program.parent.name in DECLINED:
         assert (done.status, done.out, after) == (1, "", before)
-        assert "nothing was changed" in done.err
+        assert re.search("(no edit was verified|choose with --pick); nothing was changed", done.err), done.err
         return
     assert done.status == (program.parent.name in PARTLY_REPAIRED), done.err
-    assert b"gradwhy" not in b"".join(after.values())
-    got = result(project.python("train.py"))
+    changed = {name for name in after if after[name] != before[name]}
+    assert changed and changed == set(re.findall(r"^\+\+\+ b/(.+)$", done.out, re.MULTILINE))
+    again = project.report()
+    assert (bool(again.findings), again.document["summary"]["suppressed"]) == (done.status, 0), again.err
+    got = result(again)
     accepted = (result(runs.plain(fixed)) for fixed in sorted(program.parent.glob("fixed*.py")))
     assert any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted), done.err + done.out

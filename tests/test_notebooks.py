@@ -71,11 +71,12 @@ def test_stepping_through_cells_is_quiet(kernel):
 
 
 def test_unloading_removes_every_hook(kernel):
-    kernel.run("%unload_ext gradwhy")
     check = "'detach' in vars(torch.Tensor) and type(vars(torch.Tensor)['detach']).__module__.startswith('gradwhy')"
     state = (
         f"print({check}, torch._C.is_anomaly_enabled(), hasattr(torch.autograd._engine_run_backward, '__wrapped__'))"
     )
+    assert kernel.run(state)[0][1]["text"].split()[::2] == ["True", "True"], "the probe sees the hooks"
+    kernel.run("%unload_ext gradwhy")
     assert kernel.run(state)[0][1]["text"].strip() == "False False False"
     assert kernel.reports(FINITE) == []
 
