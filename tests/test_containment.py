@@ -144,5 +144,6 @@ def test_a_stopped_fix_leaves_nothing(world, how):
         marks = [name for _, names, _ in os.walk(world.env["TMPDIR"]) for name in names if name.startswith("running-")]
     fix.send_signal(getattr(signal, how))
     fix.communicate(timeout=60)  # the pipe closes when the server has cleaned up and gone
+    assert fix.returncode == {"SIGINT": 130, "SIGKILL": -signal.SIGKILL}[how]
     assert not any(is_alive(int(number)) for number in marks[0].split("-")[1:])
     assert world.snapshot() == before
