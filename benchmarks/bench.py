@@ -1,4 +1,4 @@
-"""Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`."""
+"""Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`. Fails if a target is missed."""
 
 import importlib.util
 import os
@@ -23,6 +23,7 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
         pass
 """
 FIX_EVERY = 6  # a sample of the cases
+misses = []
 
 
 def one_core():
@@ -41,10 +42,16 @@ def start(*words, pinned=False):
     )
 
 
+def require_success(command, status, err):
+    """A program that dies early would pass for a fast one. `check` and `fix` exit with 1 over a fault."""
+    worst = int(command[1:4] in (["-m", "gradwhy", "check"], ["-m", "gradwhy", "fix"]))
+    if not 0 <= status <= worst or "incomplete check" in err or (status and "Traceback" in err):
+        raise SystemExit(f"{command} failed:\n{err}")
+
+
 def numbers(process):
     out, err = process.communicate()
-    if process.returncode or "incomplete check" in err:
-        raise SystemExit(f"{process.args} failed:\n{err}")
+    require_success(process.args, process.returncode, err)
     return [float(word) for word in out.split()]
 
 
@@ -56,7 +63,10 @@ def together(*commands):
 
 
 def report(name, value, limit, unit="x"):
-    print(f"{name:58}{value:8.3f} {unit:3} target {limit:<5} {'met' if value <= limit else 'MISSED'}", flush=True)
+    met = value <= limit
+    print(f"{name:58}{value:8.3f} {unit:3} target {limit:<5} {'met' if met else 'MISSED'}", flush=True)
+    if not met:
+        misses.append(f"{name}: {value:.3f} {unit}, target {limit}")
 
 
 def loops():
@@ -80,8 +90,9 @@ def stacks():
 
 
 def cpu_time(process):
-    process.stdout.read(), process.stderr.read()
-    usage = os.wait4(process.pid, 0)[2]
+    _, err = process.stdout.read(), process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    require_success(process.args, os.waitstatus_to_exitcode(status), err)
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
@@ -120,8 +131,10 @@ def scaling():
 
 def wall_time(*words, folder=None):
     began = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, words)], cwd=folder, env=ENVIRONMENT, capture_output=True)
-    return time.perf_counter() - began
+    done = subprocess.run([sys.executable, *map(str, words)], cwd=folder, env=ENVIRONMENT, capture_output=True)
+    spent = time.perf_counter() - began
+    require_success(done.args, done.returncode, done.stderr.decode(errors="replace"))
+    return spent
 
 
 def fix():
@@ -153,9 +166,16 @@ def check():
 
 SECTIONS = {section.__name__: section for section in (loops, stacks, startup, memory, scaling, fix, check)}
 
-if __name__ == "__main__":
-    unknown = [name for name in sys.argv[1:] if name not in SECTIONS]
+
+def main(names):
+    unknown = [name for name in names if name not in SECTIONS]
     if unknown:
         raise SystemExit(f"no section named {unknown[0]}; choose from {', '.join(SECTIONS)}")
-    for name in sys.argv[1:] or SECTIONS:
+    for name in names or SECTIONS:
         SECTIONS[name]()
+    if misses:
+        raise SystemExit("\n  ".join(["missed targets:", *misses]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

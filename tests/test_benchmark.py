@@ -1,0 +1,30 @@
+"""The benchmark's verdict, on made-up figures. Nothing is timed."""
+
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+
+
+def bench(project, section):
+    source = f"import bench\nbench.SECTIONS = {{'only': lambda: {section}}}\nbench.main([])"
+    return project.write(source, prelude="").spawn("train.py", env={"PYTHONPATH": str(BENCHMARKS)})
+
+
+def test_targets_that_are_met_pass(project):
+    done = bench(project, "bench.report('fast', 1.1, 1.1)")
+    assert (done.status, done.err) == (0, "") and "met" in done.out
+
+
+def test_misses_fail_and_are_listed(project):
+    done = bench(project, "[bench.report(*row) for row in (('slow', 2, 1.1), ('fast', 1, 1.1), ('big', 9, 5, 'MB'))]")
+    assert (done.status, done.err) == (1, "missed targets:\n  slow: 2.000 x, target 1.1\n  big: 9.000 MB, target 5\n")
+
+
+@pytest.mark.parametrize(
+    "section", ["bench.wall_time('-m', 'gradwhy', 'check', 'absent.py')", "bench.numbers(bench.start('-c', '1 / 0'))"]
+)
+def test_a_program_that_fails_is_not_measured(project, section):
+    done = bench(project, section)
+    assert done.status == 1 and "] failed:" in done.err
