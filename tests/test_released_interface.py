@@ -1,6 +1,6 @@
 """What release 0.1.0 offers, seen from outside. Later releases may add to it, but all of this must keep its meaning.
 
-The evidence and roles of the labelled programs are in `released.json`, and are checked where those programs run.
+The evidence and roles of the labelled programs are in `support/released.json`, and are checked on their runs.
 """
 
 import json

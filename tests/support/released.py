@@ -1,4 +1,4 @@
-"""The `evidence` and the `related` roles that release 0.1.0 gave for each labelled program.
+"""The rules of release 0.1.0, and the `evidence` and `related` roles that it gave for each labelled program.
 
 `released.json` is a record, not a snapshot: nothing writes it anew. Change an entry only to correct a wrong diagnosis.
 """
