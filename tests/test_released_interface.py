@@ -265,7 +265,7 @@ def test_the_nearest_table_above_the_program_counts(project, verb):
         (",\n    )  # gradwhy: ignore[needless-retain]", True),
         (")  # gradwhy: ignore[held-graph]", False),
         (")\n    # gradwhy: ignore", False),
-        ("); '# gradwhy: ignore'", False),
+        (") or '# gradwhy: ignore'", False),
     ],
 )
 def test_a_comment_silences_its_statement(project, verb, ending, silenced):
