@@ -7,9 +7,9 @@ import sys
 import time
 
 import pytest
-from test_fix import FINITE, LOOP, REPAIR
-
-from gradwhy.sandbox import landlock
+from support import forking, internals
+from support.programs import FINITE, RECURRENT, REPAIR
+from support.speed import slow_except
 
 WRITES = """
 import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
@@ -66,6 +66,8 @@ def world(project, tmp_path_factory):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text("old\n")
     project.env = {"OUTSIDE": str(outside), "TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": ""}
+    # Importing torch's compiler makes this folder, which is among the temporary files by default.
+    project.env["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
     project.snapshot = lambda: snapshot(project.folder, outside, temporary)
     return project
 
@@ -73,7 +75,7 @@ def world(project, tmp_path_factory):
 def test_trials_read_back_their_writes_and_leave_no_trace(world):
     world.write("", "helper.py").write("import helper\n" + WRITES + FINITE)
     before = world.snapshot()
-    done = world.python("-m", "gradwhy", "fix", "train.py", env=world.env)
+    done = world.spawn("-m", "gradwhy", "fix", "train.py", env=world.env)
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
     assert "trials do not allow running `rm -rf" in done.err
     assert world.snapshot() == before
@@ -89,7 +91,7 @@ class Data(torch.utils.data.Dataset):
         open(f"cache-{at}", "w").close()
         return torch.ones(1)
 """
-        + LOOP.format(steps="torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context='fork')")
+        + RECURRENT.format(steps="torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context='fork')")
     )
     before = world.snapshot()
     done = world.gradwhy("fix", "train.py")
@@ -102,7 +104,7 @@ def test_a_data_set_is_read_in_place(world):
     assert world.gradwhy("fix", "train.py").status == 0
 
 
-@pytest.mark.skipif(not landlock.available(), reason="the kernel has no Landlock")
+@pytest.mark.skipif(not internals.has_landlock(), reason="the kernel has no Landlock")
 def test_unknown_native_code_cannot_write(world):
     world.write("import ctypes\nassert ctypes.CDLL(None).unlink(b'log.txt') == -1\n" + FINITE)
     before = world.snapshot()
@@ -118,7 +120,7 @@ def is_alive(process):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="follows processes that leave their group")
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", slow_except(["SIGINT", "SIGKILL"], ["SIGINT"]))
 def test_a_stopped_fix_leaves_nothing(world, how):
     world.write("""
         import os, subprocess, sys, tempfile, time
@@ -132,7 +134,7 @@ def test_a_stopped_fix_leaves_nothing(world, how):
     fix = subprocess.Popen(
         command,
         cwd=world.folder,
-        env=os.environ | world.env,
+        env=forking.environment(world.env),
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
@@ -142,5 +144,6 @@ def test_a_stopped_fix_leaves_nothing(world, how):
         marks = [name for _, names, _ in os.walk(world.env["TMPDIR"]) for name in names if name.startswith("running-")]
     fix.send_signal(getattr(signal, how))
     fix.communicate(timeout=60)  # the pipe closes when the server has cleaned up and gone
+    assert fix.returncode == {"SIGINT": 130, "SIGKILL": -signal.SIGKILL}[how]
     assert not any(is_alive(int(number)) for number in marks[0].split("-")[1:])
     assert world.snapshot() == before

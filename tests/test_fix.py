@@ -4,41 +4,25 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 
-import forking
 import pytest
+from support import forking, internals
+from support.programs import FINITE, RECURRENT, REPAIR, SAVED_AS
+from support.speed import slow_except
 
-from gradwhy.hosts import cli
-from gradwhy.model.errors import UsageError
-from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair import patches, runner, search
-
-LOOP = """
-cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
-optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
-h = torch.zeros(1, 4)
-for step in {steps}:
-    h = cell(torch.randn(1, 2), h)
-    loss = head(h).pow(2).mean()
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+IS_NO_FORK = """
+import os
+assert open("/proc/self/cmdline").read() != open(f"/proc/{os.getppid()}/cmdline").read()
 """
-FINITE = LOOP.format(steps="range(30)")
-REPAIR = "    h = h.detach()\n"
 
 
-def with_only(project, replacements, horizon="fault", cuts=True):
+def with_only(project, replacements):
     """Put one edit before the verifier, in place of gradwhy's own."""
     text, path = project.read(), str(project.folder / "train.py")
-    changes = [Edit(path, text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
-
-    def action():
-        search.candidates = lambda finding, first: [Candidate("own", "an edit", "", changes, horizon, cuts)] * first
-        runner.start_server = forking.server_starter()
-        return cli.main(["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"])
-
-    done = forking.forked(project.folder, action)
+    edits = [(text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
+    words = ["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"]
+    done = forking.forked(project.folder, internals.main_with_one_repair, path, edits, *words)
     done.err = " ".join(done.err.split())
     return done, project.read() == text
 
@@ -112,17 +96,7 @@ def test_the_report_gives_the_effect_the_rejected_advice_and_the_choices(case):
     assert (wrong.status, project.read()) == (2, before)
 
 
-SAVED_AS = {
-    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "latin-1": lambda text: ("# coding: latin-1\n" + text).encode("latin-1"),
-    "tabs": lambda text: text.replace("    ", "\t").encode(),
-    "form feed": lambda text: text.replace("\ncell,", "\x0c\ncell,").encode(),
-    "no last newline": lambda text: text.rstrip("\n").encode(),
-}
-
-
-@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize("form", slow_except(SAVED_AS, ["crlf", "latin-1"]))
 def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
     text = project.write(FINITE.replace("loss.backward()", "é = 'é'; loss.backward()  # größer")).read()
     script = project.folder / "my train.py"
@@ -130,25 +104,26 @@ def test_only_the_repair_changes_and_git_takes_the_diff(project, form):
     script.chmod(0o750)
     wanted = SAVED_AS[form](text + REPAIR)
     diff = project.gradwhy("fix", script.name).out.encode(errors="surrogateescape")
-    if shutil.which("git"):
-        subprocess.run(["git", "apply", "-"], input=diff, cwd=project.folder, check=True, capture_output=True)
-        assert script.read_bytes() == wanted
-        script.write_bytes(SAVED_AS[form](text))
-        script.chmod(0o750)
+    assert script.read_bytes() == SAVED_AS[form](text)
     assert project.gradwhy("fix", "--apply", script.name).status == 0
     assert script.read_bytes() == wanted
     assert os.name == "nt" or stat.S_IMODE(script.stat().st_mode) == 0o750
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    script.write_bytes(SAVED_AS[form](text))
+    subprocess.run(["git", "apply", "-"], input=diff, cwd=project.folder, check=True, capture_output=True)
+    assert script.read_bytes() == wanted
 
 
 def test_a_file_that_changed_since_it_was_read_is_not_written(tmp_path):
     script = tmp_path / "train.py"
     script.write_text("a = 1\n")
-    pending = patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    write = internals.prepare_write(script, "a = 1\n", "a = 2\n")
     script.write_text("a = 3\n")
-    with pytest.raises(UsageError, match="has changed since it was read"):
-        patches.write(pending)
-    with pytest.raises(UsageError, match="has changed since it was read"):
-        patches.changes({str(script): "a = 1\n"}, {str(script): "a = 2\n"})
+    with pytest.raises(internals.usage_error(), match="has changed since it was read"):
+        write()
+    with pytest.raises(internals.usage_error(), match="has changed since it was read"):
+        internals.prepare_write(script, "a = 1\n", "a = 2\n")
     assert script.read_text() == "a = 3\n"
 
 
@@ -165,11 +140,12 @@ def test_a_module_is_repaired_in_the_file_that_holds_the_fault(project):
     assert project.read("loop.py").endswith(REPAIR)
 
 
+@pytest.mark.slow
 def test_an_endless_program_seeded_by_the_clock(project):
     seeding = "import itertools, random, time, numpy\ntorch.manual_seed(time.time_ns())\n"
     noise = "random.random() + random.Random().random() + numpy.random.default_rng().random() + hash('a') % 7"
-    project.write(seeding + LOOP.format(steps="itertools.count()").replace(".mean()", f".mean() + {noise}"))
-    done = project.python("-m", "gradwhy", "fix", "--steps", "30", "train.py")
+    project.write(seeding + RECURRENT.format(steps="itertools.count()").replace(".mean()", f".mean() + {noise}"))
+    done = project.spawn("-m", "gradwhy", "fix", "--steps", "30", "train.py")
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
     assert "the first 2 losses are the same as before" in done.err
 
@@ -192,8 +168,10 @@ def test_an_unrelated_error_is_named(project):
     assert "KeyError: 'data'" in done.err
 
 
+@pytest.mark.slow
 def test_trials_without_fork(project):
-    done = project.write(FINITE).python("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
+    project.write(IS_NO_FORK * (sys.platform == "linux") + FINITE)
+    done = project.spawn("-m", "gradwhy", "fix", "train.py", env={"GRADWHY_NO_FORK": "1"})
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
 
 

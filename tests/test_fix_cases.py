@@ -3,9 +3,9 @@
 import math
 import re
 
-import forking
-import labelled
 import pytest
+from support import labelled
+from support.speed import slow_except
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
@@ -19,30 +19,37 @@ DECLINED = {
     "second-block-never-called",
 }
 PARTLY_REPAIRED = {"maddpg-joint-action"}
+QUICK = [
+    *labelled.CORE,
+    *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *PARTLY_REPAIRED)),
+]
 
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def result(folder):
-    done = forking.plain(folder)
+def result(done):
     assert done.status == 0, done.err
     return float(re.findall(r"^result (\S+)$", done.out, re.MULTILINE)[-1])
 
 
-@pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
-def test_repair_trains_like_an_accepted_one(program, project, tmp_path_factory):
+@pytest.mark.parametrize("program", slow_except(labelled.programs("bug.py"), QUICK), ids=labelled.name_of)
+def test_repair_trains_like_an_accepted_one(program, project, runs):
     before = contents(labelled.stage(program, project.folder))
     done = project.gradwhy("fix", "--apply", "train.py")
     after = contents(project.folder)
     assert after.keys() == before.keys()
+    assert "bug in gradwhy" not in done.err and "Traceback" not in done.err, done.err
     if program.parent.name in DECLINED:
         assert (done.status, done.out, after) == (1, "", before)
-        assert "nothing was changed" in done.err
+        assert re.search("(no edit was verified|choose with --pick); nothing was changed", done.err), done.err
         return
     assert done.status == (program.parent.name in PARTLY_REPAIRED), done.err
-    assert b"gradwhy" not in b"".join(after.values())
-    got = result(project.folder)
-    accepted = (labelled.stage(fixed, tmp_path_factory.mktemp("fixed")) for fixed in program.parent.glob("fixed*.py"))
-    assert any(math.isclose(got, result(folder), rel_tol=1e-6) for folder in accepted), done.err + done.out
+    changed = {name for name in after if after[name] != before[name]}
+    assert changed and changed == set(re.findall(r"^\+\+\+ b/(.+)$", done.out, re.MULTILINE))
+    again = project.report()
+    assert (bool(again.findings), again.document["summary"]["suppressed"]) == (done.status, 0), again.err
+    got = result(again)
+    accepted = (result(runs.plain(fixed)) for fixed in sorted(program.parent.glob("fixed*.py")))
+    assert any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted), done.err + done.out

@@ -1,10 +1,9 @@
 """Real frameworks with tiny models: correct programs are left alone, and planted faults are blamed and repaired."""
 
-import contextlib
-import importlib
+import importlib.util
 
-import forking
 import pytest
+from support.speed import slow_except
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
 LIGHTNING = """
@@ -143,33 +142,31 @@ FAULTS = {
     "untrained-parameter": {"held": "self.head.parameters()", "blame": "  # to blame"},
     "shared-graph": {"extra": "loss.backward()  # to blame"},
 }
+HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")
+PRELOAD = {"torch": (), "lightning": ("lightning",)} | dict.fromkeys(
+    ("transformers", "peft", "accelerate"), HUGGING_FACE
+)
 LEFT_OUT = {"trainer": "net.transformer.h.parameters()", "lora": "net.transformer.h[0].attn.parameters()"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def imported():
-    """Once here, not in each fork."""
-    for name in ("lightning", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft"):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
 
 
 def stage(project, stack, **changes):
     package, program, parts = STACKS[stack]
-    pytest.importorskip(package)
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    project.preload = PRELOAD[package]
     return project.write(program.format(**SOUND | parts | changes) + RESULT)
 
 
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("stack", slow_except(STACKS, ["lightning", "trainer", "scaler"]))
 def test_a_correct_program_is_quiet_and_unchanged(project, stack):
     done = stage(project, stack).report()
     assert (done.status, done.findings) == (0, []), done.err
     assert "no faults found in" in done.err and "steps" in done.err
-    assert done.out == forking.plain(project.folder).out
+    assert done.out == project.python("train.py").out
 
 
-@pytest.mark.parametrize("rule", FAULTS)
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("rule", slow_except(FAULTS, ["carried-state"]))
+@pytest.mark.parametrize("stack", slow_except(STACKS, ["lightning", "accelerate"]))
 def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, stack, rule):
     fault = dict(FAULTS[rule])
     if rule == "untrained-parameter" and stack in LEFT_OUT:
@@ -215,6 +212,7 @@ print(len(graphs), sum(counters["graph_break"].values()))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inside", "update"),
     [
@@ -227,7 +225,7 @@ print(len(graphs), sum(counters["graph_break"].values()))
 def test_no_graph_break_and_no_recompilation(project, inside, update):
     done = project.write(COMPILED.format(inside=inside, update=update, state="h.detach()") + RESULT).report()
     assert (done.status, done.findings) == (0, []), done.err
-    watched, plain = (run.out.split(maxsplit=2) for run in (done, forking.plain(project.folder)))
+    watched, plain = (run.out.split(maxsplit=2) for run in (done, project.python("train.py")))
     assert watched[0] == plain[0], "graphs compiled"
     assert int(watched[1]) <= int(plain[1]), "graph breaks"
     assert watched[2] == plain[2], "results"
