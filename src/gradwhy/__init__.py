@@ -15,7 +15,7 @@ __all__ = ["Finding", "__version__", "watch"]
 
 
 def watch(*, select: Iterable[str] | None = None, ignore: Iterable[str] = (), quiet: bool = False) -> Watch:
-    """Watch a `with` block. Findings are printed unless `quiet`, and those of a crash go on its exception."""
+    """A context manager that watches its block. Findings are printed unless `quiet`; a crash's go on its exception."""
     from gradwhy.hosts.watch import Watch
 
     return Watch(select, ignore, quiet)

@@ -55,7 +55,7 @@ class Dispatch:
 
     def observe(self, event: Event, respond: Respond) -> list[Diagnosis | Revision]:
         """What an event has made certain, in the order in which to report it."""
-        if isinstance(event, Rewritten | Cleared | Read):
+        if isinstance(event, (Rewritten, Cleared, Read)):
             self._analyses.follow(event)
             return []
         answered(self._analyses.observe(event), respond)

@@ -73,7 +73,7 @@ class Session:
     def start(self) -> None:
         """Begin recording; torch must be importable."""
         try:
-            import_module("torch")  # first, since an outer session may be waiting for that to start
+            import_module("gradwhy.record")  # and so torch, first: an outer session may be waiting for it, to start
             from gradwhy.engine.watching import Watching
             from gradwhy.record.recorder import Listener
 
@@ -126,8 +126,8 @@ class Session:
     def conclude(self) -> None:
         """Add the findings that only the end of the training proves."""
         if (watching := self._watching) is not None:
-            end = End(not self._crashed, not self._inner.passes and not watching.updates_are_compiled)
-            self._collect(self._attempt(watching.observe, end) or [])
+            saw_all = not self._inner.passes and not watching.updates_are_compiled
+            self._attempt(self._observe, End(not self._crashed, saw_all))
 
     def carry_on(self) -> None:
         """Forget the errors so far. A notebook lives on after one."""
@@ -143,7 +143,7 @@ class Session:
         summary.absorb(self._inner)
         return summary
 
-    def _attempt(self, action: Callable[..., list[Any] | None], *arguments: Any) -> list[Any] | None:
+    def _attempt(self, action: Callable[..., list[Diagnosis] | None], *arguments: Any) -> list[Diagnosis] | None:
         return self.recorder.guard.attempt(action, *arguments) if self.recorder else None
 
     def _observe(self, event: Event) -> None:

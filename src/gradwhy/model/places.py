@@ -36,7 +36,7 @@ class RevisedPath(str):
 
 
 def revision_of(path: str) -> int:
-    """0 for a file's first text."""
+    """The number that tells a file's texts apart; 0 for the first."""
     return getattr(path, "revision", 0)
 
 

@@ -17,7 +17,7 @@ _CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors")
 
 
 def is_compiling() -> bool:
-    """The compiler runs forward and backward passes of its own, on fake tensors."""
+    """Whether the compiler is at work. It runs forward and backward passes of its own, on fake tensors."""
     return torch._guards.TracingContext.try_get() is not None
 
 

@@ -26,7 +26,7 @@ def wrapper_in(traceback: TracebackType | None) -> Any:
 
 
 def skipped_parameters(wrapper: Any, message: str, leaves: Leaves) -> list[Skipped]:
-    """DDP gives only their positions among the parameters that it reduces."""
+    """The parameters that DDP waits for. Its message gives only their positions among those that it reduces."""
     listed = re.search(r"did not receive grad for rank \d+:([\d ]+)", message)
     positions = set(map(int, listed[1].split())) if listed else set()
     named = [

@@ -17,7 +17,7 @@ _make = tuple.__new__  # skips the constructor in Python, for an event in every 
 Shape = tuple[Site | None, Site, int]  # the events around an interval, and the nodes made in it
 
 
-class Row:
+class LedgerRow:
     """An event, and what the recorder learns of it afterwards."""
 
     __slots__ = ("end_sequence", "event", "inspected", "written")
@@ -35,15 +35,15 @@ class Row:
 
 class Ledger:
     def __init__(self) -> None:
-        self.rows: deque[Row] = deque(maxlen=_LENGTH)
+        self.rows: deque[LedgerRow] = deque(maxlen=_LENGTH)
         self.tick = 0
         self.step = 1
         self.passes = 0
         self.updates = 0
         self.updated = False  # since the last pass
         self.cleared_by: Optimizer | None = None
-        self.latest: dict[int, Row] = {}  # by thread
-        self.previous: Row | None = None  # what came before the last event, in its thread
+        self.latest: dict[int, LedgerRow] = {}  # by thread
+        self.previous: LedgerRow | None = None  # what came before the last event, in its thread
         self.origins = {get_ident(): next_sequence()}
         self._round: set[Site] = set()  # the passes of this step
         self._finished: set[Site] = set()  # those of them that an update has followed
@@ -55,7 +55,7 @@ class Ledger:
 
     def add_pass(
         self, site: Site, root: int | None, retains: bool, creates_graph: bool, accumulates: bool, in_closure: bool
-    ) -> tuple[Pass, Row]:
+    ) -> tuple[Pass, LedgerRow]:
         # A step ends when a backward call comes round again after an update, so a GAN's two updates are one step.
         if site in self._finished or self._fresh_start:
             self.step += 1
@@ -75,7 +75,7 @@ class Ledger:
             ),
         )  # fmt: skip
         self.previous = self.latest.get(thread)
-        row = self.latest[thread] = Row(event, sequence)
+        row = self.latest[thread] = LedgerRow(event, sequence)
         self.rows.append(row)
         return event, row
 
@@ -88,15 +88,15 @@ class Ledger:
         thread, sequence = get_ident(), next_sequence()
         event = _make(Update, (self.tick, self.step, site, thread, sequence, optimizer, leaves))
         self.previous = self.latest.get(thread)
-        row = self.latest[thread] = Row(event, sequence)
+        row = self.latest[thread] = LedgerRow(event, sequence)
         self.rows.append(row)
         return event
 
-    def shape_of(self, previous: Row | None, event: Pass | Update) -> Shape:
+    def shape_of(self, previous: LedgerRow | None, event: Pass | Update) -> Shape:
         if previous is None:
             return None, event.site, event.sequence - self.origins.get(event.thread, 0)
         return previous.event.site, event.site, event.sequence - previous.end_sequence
 
-    def of_this_thread(self) -> list[Row]:
+    def of_this_thread(self) -> list[LedgerRow]:
         thread = get_ident()
         return [row for row in list(self.rows) if row.event.thread == thread]

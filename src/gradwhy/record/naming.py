@@ -47,7 +47,7 @@ def find_holders(
 
 
 def _from_users_object(links: list[Link]) -> list[Link]:
-    """A chain that starts inside a framework is cut down to `self.…` of the user's own object on it."""
+    """The links as the user would write them: from `self`, their own object, if they start inside a framework."""
     if links[0].scope is not None:
         return links
     for at in reversed(range(len(links) - 1)):
@@ -57,7 +57,7 @@ def _from_users_object(links: list[Link]) -> list[Link]:
 
 
 def _up_to_variable(links: list[Link]) -> list[Link]:
-    """Up to the last name before the items: what a statement would assign to, or append to."""
+    """The links up to the last name before the items: what a statement would assign to, or append to."""
     named = [at for at, link in enumerate(links) if link.kind in ("local", "closure", "attribute")]
     # A long list of records is the store itself; a short list of the user's objects only leads to one.
     for at in named:

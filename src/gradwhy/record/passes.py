@@ -19,7 +19,7 @@ from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.crashes import crash_in_backward
 from gradwhy.record.guard import Guard
 from gradwhy.record.inspection import Inspection
-from gradwhy.record.ledger import Row
+from gradwhy.record.ledger import LedgerRow
 from gradwhy.record.lifetimes import CANARY_EVERY, Lifetimes
 from gradwhy.record.optimizers import Optimizers
 from gradwhy.record.patches import Patches
@@ -87,7 +87,7 @@ class Passes:
 
     def _note(
         self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType
-    ) -> tuple[Pass, Row]:
+    ) -> tuple[Pass, LedgerRow]:
         records, retains = self.records, arguments[1]
         ledger, schedule = records.ledger, records.schedule
         in_closure = bool(

@@ -9,14 +9,14 @@ import torch
 from gradwhy.model.events import Event, Graph, Pass
 from gradwhy.model.facts import Leaf
 from gradwhy.record.leaves import Leaves
-from gradwhy.record.ledger import Row
+from gradwhy.record.ledger import LedgerRow
 from gradwhy.record.walks import Walk
 
 
 class RunningPass:
     __slots__ = ("backward", "during", "graph", "inputs", "nested_leaves", "roots", "row", "walk")
 
-    def __init__(self, backward: Pass, row: Row, roots: Any, inputs: Any) -> None:
+    def __init__(self, backward: Pass, row: LedgerRow, roots: Any, inputs: Any) -> None:
         self.backward, self.row, self.roots, self.inputs = backward, row, tuple(roots), tuple(inputs or ())
         self.walk: Walk | None = None
         self.graph: Graph | None = None

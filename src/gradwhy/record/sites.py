@@ -80,11 +80,11 @@ class Sites:
     def _build(self, running: list[tuple[CodeType, int, int]]) -> Site:
         stack: list[Frame] = []
         via: set[str] = set()
-        for code, offset, line in running:
-            self._codes[id(code)] = code
-            if code.co_filename.endswith(_LAUNCHER):  # what started the program is no part of it
-                stack.clear()
-            elif is_users(code.co_filename):
+        self._codes.update((id(code), code) for code, _, _ in running)
+        # What started the program is no part of it.
+        start = max((at for at, (code, _, _) in enumerate(running) if code.co_filename.endswith(_LAUNCHER)), default=0)
+        for code, offset, line in running[start:]:
+            if is_users(code.co_filename):
                 stack.append(self._frame(code, offset, line))
             elif tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)

@@ -17,7 +17,7 @@ from gradwhy.source.files import decode
 
 
 def encode_like(path: str, text: str) -> bytes:
-    """In the file's own encoding, with its BOM."""
+    """The text in the file's own encoding, with its BOM."""
     with open(path, "rb") as stream:
         return _encode(stream.read(), text)
 
@@ -39,7 +39,7 @@ class Change:
 
 
 def changes(originals: Mapping[str, str], edited: Mapping[str, str]) -> list[Change]:
-    """Refuses a file that no longer holds the text which was tried."""
+    """Each edited file, before and after. It refuses one that no longer holds the text which was tried."""
     by_file: dict[str, list[str]] = {}
     for path in edited:
         by_file.setdefault(notebooks.file_of(path), []).append(path)
@@ -73,7 +73,7 @@ def _changed(path: str) -> UsageError:
 
 
 def write(pending: list[Change]) -> None:
-    """All of the files or none."""
+    """Write all of the files or none."""
     for change in pending:
         if _read(change.path) != change.before:
             raise _changed(change.path)

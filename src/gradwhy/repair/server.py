@@ -115,12 +115,12 @@ def _spawn(request: Request, scratch: str, output: IO[bytes]) -> subprocess.Pope
 
 
 def _is_running(process: int) -> bool:
-    """Without reaping it, so that its number cannot go to another process before we kill its group."""
+    """Whether a process still runs. It is not reaped, or its number could be reused before we kill its group."""
     return os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
 
 
 def _adopt_orphans() -> None:
-    """Processes that leave the trial's group then become our children, where we can find them."""
+    """Make the processes that leave the trial's group our children, where we can find them."""
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 

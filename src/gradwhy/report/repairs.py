@@ -12,7 +12,7 @@ _REJECTIONS_SHOWN = 6
 
 
 def notable(attempts: list[Attempt]) -> list[Attempt]:
-    """PyTorch's own advice first, and one attempt for each idea."""
+    """One attempt for each idea, with PyTorch's own advice first."""
     ideas: dict[tuple[str, str, str | None], Attempt] = {}
     for attempt in sorted(attempts, key=lambda attempt: (attempt.depth, attempt.repair.idea != "retain")):
         ideas.setdefault((attempt.repair.idea, attempt.finding.rule, attempt.finding.variable), attempt)
@@ -20,7 +20,7 @@ def notable(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def failures(repairs: Repairs) -> list[Attempt]:
-    """Those worth reading: a wrong spelling of an idea that was then verified is not."""
+    """The failed attempts worth reading. A wrong spelling of an idea that was then verified is none."""
     verified = {(step.repair.idea, step.finding.rule) for proposal in repairs.proposals for step in proposal.steps}
     return [a for a in notable(repairs.attempts) if (a.repair.idea, a.finding.rule) not in verified]
 

@@ -11,7 +11,7 @@ _START = os.getcwd()  # the program may change directory
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that source text cannot steer a terminal."""
+    """The text with its control characters spelled out, so that it cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text)

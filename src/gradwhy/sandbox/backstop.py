@@ -68,6 +68,6 @@ def install(view: View, policy: commands.Policy) -> None:
 
 
 def _is_special(path: str) -> bool:
-    """A device node outside `/dev` holds no contents to harm."""
+    """Whether a path is a device node or the like, which holds no contents to harm."""
     status = real.status(path)
     return status is not None and stat.S_ISCHR(status.st_mode)

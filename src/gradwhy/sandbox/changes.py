@@ -44,7 +44,7 @@ def for_creating(view: View, entry: ViewEntry) -> str:
 
 
 def own_folder(view: View, folder: ViewEntry) -> str:
-    """Give the folder an upper place, which starts empty."""
+    """The folder's upper place, made empty if it has none."""
     if not folder.in_upper and folder.status is not None:
         if folder.parent is not None:
             own_folder(view, folder.parent)
@@ -57,7 +57,7 @@ def own_folder(view: View, folder: ViewEntry) -> str:
 
 
 def own(view: View, entry: ViewEntry, contents: bool = True) -> str:
-    """Give an entry that exists an upper place."""
+    """The upper place of an entry that exists, made if it has none."""
     if entry.in_upper:
         return entry.upper
     if entry.status is None:

@@ -156,7 +156,7 @@ def _parse(line: str) -> list[list[str]]:
 
 
 def _exists(program: str, cwd: Any, environment: Any) -> bool:
-    """Libraries probe for programs, and one that is not installed was not refused."""
+    """Whether a program is installed. Libraries probe for programs, and one that is absent was not refused."""
     import shutil
 
     if os.path.dirname(program):

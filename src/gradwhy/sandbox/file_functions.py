@@ -187,7 +187,7 @@ class FileFunctions:
             os.close(descriptor)
 
     def reading(self, original: AnyFunction) -> AnyFunction:
-        """For a function that only inspects its first argument."""
+        """The version for the view of a function that only inspects its first argument."""
 
         def call(path: Any = ".", *arguments: Any, **options: Any) -> Any:
             if not isinstance(path, int):
@@ -203,7 +203,7 @@ class FileFunctions:
         return call
 
     def relabelling(self, original: AnyFunction, follow: bool = True) -> AnyFunction:
-        """For a function that changes a mode, an owner, a time or an attribute."""
+        """The version for the view of a function that changes a mode, an owner, a time or an attribute."""
 
         def call(path: Any, *arguments: Any, dir_fd: int | None = None, **options: Any) -> Any:
             if isinstance(path, int) and not holds_real_file(self.view, path):

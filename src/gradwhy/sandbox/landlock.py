@@ -42,7 +42,7 @@ def available() -> bool:
 
 
 def restrict(scratch: str) -> bool:
-    """Restrict this process and its children for good. Returns whether the kernel agreed."""
+    """Whether the kernel agreed to restrict this process and its children for good."""
     if sys.platform != "linux" or not available():
         return False
     library = _library()

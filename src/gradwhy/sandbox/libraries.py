@@ -126,7 +126,7 @@ def _safetensors(calls: FileFunctions) -> None:
 
 
 def _routed_class(calls: FileFunctions, original: type) -> type:
-    """A native class cannot be patched or subclassed, and a function would not do in annotations or `isinstance`."""
+    """A stand-in for a native class, which cannot be patched. A function would not do in `isinstance`."""
     create = _routed(calls, original, 0, "filename", _READ)
     members = {"__call__": staticmethod(create), "__instancecheck__": lambda _, value: isinstance(value, original)}
     made: type = type("_Routed", (type,), members)(original.__name__, (), {})

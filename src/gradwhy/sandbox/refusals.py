@@ -16,7 +16,7 @@ def keep_in(folder: str) -> None:
 
 
 def refuse(action: str) -> PermissionError:
-    """Note the refusal, as the program may swallow the error, and return the error to raise."""
+    """The error to raise. The refusal is noted too, as the program may swallow it."""
     action = " ".join(action.split())
     if _path is not None:
         with real.open(_path, "a", encoding="utf-8", errors="backslashreplace") as stream:

@@ -58,7 +58,7 @@ def surround(file: SourceFile, node: ast.AST, before: str, after: str) -> list[E
 
 
 def call_on(file: SourceFile, node: ast.expr, call: str) -> list[Edit]:
-    """`node.detach()`, for the call `detach()`."""
+    """The edits that write `node.detach()`, for the call `detach()`."""
     return surround(file, node, *(("", f".{call}") if isinstance(node, _ATOMS) else ("(", f").{call}")))
 
 

@@ -13,13 +13,13 @@ _TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()\[
 
 
 def untimed(text: str) -> str:
-    """Without the magics that only time their code, and would hide it in a string."""
+    """The text without the magics that only time their code, and would hide it in a string."""
     text = _TRANSPARENT_CELL.sub(r"\1#\2", text)
     return _TIMED_LINE.sub(lambda found: found[1] + "0;".ljust(len(found[2])), text)
 
 
 def as_python(text: str) -> str:
-    """Other magics and shell lines become a constant."""
+    """The cell as Python, with a constant in place of each other magic and shell line."""
     magic = re.match(r"\s*%%(\w*)", text)
     if magic and magic[1] not in _PYTHON_CELL:
         return ""

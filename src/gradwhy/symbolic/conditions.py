@@ -8,7 +8,7 @@ from gradwhy.source.syntax import last_name
 
 
 def may_fail_once(test: ast.expr) -> bool:
-    """After `if step < last: continue` and `if not done: return`, the rest may run only once."""
+    """Whether what follows may run only once, as after `if step < last: continue` and `if not done: return`."""
     if isinstance(test, ast.Compare):
         counts = last_name(test.left) != "len" and not any(isinstance(part, ast.Mod) for part in ast.walk(test))
         return counts and isinstance(test.ops[0], ast.NotEq | ast.Lt | ast.LtE)
@@ -16,7 +16,7 @@ def may_fail_once(test: ast.expr) -> bool:
 
 
 def may_repeat(test: ast.expr) -> bool:
-    """`step % 4 == 0` and `len(buffer) > 32` hold in many rounds; `step > 98` and `done` may hold in one."""
+    """Whether a test holds in many rounds, as `step % 4 == 0` and `len(buffer) > 32` do, and `done` may not."""
     inside = list(ast.walk(test))
     if any(isinstance(part, ast.Mod) for part in inside):
         return True

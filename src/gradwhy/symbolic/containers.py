@@ -129,7 +129,7 @@ class Containers:
         return view
 
     def builtin(self, name: str, node: ast.AST, arguments: list[Value], options: dict[str, Value]) -> Value:
-        """NotImplemented for one that is not known."""
+        """The result of a built-in function; NotImplemented for one that is not known."""
         first = arguments[0] if arguments else None
         if name in PLAIN_BUILTINS:
             return Tensor()

@@ -53,7 +53,7 @@ class Torch:
         self._state, self._tensors = autograd.state, autograd.tensors
 
     def function(self, full: str, node: ast.AST, arguments: list[Value], options: Options) -> Value:
-        """A call of anything under `torch`."""
+        """The result of a call of anything under `torch`."""
         state, name = self._state, full.rpartition(".")[2]
         if name in ("no_grad", "inference_mode", "enable_grad", "set_grad_enabled"):
             given = next(iter([*arguments, *options.values()]), True)
@@ -84,7 +84,7 @@ class Torch:
         return self.operation(name, node, arguments, options)
 
     def operation(self, name: str, node: ast.AST, arguments: list[Value], options: Options) -> Value:
-        """A function of torch's or a method of a tensor, whose receiver comes first."""
+        """The result of a function of torch's or a method of a tensor, whose receiver comes first."""
         state, tensors = self._state, self._tensors
         first = arguments[0] if arguments else None
         gives = OPERATIONS[name].gives if name in OPERATIONS else None
@@ -194,7 +194,7 @@ class Torch:
         return Items("tuple", (first, Items("tuple", (second, third)) if row.results == 3 else second))
 
     def module_method(self, module: Layer | Instance, name: str, node: ast.AST, arguments: list[Value]) -> Value:
-        """A method of `nn.Module` itself. NotImplemented for one that is not known."""
+        """The result of a method of `nn.Module` itself; NotImplemented for one that is not known."""
         inside = parts(module)
         exact = not any(type(p) is Tensor and p.op and not p.op.is_leaf and not p.op.inputs for p in inside)
         weights = [part for part in inside if type(part) is Tensor and part.op and part.op.is_leaf]
@@ -234,7 +234,7 @@ class Torch:
         return NotImplemented
 
     def copy(self, node: ast.AST, value: Value, depth: int = 6) -> Value:
-        """`copy.deepcopy` of a model."""
+        """The result of `copy.deepcopy` on a model."""
         kind = type(value)
         if kind in CONSTANTS or kind in (Library, Range):
             return value

@@ -19,7 +19,7 @@ from gradwhy.symbolic.values import (
     parts,
 )
 
-Writes = dict[tuple[int, str], tuple[dict[str, Any], Value]]
+Assignments = dict[tuple[int, str], tuple[dict[str, Any], Value]]
 
 
 class State:
@@ -67,10 +67,10 @@ class State:
             self.trail.append((table, key, table.get(key, ABSENT)))
         table[key] = value
 
-    def undo(self, mark: int) -> Writes:
-        """Take back the writes since `mark`, and return what they had left."""
+    def undo(self, mark: int) -> Assignments:
+        """What the writes since `mark` had left. They are taken back."""
         assert self.trail is not None
-        writes: Writes = {}
+        writes: Assignments = {}
         while len(self.trail) > mark:
             table, key, old = self.trail.pop()
             writes.setdefault((id(table), key), (table, table.get(key, ABSENT)))
@@ -80,8 +80,8 @@ class State:
                 table[key] = old
         return writes
 
-    def weaken(self, writes: Writes, node: ast.AST) -> None:
-        """These writes may have happened too: keep only what holds either way."""
+    def weaken(self, writes: Assignments, node: ast.AST) -> None:
+        """Keep only what holds whether or not these writes happened."""
         for (_, key), (table, value) in writes.items():
             self.merge(table, key, table.get(key, ABSENT), value, node)
 
@@ -142,7 +142,7 @@ class State:
         return op
 
     def forget(self, value: Value, tensors: bool = True) -> None:
-        """Code that is not followed has this value, and may detach, freeze, empty or backpropagate it."""
+        """Give a value up to code that is not followed, which may detach, freeze, empty or backpropagate it."""
         for part in parts(value):
             kind = type(part)
             if kind is Tensor and part.op is not None:

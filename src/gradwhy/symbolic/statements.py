@@ -13,7 +13,7 @@ from gradwhy.source.syntax import last_name, targets_of
 from gradwhy.symbolic.calls import CallEvaluator
 from gradwhy.symbolic.conditions import may_fail_once, may_repeat
 from gradwhy.symbolic.expressions import OPERATORS, truth
-from gradwhy.symbolic.state import Writes
+from gradwhy.symbolic.state import Assignments
 from gradwhy.symbolic.values import (
     ABSENT,
     GradMode,
@@ -54,7 +54,7 @@ class StatementEvaluator(CallEvaluator, ABC):
         super().__init__(proofs)
         self.budget = _MOST_STATEMENTS
         self.defined: list[UserFunction] = []
-        self._side_exits: list[tuple[Leave, Writes]] = []  # of arms that left a loop or a function
+        self._side_exits: list[tuple[Leave, Assignments]] = []  # of arms that left a loop or a function
         self._actions: dict[type, Callable[[Any], object]] = {
             ast.Assign: self._assign, ast.AnnAssign: self._assign, ast.AugAssign: self._augment, ast.Expr: self._effect,
             ast.If: self._if, ast.For: self._loop, ast.While: self._loop, ast.With: self._with, ast.Try: self._try,
@@ -185,7 +185,7 @@ class StatementEvaluator(CallEvaluator, ABC):
             self.execute(statement.body if known else statement.orelse)
 
     def either(self, test: ast.expr, arms: Iterable[Callable[[], Value]]) -> Value:
-        """Try both arms. One that trains is taken as the path; otherwise only what they agree on is kept."""
+        """The value of two arms. One that trains is taken as the path; otherwise only what they agree on is kept."""
         state = self.state
         before = state.trail, state.guards, state.repeats
         trail = state.trail = [] if state.trail is None else state.trail
@@ -222,7 +222,7 @@ class StatementEvaluator(CallEvaluator, ABC):
         return value
 
     def _rejoin(self, mark: int, kinds: tuple[type, ...], node: ast.AST, value: Value = None) -> Value:
-        """The arms that left early arrive here too."""
+        """`value`, joined with those of the arms that left early and arrive here too."""
         exits = self._side_exits[mark:]
         self._side_exits[mark:] = [pair for pair in exits if pair[0].kind not in kinds]
         for leave, writes in exits:

@@ -104,7 +104,7 @@ def detached_at_source(source: Workspace, stack: Stack) -> Iterator[tuple[str, l
 
 
 def spelled_out(file: SourceFile, statement: ast.AugAssign, suffix: str = "") -> Edit:
-    """`x = x + y` for `x += y`."""
+    """The edit that writes `x = x + y` for `x += y`."""
     target, value = edits.text_of(file, statement.target), edits.text_of(file, statement.value)
     pattern = ast.unparse(ast.BinOp(ast.Name("a"), statement.op, statement.value))
     operator, plain = pattern.split(" ", 2)[1:]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, count, takewhile
 
 from gradwhy.model.repairs import Candidate
 
@@ -13,6 +13,12 @@ Ideas = Iterator[Candidate]
 def independently(*ideas: Iterable[Candidate]) -> Ideas:
     """The candidates of each idea in turn. Unlike a generator, this goes on with the next idea after one has raised."""
     return chain(*ideas)
+
+
+def at_most(limit: int, ideas: Ideas) -> Ideas:
+    """The first few candidates. Unlike `islice`, this too goes on after an exception."""
+    taken = count()
+    return takewhile(lambda _: next(taken) < limit, ideas)
 
 
 def surviving(make: Callable[[], Iterable[Candidate]], failed: Callable[[Exception], None]) -> list[Candidate]:

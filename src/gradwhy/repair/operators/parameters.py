@@ -18,7 +18,7 @@ LEARNS = "those parameters are then trained with the rest"
 
 
 def parameter_outermost(file: SourceFile, value: ast.expr) -> list[Edit]:
-    """`Parameter(x.to(device))` for `Parameter(x).to(device)`, and the like for arithmetic."""
+    """The edit that writes `Parameter(x.to(device))` for `Parameter(x).to(device)`, and the like for arithmetic."""
     inner = [node for node in ast.walk(value) if isinstance(node, ast.Call) and last_name(node) == "Parameter"]
     if len(inner) != 1 or inner[0] is value or not inner[0].args or not isinstance(value, ast.Call | ast.BinOp):
         return []

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from itertools import islice
 
 from gradwhy.analysis.reuse import Reuse
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Candidate
 from gradwhy.repair.operators.detach import detached_from_loss
-from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.ideas import Ideas, at_most, independently
 from gradwhy.repair.operators.recompute import after_the_update
 from gradwhy.repair.operators.retain import as_pytorch_advises, retain_conditions, retained
 from gradwhy.rules.shared_graph.distributed import ReadyTwice
@@ -43,7 +42,7 @@ def candidates(evidence: TwoPasses | ReadyTwice, source: Workspace) -> Ideas:
     return independently(
         advice,
         _with_a_graph_of_its_own(*place, call, second),
-        *((detaches, retains) if evidence.between else (retains, islice(detaches, 2))),
+        *((detaches, retains) if evidence.between else (retains, at_most(2, detaches))),
         () if evidence.retain_is_right else after_the_update(source, made, calls_to(reuse.update), second),
     )
 

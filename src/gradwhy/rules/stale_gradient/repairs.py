@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.repairs import Candidate
 from gradwhy.repair.operators.ideas import Ideas, independently
-from gradwhy.rules.stale_gradient.rule import Stale
+from gradwhy.rules.stale_gradient.evidence import ClearedUnused, Leaked, Reused, Stale
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import is_visible
@@ -20,17 +20,17 @@ _OWN = "each update then uses only the gradients of its own loss"
 
 
 def candidates(evidence: Stale, source: Workspace) -> Ideas:
-    if evidence.cleared is not None:
+    if isinstance(evidence, ClearedUnused):
         return _clear_later(evidence, source)
     place = innermost(source, calls_to(evidence.update))
     return independently(
         _clear_in_each_step(evidence, source),
-        _clear_by_hand(*place) if place and evidence.by_hand else (),
-        _leak_confined(evidence, source),
+        _clear_by_hand(*place) if place and isinstance(evidence, Reused) and evidence.by_hand else (),
+        _leak_confined(evidence, source) if isinstance(evidence, Leaked) else (),
     )
 
 
-def _clear_in_each_step(evidence: Stale, source: Workspace) -> Ideas:
+def _clear_in_each_step(evidence: Reused | Leaked, source: Workspace) -> Ideas:
     for file, stepping in statements_on(source, calls_to(evidence.update)):
         names = [*_stepped_by(stepping), evidence.optimizer_name]
         for name in dict.fromkeys(name for name in names if name and is_visible(file, stepping, name)):
@@ -43,7 +43,7 @@ def _clear_in_each_step(evidence: Stale, source: Workspace) -> Ideas:
                 yield Candidate("clear", f"call `{code[0]}` {where}", _OWN, [change], "update")
 
 
-def _leak_confined(evidence: Stale, source: Workspace) -> Ideas:
+def _leak_confined(evidence: Leaked, source: Workspace) -> Ideas:
     pair = meeting(source, calls_to(evidence.update), calls_to(evidence.leak))
     if pair is None:
         return
@@ -79,7 +79,7 @@ def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Ideas:
         yield Candidate("clear", title, _OWN, [edits.insert_after(file, last, code)], "update")
 
 
-def _clear_later(evidence: Stale, source: Workspace) -> Ideas:
+def _clear_later(evidence: ClearedUnused, source: Workspace) -> Ideas:
     pair = meeting(source, calls_to(evidence.cleared), calls_to(evidence.update))
     if pair is None:
         return

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 
+from gradwhy.operations import OPERATIONS
 from gradwhy.source.files import Function, SourceFile
-from gradwhy.source.resolver.scopes import is_self, library_name, own_parameter
+from gradwhy.source.resolver.scopes import is_imported, is_self, library_name, own_parameter
 from gradwhy.source.syntax import last_name, targets_of
 from gradwhy.source.workspace import Workspace
 
@@ -24,10 +25,13 @@ def callees(file: SourceFile, call: ast.Call) -> list[Callee]:
         return _methods(file, own_class, *_CALL_METHODS)
     if own_class and receiver is not None and is_self(file, receiver) and _methods(file, own_class, name):
         return _methods(file, own_class, name)
+    # An object may hold a plain function under its own name, but `x.mean()` is no call of the user's `mean`.
+    may_be_plain = receiver is None or name not in OPERATIONS or is_imported(file, receiver)
     found = [
         (other, node)
         for other, node in _definitions(file.workspace, {name})
-        if isinstance(node, Function) and (receiver is not None or not isinstance(other.parents[node], ast.ClassDef))
+        if isinstance(node, Function)
+        if (receiver is not None if isinstance(other.parents[node], ast.ClassDef) else may_be_plain)
     ]
     classes = () if found else _definitions(file.workspace, _called_into(file.workspace, name))
     return found or [

@@ -204,7 +204,15 @@ def is_self(file: SourceFile, node: ast.AST) -> bool:
     return binding is not None and binding.node in _own_parameters(file)[node.id]
 
 
-def has_variable(file: SourceFile, scope: Scope, name: str) -> bool:
+def is_imported(file: SourceFile, node: ast.expr) -> bool:
+    """Whether the first name of an expression is bound by an import."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    binding = _binding_of(file, node) if isinstance(node, ast.Name) else None
+    return binding is not None and binding.dotted is not None
+
+
+def _has_variable(file: SourceFile, scope: Scope, name: str) -> bool:
     return any(binding.is_variable for binding in _scopes(file)[scope].get(name, ()))
 
 
@@ -213,9 +221,9 @@ def is_visible(file: SourceFile, statement: ast.stmt, expression: str) -> bool:
     root = re.match(r"\w+", expression)
     scopes: list[tuple[SourceFile, Scope]] = [(cell, cell.tree) for cell in file.namespace]
     scopes += [(file, outer) for outer in file.ancestors(statement) if isinstance(outer, Function)]
-    return root is not None and any(has_variable(*scope, root[0]) for scope in scopes)
+    return root is not None and any(_has_variable(*scope, root[0]) for scope in scopes)
 
 
 def may_assign(file: SourceFile, statement: ast.stmt, expression: str) -> bool:
     """Whether this can be assigned beside a statement. A name that a function only reads would become a local."""
-    return not expression.isidentifier() or has_variable(file, file.scope_of(statement), expression)
+    return not expression.isidentifier() or _has_variable(file, file.scope_of(statement), expression)

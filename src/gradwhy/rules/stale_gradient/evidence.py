@@ -1,0 +1,117 @@
+"""The three ways in which an update gets the wrong gradients, and the story of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gradwhy.analysis.parameters import NO_PARAMETERS, ParameterNames
+from gradwhy.model.evidence import Evidence, Occurrence, labelled
+from gradwhy.model.findings import Finding, Help
+from gradwhy.model.words import line_of, plural
+from gradwhy.rules.stale_gradient import wording
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Recurring(Evidence):
+    parameters: ParameterNames = NO_PARAMETERS
+    optimizer_name: str | None = None
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Reused(_Recurring):
+    backward: Occurrence  # the first pass after the earlier update
+    update: Occurrence
+    earlier_update: Occurrence
+    earlier_step: int  # in which the old gradients were computed
+    by_hand: bool
+    kind = "reused"
+
+
+@dataclass(frozen=True)
+class Leaked(_Recurring):
+    backward: Occurrence  # of this optimizer's own loss
+    update: Occurrence
+    leak: Occurrence  # the pass of another optimizer's loss
+    leak_is_first: bool
+    kind = "leaked"
+
+
+@dataclass(frozen=True)
+class ClearedUnused(_Recurring):
+    backward: Occurrence
+    cleared: Occurrence
+    update: Occurrence | None
+    passes_a_step: int | None = None  # that are dropped, where the update does find others
+
+    @property
+    def kind(self) -> str:
+        return "cleared" if self.passes_a_step is None else "dropped"
+
+
+Stale = Reused | Leaked | ClearedUnused
+
+
+def story_of(evidence: Stale) -> Finding:
+    if isinstance(evidence, ClearedUnused):
+        return _cleared(evidence)
+    return _reused(evidence) if isinstance(evidence, Reused) else _leaked(evidence)
+
+
+def _reused(evidence: Reused) -> Finding:
+    update, before = evidence.update, evidence.earlier_update
+    message = f"this update uses gradients of {evidence.parameters.listing} that an earlier update has already used"
+    finding = Finding(wording.NAME, "error", message, update.frame)
+    finding.labels = [
+        evidence.backward.label("backward", "adds to the gradients that are still there"),
+        *labelled(before if before.frame != update.frame else None, "earlier-update", "used them first"),
+        update.label("update", f"uses those of step {evidence.earlier_step} again in step {update.step}"),
+    ]
+    finding.notes = ["`backward()` adds to `.grad`, and nothing cleared it between the two updates"]
+    if evidence.by_hand:
+        effect = "each update will then use only new gradients"
+        finding.helps = [Help("set each `.grad` to None after this update", effect=effect)]
+    else:
+        finding.helps = [_clear_before_the_pass(evidence)]
+        finding.evidence["optimizer"] = evidence.optimizer_name
+    return finding
+
+
+def _leaked(evidence: Leaked) -> Finding:
+    update, leak = evidence.update, evidence.leak
+    message = f"this update mixes another optimizer's loss into the gradients of {evidence.parameters.listing}"
+    finding = Finding(wording.NAME, "warning", message, update.frame, evidence={"optimizer": evidence.optimizer_name})
+    finding.labels = [
+        leak.label("leak", "trains another network, but leaves gradients in this one too"),
+        evidence.backward.label("backward", "this network's own loss"),
+        update.label("update", "uses the sum of both"),
+    ]
+    sooner = Help(
+        f"update before {line_of(leak.frame, update.frame)}, or give that call `inputs=` with its own parameters"
+    )
+    finding.helps = [_clear_before_the_pass(evidence) if evidence.leak_is_first else sooner]
+    return finding
+
+
+def _clear_before_the_pass(evidence: Reused | Leaked) -> Help:
+    where = f"before {line_of(evidence.backward.frame, evidence.update.frame)}"
+    return wording.clear_first(evidence.optimizer_name or "optimizer", where)
+
+
+def _cleared(evidence: ClearedUnused) -> Finding:
+    cleared, update = evidence.cleared, evidence.update
+    if evidence.passes_a_step is None:
+        message = f"this clears the gradients of {evidence.parameters.listing} before the update can use them"
+        finding, finds = Finding(wording.NAME, "error", message, cleared.frame), "finds nothing to learn from"
+    else:
+        passes = plural(evidence.passes_a_step, "backward pass", "backward passes")
+        message = f"in every step, this clears the gradients of {passes} that no update has seen"
+        finding, finds = Finding(wording.NAME, "warning", message, cleared.frame), "sees only what comes after"
+    finding.labels = [evidence.backward.label("backward", "computes them"), cleared.label("cleared", "clears them")]
+    if update is not None:
+        finding.labels.append(update.label("update", finds))
+        effect = "the update will then use those gradients"
+        finding.helps = [
+            Help(f"move this call after the update on {line_of(update.frame, cleared.frame)}", effect=effect)
+        ]
+    return finding
