@@ -248,6 +248,10 @@ def test_the_probes_reject_a_wrong_row(name, probe):
     assert not probe(name, *apply(name))
 
 
+def test_only_rows_have_traits():
+    assert set().union(*map(operations.having, Trait)) <= OPERATIONS.keys()
+
+
 def test_every_row_that_a_rule_finds_by_its_node_names_one():
     traits = (Trait.LINEAR, Trait.REDUCES, Trait.OPERATOR)
     wanted = operations.giving(Gives.SUM).union(*map(operations.having, traits))

@@ -32,7 +32,7 @@ class Consequence(Enum):
     GROWS = auto()  # and each time through more
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Crossing:
     graph: Graph
     history: History

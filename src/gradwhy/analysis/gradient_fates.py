@@ -21,7 +21,7 @@ _OUTCOMES_KEPT = 1024
 _MOST_UNUSED = 20_000
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Outcome:
     """What became of one pass's gradients."""
 
@@ -44,7 +44,7 @@ class Outcome:
         return {update.optimizer for update in self.used.values()}
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Use:
     """What one update found in the gradients."""
 

@@ -6,9 +6,10 @@ import sys
 
 from gradwhy.analysis import graphs
 from gradwhy.model.events import Graph
+from gradwhy.model.evidence import Figure
 from gradwhy.model.facts import Node
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.pictures import Arrow, Card, CardKind, Figure, Picture
+from gradwhy.model.pictures import Arrow, Card, CardKind, Picture
 from gradwhy.model.places import Frame, Stack, cell_of
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.stacks import outside_models

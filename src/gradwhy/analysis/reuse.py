@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gradwhy.analysis import graphs
@@ -20,7 +20,6 @@ from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reuse(Evidence):
     cause: Frame
     variable: str | None
@@ -50,7 +49,6 @@ class Reuse(Evidence):
         return self.holder.variable if self.holder else None
 
 
-@dataclass(frozen=True)
 class HandedOn(Evidence):
     """A state or a total, that each round hands to the next."""
 

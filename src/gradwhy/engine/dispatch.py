@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 from gradwhy.analysis.run import Analyses, with_implied
 from gradwhy.engine.settings import Settings
 from gradwhy.model.events import Cleared, Crash, Event, Read, Rewritten
-from gradwhy.model.evidence import Diagnosis, Evidence, Revision
+from gradwhy.model.evidence import Diagnosis, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Inspect, Need
-from gradwhy.model.pictures import Figure
 from gradwhy.rules.base import Rule
 from gradwhy.rules.unexplained import unexplained
 from gradwhy.source.workspace import Workspace

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from gradwhy.analysis.parameters import leaf_name
 from gradwhy.analysis.picture import draw
 from gradwhy.model.events import Graph
+from gradwhy.model.evidence import Figure
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding, ParameterRow
 from gradwhy.model.inspections import NameLeaves
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Stack
 from gradwhy.source.workspace import Workspace
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gradwhy.engine.ranks import Job
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Reporter:
     reports: ReportFiles
     source: Workspace

@@ -22,7 +22,7 @@ from gradwhy.source.workspace import Workspace
 _MODULE = "torch.multiprocessing.spawn"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Workers:
     """What a worker needs to watch itself. It travels there in place of the function with which torch starts it."""
 

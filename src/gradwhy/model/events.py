@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gradwhy.model.facts import Cut, Holder, Leaf, Node, Optimizer, Overwritten, Skipped, Write
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Site
 
 
@@ -68,7 +69,7 @@ class Read(NamedTuple):
     by_hook: bool = False  # it asked to be shown the gradients to come
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """An inspected pass has run."""
 
@@ -112,8 +113,7 @@ class History(NamedTuple):
 CrashKind = Literal["freed", "overwritten", "no-graph", "unused-input", "illegal-write", "unreduced", "marked-twice"]
 
 
-@dataclass(frozen=True, eq=False)
-class Crash:
+class Crash(Frozen):
     """Autograd has raised an error. The program may yet catch it."""
 
     kind: CrashKind

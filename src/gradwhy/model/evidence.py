@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from enum import Enum, auto
 from typing import NamedTuple
 
 from gradwhy.model.findings import Finding, Label
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Frame, Site, Stack
 
 
@@ -35,10 +36,10 @@ def labelled(occurrence: Occurrence | None, role: str, text: str) -> list[Label]
     return [occurrence.label(role, text)] if occurrence else []
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """The base of each rule's own evidence."""
+class Evidence(Frozen):
+    """The base of each rule's own evidence, which it makes a frozen dataclass."""
 
+    _: KW_ONLY
     order: int = 0  # among the findings that one event brings
     lies_ahead: bool = False  # it did not cause the present crash, but the same pass would have met it next
 
@@ -62,6 +63,15 @@ class Aftermath(Enum):
     DISGUISES_CRASH = auto()  # on the variable of a crash, it is the same fault without the error
     LEFT_BY_BAD_EDITS = auto()  # no repair may end with a new one
     LEFT_BY_GOOD_EDITS = auto()  # a new one counts against no edit, and is repaired last
+
+
+class Figure(NamedTuple):
+    """How a rule's findings are drawn."""
+
+    # The arrow at fault, as the roles of two labels and its words. The first whose roles a finding has is drawn.
+    arrows: tuple[tuple[str, str, str], ...] = ()
+    across_steps: bool = False  # each step gets a column, and the arrow at fault leads from one into the next
+    made_beforehand: bool = False  # the old tensor stands in a column before the first step
 
 
 class Diagnosis(NamedTuple):

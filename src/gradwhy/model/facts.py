@@ -8,13 +8,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Frame, Site
 
 if TYPE_CHECKING:
     from gradwhy.model.events import Pass, Update
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Optimizer:
     kind: str
     site: Site | None
@@ -24,7 +25,7 @@ class Optimizer:
     last_update: Update | None = None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Leaf:
     """A tensor that gradients end in: a parameter, or an input that requires one."""
 
@@ -48,8 +49,7 @@ class Leaf:
         return any(optimizer.updates for optimizer in self.optimizers)
 
 
-@dataclass(frozen=True, slots=True)
-class Overwritten:
+class Overwritten(Frozen):
     """A saved tensor whose values have changed."""
 
     shape: tuple[int, ...]
@@ -61,7 +61,7 @@ class Overwritten:
     silently: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     kind: str
     sequence: int
@@ -77,8 +77,7 @@ class Node:
     overwritten: tuple[Overwritten, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Holder:
+class Holder(Frozen):
     """A name by which the program can reach a tensor."""
 
     expression: str  # `self.replay[17].action`

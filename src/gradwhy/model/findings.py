@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from gradwhy.model.pictures import Picture
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Frame, Stack
+
+if TYPE_CHECKING:
+    from gradwhy.model.pictures import Picture
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
 Severity = Literal["error", "warning"]
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(Frozen):
     """One event of the story, at the place where it happened."""
 
     role: str
@@ -24,8 +26,7 @@ class Label:
     stack: Stack = ()
 
 
-@dataclass(frozen=True)
-class Help:
+class Help(Frozen):
     text: str
     code: str = ""
     effect: str = ""  # what the change does to learning
@@ -55,8 +56,7 @@ class Finding:
         return next((label for label in self.labels if label.role == role), None)
 
 
-@dataclass(frozen=True)
-class ParameterRow:
+class ParameterRow(Frozen):
     name: str
     shape: tuple[int, ...]
     gets_gradients: bool

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gradwhy.model.events import Graph, History, Pass
 from gradwhy.model.facts import Leaf, Optimizer, Pile
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Site
 
 
@@ -50,8 +50,7 @@ class FindHolders(Inspect[Graph]):
     """The present `Graph` event with the names that hold tensors, and lines for all nodes. It searches the heap."""
 
 
-@dataclass(frozen=True, eq=False)
-class ListLivePasses(Inspect[list[Pass]]):
+class ListLivePasses(Inspect[list[Pass]], Frozen):
     """The inspected passes of whose graph some part still exists."""
 
     own_step: bool = False  # only a part that the pass's own step made counts
@@ -66,22 +65,19 @@ class CountPiles(Inspect[Piles]):
     pass
 
 
-@dataclass(frozen=True, eq=False)
-class NameLeaves(Inspect[None]):
+class NameLeaves(Inspect[None], Frozen):
     """Fill in the names of these leaves while the program still has them."""
 
     leaves: Collection[Leaf]
 
 
-@dataclass(frozen=True, eq=False)
-class WatchCalls(Inspect[None]):
+class WatchCalls(Inspect[None], Frozen):
     """For a step, note where the modules of these leaves run without gradients."""
 
     leaves: Collection[Leaf]
 
 
-@dataclass(frozen=True, eq=False)
-class WatchReads(Inspect[None]):
+class WatchReads(Inspect[None], Frozen):
     """Report reads of `.grad` between windows too, or stop doing so."""
 
     wanted: bool

@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from gradwhy.model.places import Frame
 
 CardKind = Literal["tensor", "backward", "update", "other"]
-
-
-class Figure(NamedTuple):
-    """How a rule's findings are drawn."""
-
-    # The arrow at fault, as the roles of two labels and its words. The first whose roles a finding has is drawn.
-    arrows: tuple[tuple[str, str, str], ...] = ()
-    across_steps: bool = False  # each step gets a column, and the arrow at fault leads from one into the next
-    made_beforehand: bool = False  # the old tensor stands in a column before the first step
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from gradwhy.operations.table import (
     having,
     is_write_name,
     nodes_of,
+    saving,
     twin_of,
 )
 
@@ -38,5 +39,6 @@ __all__ = [
     "having",
     "is_write_name",
     "nodes_of",
+    "saving",
     "twin_of",
 ]

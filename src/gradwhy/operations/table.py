@@ -95,9 +95,14 @@ def giving(*results: Gives) -> frozenset[str]:
     return frozenset(row.name for row in OPERATIONS.values() if row.gives in results)
 
 
+def saving(what: Saves) -> frozenset[str]:
+    """The names of the operations that save this."""
+    return frozenset(row.name for row in OPERATIONS.values() if row.saves is what)
+
+
 def having(trait: Trait) -> frozenset[str]:
     """The names of the operations with this trait."""
-    return frozenset(row.name for row in OPERATIONS.values() if trait in row.traits)
+    return frozenset(_TRAITS[trait].split())
 
 
 def nodes_of(names: Iterable[str]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ from gradwhy.record.windows import Windows
 _NAMINGS = 32  # searches of the heap, in a whole run
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Answers:
     records: Records
     windows: Windows

@@ -19,15 +19,19 @@ from gradwhy.record.torch_api import overrides_functions, without_overrides
 Note = Callable[[Any, str, FrameType], None]
 
 
-def intercept(
-    patches: Patches, guard: Guard, owner: type, name: str, on_get: Note | None, on_set: Note | None = None
-) -> None:
-    original: Any = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
-    if original is None:
-        return
-    bind = original.__get__
+class _Method:
+    __slots__ = ("_bind", "_guard", "_name", "_on_get", "_on_set", "_original")
 
-    def take(note: Note, subject: Any, label: str, frame: FrameType) -> None:
+    def __init__(self, guard: Guard, name: str, original: Any, on_get: Note | None, on_set: Note | None) -> None:
+        self._guard, self._name, self._original, self._bind = guard, name, original, original.__get__
+        self._on_get, self._on_set = on_get, on_set
+
+    def __get__(self, subject: Any, cls: type | None = None) -> Any:
+        if not self._guard.quiet and subject is not None and self._on_get:
+            self._take(self._on_get, subject, self._name, sys._getframe(1))
+        return self._bind(subject, cls)
+
+    def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
         dynamo = set_eval_frame(None)
         try:
             if is_compiling():
@@ -38,25 +42,27 @@ def intercept(
             else:
                 note(subject, label, frame)
         except Exception as error:
-            guard.fail(error)
+            self._guard.fail(error)
         finally:
             set_eval_frame(dynamo)
 
-    class Method:
-        __doc__ = original.__doc__
 
-        def __get__(self, subject: Any, cls: type | None = None) -> Any:
-            if not guard.quiet and subject is not None and on_get:
-                take(on_get, subject, name, sys._getframe(1))
-            return bind(subject, cls)
+class _Property(_Method):
+    __slots__ = ()
 
-    class Property(Method):
-        def __set__(self, subject: Any, value: Any) -> None:
-            original.__set__(subject, value)
-            if on_set and not guard.quiet:
-                take(on_set, subject, "None" if value is None else name, sys._getframe(1))
+    def __set__(self, subject: Any, value: Any) -> None:
+        self._original.__set__(subject, value)
+        if self._on_set and not self._guard.quiet:
+            self._take(self._on_set, subject, "None" if value is None else self._name, sys._getframe(1))
 
-        def __delete__(self, subject: Any) -> None:
-            original.__delete__(subject)
+    def __delete__(self, subject: Any) -> None:
+        self._original.__delete__(subject)
 
-    patches.attribute(owner, name, Property() if hasattr(original, "__set__") else Method())
+
+def intercept(
+    patches: Patches, guard: Guard, owner: type, name: str, on_get: Note | None, on_set: Note | None = None
+) -> None:
+    original = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
+    if original is not None:
+        kind = _Property if hasattr(original, "__set__") else _Method
+        patches.attribute(owner, name, kind(guard, name, original, on_get, on_set))

@@ -13,14 +13,14 @@ from gradwhy.model.places import Site
 from gradwhy.record.torch_api import address_of, read_grad
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Tracked:
     fact: Leaf
     tensor: weakref.ref[torch.Tensor]
     written_after: int = 0  # how many passes had run when it was last updated
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class TrackedOptimizer:
     fact: Optimizer
     optimizer: weakref.ref[torch.optim.Optimizer]

@@ -26,7 +26,7 @@ from gradwhy.record.records import Records
 from gradwhy.record.windows import Windows
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Stepping:
     """An `optimizer.step()` between its two hooks."""
 

@@ -30,7 +30,7 @@ from gradwhy.record.windows import Windows
 Crashed = Callable[[BaseException, Site, Callable[[], Crash]], None]  # the facts are gathered only if asked for
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Passes:
     records: Records
     guard: Guard

@@ -7,7 +7,6 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from threading import get_ident
 from types import FrameType
 
@@ -24,7 +23,7 @@ _MOST_REMEMBERED = 200_000  # nodes, over all templates
 _MOST_ALIGNED = 2000
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Interval:
     """The nodes that one thread made between two events."""
 
@@ -45,7 +44,7 @@ class Stamp(list[str]):
     interval: Interval
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Usage:
     alive: set[weakref.ref[Stamp]] = field(default_factory=set)
     peak: int = 0
@@ -163,6 +162,8 @@ class Stamps:
 
 def _align(group: list[Node], template: Interval) -> list[tuple[Node, Site]]:
     """The nodes in runs of equal operations, each with its site. A lone match proves nothing."""
+    from difflib import SequenceMatcher
+
     kinds = template.kinds or {}
     offsets = sorted(kinds)[-_MOST_ALIGNED:]
     matcher = SequenceMatcher(None, [node.kind for node in group], [kinds[at] for at in offsets], autojunk=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -160,8 +159,7 @@ def type_of(node: AutogradNode) -> NodeType:
     return _node_types[cls]
 
 
-@dataclass
-class Saved:
+class Saved(NamedTuple):
     name: str
     tensors: tuple[torch.Tensor, ...] = ()
     freed: bool = False

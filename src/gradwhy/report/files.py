@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SOURCE_ENDINGS = (".py", ".pyw", ".ipynb")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ReportFiles:
     paths: dict[str, str] = field(default_factory=dict)  # by format; absolute, as the program may change directory
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import CrashKind, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Revision
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Inspect, Need
-from gradwhy.model.pictures import Figure
-from gradwhy.model.repairs import Candidate
 from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.model.repairs import Candidate
 
 E = TypeVar("E", bound=Evidence)
 Observed = Iterable[E | Revision | Inspect[Any]]

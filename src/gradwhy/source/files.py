@@ -13,7 +13,6 @@ from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradwhy.model.places import Frame, Span, cell_of
-from gradwhy.source.magics import as_python
 
 if TYPE_CHECKING:
     from gradwhy.source.workspace import Workspace
@@ -81,7 +80,11 @@ class SourceFile:
 
     @property
     def python(self) -> str:
-        return self.text if cell_of(self.path)[1] is None else as_python(self.text)
+        if cell_of(self.path)[1] is None:
+            return self.text
+        from gradwhy.source.magics import as_python
+
+        return as_python(self.text)
 
     @cached_property
     def tree(self) -> ast.Module:

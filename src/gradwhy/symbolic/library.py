@@ -10,7 +10,6 @@ from gradwhy.operations import (
     LAYERS,
     MODULE_METHODS_RETURNING_SELF,
     MODULE_METHODS_WITHOUT_EFFECT,
-    OPERATIONS,
     Gives,
     LayerKind,
     Weights,
@@ -18,7 +17,7 @@ from gradwhy.operations import (
 )
 from gradwhy.symbolic.autograd import Autograd
 from gradwhy.symbolic.harmless import WRAPPERS
-from gradwhy.symbolic.tensors import CUT_KINDS, DIFFERENTIABLE
+from gradwhy.symbolic.tensors import CUT_KINDS, DIFFERENTIABLE, FACTS
 from gradwhy.symbolic.values import (
     CONSTANTS,
     GradMode,
@@ -39,12 +38,14 @@ from gradwhy.symbolic.values import (
 Options = dict[str, Value]
 FollowCall = Callable[[Value, ast.AST, list[Value], Options], Value]
 _WITH_INDICES, _PIECES = giving(Gives.WITH_INDICES), giving(Gives.PIECES)
+_FACTORIES, _COPIES = giving(Gives.FRESH, Gives.FRESH_LIKE), giving(Gives.COPY)
+_LOSS_LAYER = LayerKind(Weights.NONE, "l1_loss")
 _NO_EFFECT = ("torch.nn.utils.clip", "torch.nn.init.", "torch.cuda.", "torch.manual_seed", "torch.save", "torch.device")
 _READERS = ("torch.utils.data.", "torch.optim.lr_scheduler.", "torch.distributions.", "tqdm.")
 
 
 def _row_of(layer: str) -> LayerKind | None:
-    return LayerKind(Weights.NONE, "l1_loss") if layer.endswith("Loss") else LAYERS.get(layer)
+    return LAYERS.get(layer) or (_LOSS_LAYER if layer.endswith("Loss") else None)
 
 
 class Torch:
@@ -87,9 +88,8 @@ class Torch:
         """The result of a function of torch's or a method of a tensor, whose receiver comes first."""
         state, tensors = self._state, self._tensors
         first = arguments[0] if arguments else None
-        gives = OPERATIONS[name].gives if name in OPERATIONS else None
-        if gives in (Gives.FRESH, Gives.FRESH_LIKE, Gives.COPY):
-            made = tensors.cut("rebuild", node, arguments[-1] if arguments and gives is Gives.COPY else None)
+        if name in _FACTORIES or name in _COPIES:
+            made = tensors.cut("rebuild", node, arguments[-1] if arguments and name in _COPIES else None)
             tensors.require_grad(node, made, options.get("requires_grad", False))
             return made
         if "out" in options:
@@ -99,7 +99,7 @@ class Torch:
             return tensors.write(f"{name}_", node, first, arguments[1:]) if sure else state.unknown(node, first)
         elif name in DIFFERENTIABLE:
             return tensors.compute(name, node, [*arguments, *options.values()], type(first) is not Tensor)
-        elif gives is Gives.FACT:
+        elif name in FACTS:
             return Tensor()
         elif name in CUT_KINDS:
             return tensors.cut(CUT_KINDS[name], node, first, name != "item")

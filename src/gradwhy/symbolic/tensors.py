@@ -6,13 +6,18 @@ import ast
 from collections.abc import Callable, Sequence
 
 from gradwhy.model.symbolic import Action, Op, SymbolicCut
-from gradwhy.operations import OPERATIONS, Gives, Saves, Trait, giving, having, twin_of
+from gradwhy.operations import Gives, Saves, Trait, giving, having, saving, twin_of
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.values import CONSTANTS, Items, Range, Tensor, Value, tensors_in
 
 DIFFERENTIABLE = giving(Gives.VIEW, Gives.SUM, Gives.JOINED, Gives.SCALED, Gives.CONVERTED, Gives.COMPUTED, Gives.LOSS)
 FACTS = giving(Gives.FACT)
 _RECEIVER_ONLY = having(Trait.RECEIVER_ONLY)
+_VIEWS, _LOSSES = giving(Gives.VIEW), giving(Gives.LOSS)
+_ADDING, _SCALING = giving(Gives.SUM, Gives.JOINED), giving(Gives.SCALED, Gives.CONVERTED)
+_SAVING_RESULT, _SAVING_INPUT, _PRODUCTS = saving(Saves.RESULT), saving(Saves.INPUT), saving(Saves.OPERANDS)
+_SAVING = _SAVING_RESULT | _SAVING_INPUT | _PRODUCTS | saving(Saves.SOMETHING)
+_LINEAR_PRODUCTS = _PRODUCTS & having(Trait.LINEAR)
 # The kind of cut that each operation without a graph makes.
 CUT_KINDS = dict.fromkeys(giving(Gives.NUMBERS), "detach")
 CUT_KINDS |= dict.fromkeys(giving(Gives.DISCRETE, Gives.CHECK) - having(Trait.OF_DISTRIBUTIONS), "discrete")
@@ -24,9 +29,7 @@ class Tensors:
 
     def compute(self, name: str, node: ast.AST, arguments: Sequence[Value], certain: bool = True) -> Tensor:
         """The result of a differentiable operation."""
-        state, row = self.state, OPERATIONS[name]
-        gives = row.gives
-        adds = gives is Gives.SUM or gives is Gives.JOINED
+        state, adds = self.state, name in _ADDING
         operands: list[Tensor] = []
         for argument in arguments[:1] if name in _RECEIVER_ONLY else arguments:
             kind = type(argument)
@@ -36,7 +39,7 @@ class Tensors:
                 operands += tensors_in(argument)
                 if not argument.exact and (argument.lost or not argument.items):
                     operands.append(state.unknown(node, argument))
-            elif kind not in CONSTANTS and kind is not Range and (adds or row.saves is Saves.OPERANDS):
+            elif kind not in CONSTANTS and kind is not Range and (adds or name in _PRODUCTS):
                 return state.unknown(node, *arguments)  # an object with operators of its own
         inputs: tuple[Op, ...] = ()
         live, only_data = 0, True
@@ -46,13 +49,13 @@ class Tensors:
                 inputs += (source,)
                 live += source.sure
                 only_data = only_data and source.is_data
-        shares = gives is Gives.VIEW and operands
+        shares = name in _VIEWS and operands
         result, sure = Tensor(None, certain, operands[0].savers if shares else None), live > 0
         if state.grad is False:
             if sure and state.grad_switch is not None:
                 result.cut = SymbolicCut(state.grad_switch, "no_grad")
             return result
-        if not inputs or (gives is Gives.LOSS and operands[0].cut and only_data):
+        if not inputs or (name in _LOSSES and operands[0].cut and only_data):
             result.cut = next((operand.cut for operand in operands if operand.cut), None)
             return result
         if state.grad is None:
@@ -61,11 +64,10 @@ class Tensors:
         op.is_data = only_data
         op.views_leaf = bool(shares) and (inputs[0].is_leaf or inputs[0].views_leaf)
         op.adds = adds
-        op.scales = gives is Gives.SCALED or gives is Gives.CONVERTED
-        op.scales |= live == 1 and row.saves is Saves.OPERANDS and Trait.LINEAR in row.traits
-        if sure and row.saves not in (Saves.NOTHING, Saves.VARIES):
+        op.scales = name in _SCALING or (live == 1 and name in _LINEAR_PRODUCTS)
+        if sure and name in _SAVING:
             op.saves = True
-            for saved in _saved(row.saves, operands, result):
+            for saved in _saved(name, operands, result):
                 saved.savers.append(op)
         return result
 
@@ -129,12 +131,12 @@ class Tensors:
         return Tensor(whole and self.state.op(node, (whole,), whole.sure), True)
 
 
-def _saved(saves: Saves, operands: list[Tensor], result: Tensor) -> list[Tensor]:
-    if saves is Saves.RESULT:
+def _saved(name: str, operands: list[Tensor], result: Tensor) -> list[Tensor]:
+    if name in _SAVING_RESULT:
         return [result]
-    if saves is Saves.INPUT:
+    if name in _SAVING_INPUT:
         first = operands[0].op
         return operands[:1] if first and first.sure else []
-    if saves is Saves.OPERANDS:
+    if name in _PRODUCTS:
         return [one for one in operands if any(o is not one and o.op and o.op.sure for o in operands)]
     return []

@@ -7,10 +7,9 @@ from gradwhy.analysis.reuse import HandedOn, handed_on
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.handed_on import describe_handed_on
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath
+from gradwhy.model.evidence import Aftermath, Figure
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gradwhy.analysis.crossing import Kind
 from gradwhy.analysis.reuse import HandedOn, handed_on
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.handed_on import describe_handed_on
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence
+from gradwhy.model.evidence import Aftermath, Evidence, Figure
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.words import line_of, plural
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.growing_graph import wording
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class Growth(Evidence):
     carrier: HandedOn
     sizes: tuple[tuple[int, int], ...]  # of the graph, by step

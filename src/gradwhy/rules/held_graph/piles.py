@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from gradwhy.analysis import graphs
@@ -24,7 +24,6 @@ from gradwhy.source.workspace import Workspace
 PILE = 8  # graphs of different steps; fewer may be the last loss, the best one, or a short window
 
 
-@dataclass(frozen=True)
 class Held(Evidence):
     stored: Occurrence
     variable: str

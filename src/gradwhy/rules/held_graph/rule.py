@@ -6,9 +6,9 @@ from collections import Counter
 
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import End, Event, Graph, Pass
+from gradwhy.model.evidence import Figure
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import CountPiles, FindHolders, KeepInspecting, ListLivePasses, Need, Piles
-from gradwhy.model.pictures import Figure
 from gradwhy.model.words import plural
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.held_graph import wording

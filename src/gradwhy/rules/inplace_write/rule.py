@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from gradwhy.analysis import graphs
@@ -13,11 +13,10 @@ from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.spoiling import updated_since
 from gradwhy.analysis.wording.reuse import RECALLED
 from gradwhy.model.events import Crash, Event, Graph, History
-from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.facts import Node, Overwritten
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Frame
 from gradwhy.model.words import in_step, line_of, quoted
 from gradwhy.rules.base import Observed, Rule
@@ -28,7 +27,6 @@ from gradwhy.source.resolver import written_by
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class SpoilingWrite(Evidence):
     write: Occurrence
     variable: str | None
@@ -41,7 +39,6 @@ class SpoilingWrite(Evidence):
     recalled: bool
 
 
-@dataclass(frozen=True)
 class RefusedWrite(Evidence):
     """A write that PyTorch refuses at once."""
 

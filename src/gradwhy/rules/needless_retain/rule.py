@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import End, Event, Gap, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, Revision
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Revision
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import KeepInspecting, ListLivePasses, Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Site
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.needless_retain import wording
@@ -23,7 +21,6 @@ from gradwhy.source.workspace import Workspace
 _NEEDLESS = 3  # calls of one line
 
 
-@dataclass(frozen=True)
 class Retains(Evidence):
     """The inspected calls of one line."""
 

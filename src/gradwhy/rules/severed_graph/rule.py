@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
@@ -12,10 +11,9 @@ from gradwhy.analysis.cuts import BlamedCut, blame, likeliest, loss_of, suspects
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
 from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Occurrence
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence
 from gradwhy.model.findings import Finding, Help, Label
 from gradwhy.model.inspections import Need, ReadHistory
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Frame, Site
 from gradwhy.model.words import in_step, quoted
 from gradwhy.rules.base import Observed, Rule
@@ -29,7 +27,6 @@ from gradwhy.source.workspace import Workspace
 _TERM_CHECKS = 8  # graphs of different sizes, for each backward call
 
 
-@dataclass(frozen=True)
 class SeveredLoss(Evidence):
     cut: BlamedCut
     needed: Occurrence
@@ -37,7 +34,6 @@ class SeveredLoss(Evidence):
     shown_by: Literal["no-graph", "unused-input", "silence"]
 
 
-@dataclass(frozen=True)
 class SwitchedOff(Evidence):
     """Nothing can have a graph."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gradwhy.analysis import graphs
 from gradwhy.analysis.cuts import BlamedCut, blame, cut_at, suspects_behind
@@ -22,7 +21,6 @@ _PASSED_THROUGH = nodes_of(("div", "neg"))
 _OPERATORS = nodes_of(having(Trait.OPERATOR))
 
 
-@dataclass(frozen=True)
 class SeveredTerm(Evidence):
     cut: BlamedCut
     term: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.model.events import Graph
@@ -15,7 +14,6 @@ from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class ReadyTwice(Evidence):
     first: Occurrence  # what gave the first gradient
     by_checkpoint: bool

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Crossing, Kind
@@ -12,11 +12,10 @@ from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reruns import as_rerun, first_run
 from gradwhy.analysis.wording.reuse import retain_note, with_the_passes
 from gradwhy.model.events import Crash, Event, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.facts import Node
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Frame
 from gradwhy.model.words import line_of, quoted
 from gradwhy.rules.base import Observed, Rule
@@ -27,7 +26,6 @@ from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class TwoPasses(Evidence):
     reuse: Reuse  # of the newest tensor that both go through
     between: tuple[Frame, ...]  # the updates between them

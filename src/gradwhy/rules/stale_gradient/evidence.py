@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 from gradwhy.analysis.parameters import NO_PARAMETERS, ParameterNames
 from gradwhy.model.evidence import Evidence, Occurrence, labelled
@@ -11,14 +11,13 @@ from gradwhy.model.words import line_of, plural
 from gradwhy.rules.stale_gradient import wording
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Recurring(Evidence):
+    _: KW_ONLY
     parameters: ParameterNames = NO_PARAMETERS
     optimizer_name: str | None = None
     count: int = 0
 
 
-@dataclass(frozen=True)
 class Reused(_Recurring):
     backward: Occurrence  # the first pass after the earlier update
     update: Occurrence
@@ -28,7 +27,6 @@ class Reused(_Recurring):
     kind = "reused"
 
 
-@dataclass(frozen=True)
 class Leaked(_Recurring):
     backward: Occurrence  # of this optimizer's own loss
     update: Occurrence
@@ -37,7 +35,6 @@ class Leaked(_Recurring):
     kind = "leaked"
 
 
-@dataclass(frozen=True)
 class ClearedUnused(_Recurring):
     backward: Occurrence
     cleared: Occurrence

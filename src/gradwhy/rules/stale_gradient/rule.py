@@ -11,11 +11,10 @@ from gradwhy.analysis.parameters import names_of
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import Event, Gap
-from gradwhy.model.evidence import Occurrence, Revision
+from gradwhy.model.evidence import Figure, Occurrence, Revision
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import CheckForZeros, KeepInspecting, NameLeaves, Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Site
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.stale_gradient import wording

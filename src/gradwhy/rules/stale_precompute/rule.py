@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
 
 from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Consequence, Kind
@@ -13,10 +12,9 @@ from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reruns import as_rerun, first_run
 from gradwhy.analysis.wording.reuse import origin_labels, retain_note, with_the_passes
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, labelled
 from gradwhy.model.findings import Finding, Help, Severity
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.words import in_step, quoted
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.stale_precompute import wording
@@ -25,7 +23,6 @@ from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class Precomputed(Evidence):
     reuse: Reuse
     trained: ParameterNames  # those under it that the program updates

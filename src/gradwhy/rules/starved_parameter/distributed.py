@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
 
 from gradwhy.analysis.cuts import suspects_of
 from gradwhy.analysis.reuse import occurrence_of
@@ -21,7 +20,6 @@ _UNUSED = Help(
 )
 
 
-@dataclass(frozen=True)
 class Unreduced(Evidence):
     parameters: tuple[str, ...]
     cause: tuple[Frame, str] | None  # with what that line did

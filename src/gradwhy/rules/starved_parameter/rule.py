@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gradwhy.analysis.cuts import BlamedCut
 from gradwhy.analysis.parameters import (
@@ -19,11 +19,10 @@ from gradwhy.analysis.parameters import (
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
 from gradwhy.model.events import Crash, End, Event
-from gradwhy.model.evidence import Evidence, Occurrence, labelled
+from gradwhy.model.evidence import Evidence, Figure, Occurrence, labelled
 from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Frame
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
@@ -32,7 +31,6 @@ from gradwhy.source.workspace import Workspace
 _ORDER = 1  # after the findings of the last steps
 
 
-@dataclass(frozen=True)
 class Starved(Evidence):
     parameters: ParameterNames
     are_named: bool

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gradwhy.analysis.crossing import Kind
 from gradwhy.analysis.parameters import ParameterNames, names_of
 from gradwhy.analysis.reuse import occurrence_of, position_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reuse import RECALLED
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Occurrence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.words import in_step, line_of
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.step_before_backward import wording
@@ -21,7 +18,6 @@ from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class EarlyUpdate(Evidence):
     update: Occurrence
     by_optimizer: bool

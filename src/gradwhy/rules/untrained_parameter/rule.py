@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from gradwhy.analysis.idle_parameters import IdleInPass
@@ -18,11 +17,10 @@ from gradwhy.analysis.parameters import (
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import End, Event
-from gradwhy.model.evidence import Evidence, Occurrence, labelled
+from gradwhy.model.evidence import Evidence, Figure, Occurrence, labelled
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Frame
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.untrained_parameter import wording
@@ -32,7 +30,6 @@ Reason = Literal["never-stepped", "unregistered", "late", "left-out"]
 _ORDER = 3  # after the findings on starved and on fixed parameters, which are more specific
 
 
-@dataclass(frozen=True)
 class Untrained(Evidence):
     parameters: ParameterNames
     reason: Reason
@@ -45,7 +42,6 @@ class Untrained(Evidence):
     backward: Occurrence
 
 
-@dataclass(frozen=True)
 class MadeInForward(Evidence):
     created: Occurrence
     steps: int

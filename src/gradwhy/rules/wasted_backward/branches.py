@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gradwhy.analysis import graphs
 from gradwhy.analysis.parameters import ParameterNames, names_of, network_of
 from gradwhy.analysis.reuse import occurrence_of
@@ -13,7 +11,6 @@ from gradwhy.model.facts import Leaf, Node
 from gradwhy.source.stacks import divergence, outside_models
 
 
-@dataclass(frozen=True)
 class Wasted(Evidence):
     parameters: ParameterNames
     made: Occurrence

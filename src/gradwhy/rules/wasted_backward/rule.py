@@ -11,10 +11,9 @@ from gradwhy.analysis.gradient_fates import Outcome
 from gradwhy.analysis.idle_parameters import IdleInPass, sign_of_intent
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import Event, Gap, Graph
-from gradwhy.model.evidence import Occurrence, Revision, labelled
+from gradwhy.model.evidence import Figure, Occurrence, Revision, labelled
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import KeepInspecting, NameLeaves, Need
-from gradwhy.model.pictures import Figure
 from gradwhy.model.places import Site
 from gradwhy.model.words import quoted
 from gradwhy.rules.base import Observed, Rule

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from gradwhy.model.facts import Holder
 from gradwhy.model.places import Stack, cell_of
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
 from gradwhy.source.resolver.calls import arguments_of, callees
@@ -14,6 +14,9 @@ from gradwhy.source.stacks import statements_on
 from gradwhy.source.syntax import last_name, loops_around, targets_of
 from gradwhy.source.torch_syntax import live_parts
 from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.model.facts import Holder
 
 _CALL_DEPTH = 3
 

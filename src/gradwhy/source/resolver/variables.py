@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Frame
 from gradwhy.operations import is_write_name
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
@@ -27,8 +27,7 @@ _FILLING = frozenset({"append", "appendleft", "extend", "insert", "add", "put", 
 _TRANSPOSES = ("T", "mT")
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Frozen):
     """One assignment, or one filling of a container or a tensor."""
 
     file: SourceFile
