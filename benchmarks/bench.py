@@ -76,6 +76,9 @@ def loops():
         pairs = [together([script, model, steps], [*WATCHED, script, model, steps]) for _ in range(REPEATS)]
         name = f"{model}, {steps} steps of {1000 * LOOP_SECONDS / steps:.2f} ms"
         report(f"{name}: gradwhy run", statistics.median(watched / plain for plain, watched in pairs), limit)
+        alone = [*WATCHED, "--select", "needless-retain", script, model, steps]
+        plain, selected = together([script, model, steps], alone)
+        print(f"{name + ': one cheap rule':58}{selected / plain:8.3f} x", flush=True)
         plain, anomaly = together([script, model, steps // 4], [script, model, steps // 4, "--anomaly"])
         print(f"{name + ': set_detect_anomaly':58}{anomaly / plain:8.3f} x", flush=True)
 

@@ -232,3 +232,36 @@ def test_updates_by_hand_are_hidden_from_autograd_and_cleared(project):
     assert project.gradwhy("fix", "--apply", "train.py").status == 0
     assert project.read().count("no_grad") == 1
     assert project.read().endswith("        w.grad = None\n        b.grad = None\n")
+
+
+def test_a_bug_of_ours_is_said_in_one_line_and_costs_no_other_edit(project):
+    words = "fix", "train.py"
+    done = forking.forked(
+        project.write(FINITE).folder, internals.main_with_a_broken_idea, *words, env={"GRADWHY_DEBUG": ""}
+    )
+    assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
+    (line,) = (line for line in done.err.splitlines() if "ZeroDivisionError" in line)
+    assert line.startswith("gradwhy: a bug in gradwhy") and "carried-state" in line
+
+
+@pytest.mark.parametrize(("start", "scaled"), [("T = 2.0", "cracks / T"), ("import torch as T", "T.div(cracks, 2.0)")])
+def test_a_name_that_is_spelled_like_the_transpose(project, start, scaled):
+    project.write(f"""
+        {start}
+        kiln, potter = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)), nn.Linear(2, 3)
+        kiln_optimizer = torch.optim.SGD(kiln.parameters(), lr=0.05)
+        potter_optimizer = torch.optim.SGD(potter.parameters(), lr=0.05)
+        for firing in range(40):
+            tried, order = torch.randn(16, 3), torch.randn(16, 2)
+            misfit = (kiln(tried) - tried[:, :1]).square().mean()
+            cracks = kiln(potter(order))
+            waste = ({scaled}).square().mean()
+            kiln_optimizer.zero_grad()
+            misfit.backward()
+            kiln_optimizer.step()
+            potter_optimizer.zero_grad()
+            waste.backward()
+            potter_optimizer.step()
+    """)
+    assert project.report("fix", "--apply").status == 0
+    assert project.line("kiln_optimizer.step()") < project.line("cracks = ") < project.line("waste.backward()")

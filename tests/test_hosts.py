@@ -138,3 +138,35 @@ def test_the_idle_plugin_imports_nothing(project):
         "import sys\ndef test(): assert {'torch', 'gradwhy', 'pytest_gradwhy'} & set(sys.modules) == {'pytest_gradwhy'}"
     )
     assert project.write(test, "test_it.py", "").spawn("-m", "pytest").status == 0
+
+
+@pytest.mark.parametrize("one_block", [False, True])
+def test_a_module_that_is_edited_and_reloaded_is_shown_as_it_ran(project, one_block):
+    done = run(
+        project,
+        f"""
+        import contextlib, importlib, pathlib, sys, gradwhy
+        BODY = "import torch\\ndef train():\\n    {{0}} = torch.ones(1, requires_grad=True).exp()\\n"
+        BODY += "    {{0}}.backward()\\n    {{0}}.backward()\\n"
+        blocks = []
+        with gradwhy.watch(quiet=True) if {one_block} else contextlib.nullcontext():
+            for name, padding in (("old", ""), ("new", "# one\\n# two\\n")):
+                pathlib.Path("edited.py").write_text(padding + BODY.format(name))
+                importlib.invalidate_caches()
+                sys.modules.pop("edited", None)
+                with contextlib.suppress(RuntimeError), gradwhy.watch(quiet=True) as w:
+                    importlib.import_module("edited").train()
+                blocks.append(w)
+        print(*(w.report() for w in blocks), sep="====")
+        """,
+    )
+    old, new = done.out.split("====")
+    assert "4 |     old.backward()" in old and "6 |     new.backward()" in new, done.out
+
+
+def test_a_block_that_begins_before_torch_is_imported(project):
+    project.write(SILENT, "loop.py").write(
+        "import gradwhy\nwith gradwhy.watch():\n    import loop\n    loop.train()", prelude=""
+    )
+    done = project.spawn("-m", "gradwhy", "run", "train.py")
+    assert "bug in gradwhy" not in done.err and done.err.count("warning[needless-retain]") == 1, done.err

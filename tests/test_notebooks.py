@@ -1,5 +1,6 @@
 """In a real kernel, and notebooks as files."""
 
+import os
 import re
 
 import nbformat
@@ -120,3 +121,29 @@ def test_a_value_from_another_cell_is_computed_in_the_loop(project):
 def test_a_broken_notebook(project, text, cause):
     done = project.write(text, "train.ipynb", "").gradwhy("run", "train.ipynb")
     assert done.status == 2 and cause in done.err
+
+
+RELOADED = """{padding}import torch
+class Trainer:
+    def fit(self):
+        {name} = torch.ones(1,
+                            requires_grad=True).exp()
+        {name}.backward()
+        {name}.backward()
+"""
+
+
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_autoreload_shows_the_text_that_ran(kernel, tmp_path, seen_before):
+    module = tmp_path / f"reloaded_{seen_before}.py"
+    module.write_text(RELOADED.format(padding="", name="old"))
+    os.utime(module, (1, 1))
+    kernel.run(f"%load_ext autoreload\n%autoreload 2\nimport sys; sys.path.append({str(tmp_path)!r})")
+    try:
+        old = kernel.reports(f"from {module.stem} import Trainer", "Trainer().fit()" * seen_before)
+        module.write_text(RELOADED.format(padding="# one\n# two\n", name="new"))
+        (new,) = kernel.reports("Trainer().fit()")
+    finally:
+        kernel.run("%autoreload 0")
+    assert [f"{module.name}:6" in report and "old.backward()" in report for report in old] == [True] * seen_before
+    assert f"{module.name}:8" in new and "new = torch.ones(1," in new and "old." not in new, new

@@ -15,6 +15,12 @@ def test_faulty_example_draws_its_rule(rule, project):
 
 
 @pytest.mark.parametrize("rule", internals.rule_names())
+def test_a_rule_that_is_selected_alone_finds_its_example(rule, project):
+    done = project.write(example(project, rule, "Faulty"), prelude="").report("run", "--select", rule)
+    assert done.places == [(rule, project.line())], done.err
+
+
+@pytest.mark.parametrize("rule", internals.rule_names())
 def test_repaired_example_is_sound(rule, project):
     done = project.write(example(project, rule, "Repaired"), prelude="").report()
     assert (done.status, done.findings) == (0, []), done.err

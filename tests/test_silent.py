@@ -177,3 +177,13 @@ for step in range(60):
 def test_good_practice_draws_no_finding(name, project):
     done = project.write(NET + LOOK_ALIKES[name]).report()
     assert (done.status, done.findings) == (0, []), done.err
+
+
+@pytest.mark.parametrize(("options", "seen"), [([], "True True"), (["--select", "needless-retain"], "False False")])
+def test_select_leaves_out_the_hooks_that_its_rules_do_not_need(project, options, seen):
+    project.write(
+        NEEDLESS
+        + "print('gradwhy' in repr(vars(torch.Tensor).get('detach')), 'traceback_' in net(data).grad_fn.metadata)\n"
+    )
+    done = project.report("run", *options)
+    assert (done.places, done.out.strip()) == ([("needless-retain", project.line())], seen)

@@ -80,6 +80,15 @@ def main_with_one_repair(path, edits, *words):
     return main(*words)
 
 
+def main_with_a_broken_idea(*words):
+    """The command line, with a bug in the idea that comes first for a carried state."""
+    from gradwhy.repair.operators import truncate
+
+    assert callable(truncate._slips_mended)
+    truncate._slips_mended = lambda *_: (1 / zero for zero in [0])
+    return main(*words)
+
+
 def prepare_write(path, old, new):
     """Get ready to replace a file's text as `fix --apply` does. Returns the function that writes."""
     from gradwhy.repair import patches

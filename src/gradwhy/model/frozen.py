@@ -22,7 +22,7 @@ class Frozen:
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if "__dataclass_fields__" not in vars(cls):
-            for base in reversed(cls.__mro__[: cls.__mro__.index(Frozen)]):
-                if "__dataclass_fields__" not in vars(base):
+            for base in reversed(cls.__mro__):
+                if Frozen in base.__mro__[1:] and "__dataclass_fields__" not in vars(base):
                     dataclass(frozen=True)(base)
         return super().__new__(cls)

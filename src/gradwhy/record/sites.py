@@ -8,6 +8,7 @@ from itertools import islice
 from types import CodeType, FrameType, TracebackType
 
 from gradwhy.model.places import Frame, Site, Span, revision_of
+from gradwhy.source.compiled import Relocation, relocated
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.source.workspace import Workspace
 
@@ -39,7 +40,7 @@ class Sites:
         self._interned: dict[tuple[object, ...], Site] = {}
         self._frames: dict[tuple[int, int], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # kept alive so that their ids stay theirs
-        self._texts: dict[int, tuple[str, int]] = {}  # by code: its path, and the number to add to its lines
+        self._texts: dict[int, tuple[str, int, Relocation | None]] = {}  # by code; the number is added to its lines
         self._floor = _launcher()
 
     def at(self, frame: FrameType | None) -> Site:
@@ -96,24 +97,26 @@ class Sites:
             del stack[:-2]
         return self._interned.setdefault((tuple(stack), *rest), Site(tuple(stack), *rest[:2]))
 
-    def _text_of(self, code: CodeType) -> tuple[str, int]:
+    def _text_of(self, code: CodeType) -> tuple[str, int, Relocation | None]:
         if id(code) not in self._texts:
-            place = cell_behind(code.co_filename)
-            if place is not None:
-                self._source.include(place[0])
+            if cell := cell_behind(code.co_filename):
+                self._texts[id(code)] = self._source.include(cell[0]).path, cell[1], None
             elif is_users(code.co_filename):
-                place = self._source.include_code(code).path, 0
-            self._texts[id(code)] = place or (code.co_filename, 0)
+                file, relocation = self._source.include_code(code)
+                self._texts[id(code)] = file.path, 0, relocation
+            else:
+                self._texts[id(code)] = code.co_filename, 0, None
         return self._texts[id(code)]
 
     def _frame(self, code: CodeType, offset: int, line: int) -> Frame:
         key = id(code), offset
         if key not in self._frames:
-            file, shift = self._text_of(code)
+            file, shift, relocation = self._text_of(code)
             span = None
             if hasattr(code, "co_positions") and offset >= 0:
                 first, last, column, end_column = next(islice(code.co_positions(), offset // 2, None))
                 if first is not None and last is not None and column is not None and end_column is not None:
                     span = Span(first + shift, column, last + shift, end_column)
-            self._frames[key] = Frame(file, (line or code.co_firstlineno) + shift, code.co_name, span)
+            frame = Frame(file, (line or code.co_firstlineno) + shift, code.co_name, span)
+            self._frames[key] = relocated(frame, relocation) if relocation else frame
         return self._frames[key]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import linecache
+import sys
 import weakref
 from builtins import open as _open  # programs and their tests replace `open`
 from collections.abc import Mapping
 from types import CodeType, MappingProxyType
 
 from gradwhy.model.places import Frame, RevisedPath, cell_of, revision_of
-from gradwhy.source.files import SourceFile, decode, per_file, quiet_compiler
+from gradwhy.source.compiled import Relocation, is_compiled_from, relocation_of
+from gradwhy.source.files import SourceFile, decode
 
 _NO_TEXTS: Mapping[str, str] = MappingProxyType({})
 
@@ -72,24 +74,28 @@ class Workspace:
                 file.namespace.sort(key=lambda cell: cell_of(cell.path)[1] or 0)
         return self._program[path]
 
-    def include_code(self, code: CodeType) -> SourceFile:
-        """The version of its file that some code was compiled from, as far as any that can be had fits it."""
+    def include_code(self, code: CodeType) -> tuple[SourceFile, Relocation | None]:
+        """The version of its file that some code was compiled from, as far as any that can be had fits it.
+
+        With it comes the way to the code's true positions, where they are not its own.
+        """
         path = code.co_filename
         current = self.include(path)
         replaces = self._replaces_its_twin(code)
         text = None if path in self._supplied else _read(path)
         versions = self._versions[path]
-        if text is None or (text == current.text and len(versions) == 1):
-            return current
+        if text is None or (text == current.text and len(versions) == 1 and not _is_autoreloading()):
+            return current, None
         on_disk = next((file for file in versions if file.text == text), None)
         on_disk = on_disk or SourceFile(RevisedPath.of(path, text), text, self)
         # A file that is edited during the training has not run, though its unchanged functions fit too.
         likeliest = (on_disk, current) if replaces else (current, on_disk)
-        fitting = next((file for file in (*likeliest, *versions) if _fingerprint(code) in _compiled(file)), current)
-        if fitting is on_disk:
-            self._program[path] = on_disk
+        fitting = next((file for file in (*likeliest, *versions) if is_compiled_from(file, code)), None)
+        relocation = None if fitting else relocation_of(on_disk, code)
+        if fitting is on_disk or relocation:
+            fitting = self._program[path] = on_disk
             versions += [on_disk] * (on_disk not in versions)
-        return fitting
+        return fitting or current, relocation
 
     def _replaces_its_twin(self, code: CodeType) -> bool:
         """Whether the same function was seen as another object, so that its file has been run again."""
@@ -98,28 +104,14 @@ class Workspace:
         return twin is not None and twin() is not code
 
 
+def _is_autoreloading() -> bool:
+    """Whether code may differ from a text that has not changed since we first read it."""
+    return "IPython.extensions.autoreload" in sys.modules
+
+
 def _read(path: str) -> str | None:
     try:
         with _open(path, "rb") as stream:
             return decode(stream.read())
     except (OSError, SyntaxError, ValueError):
         return None
-
-
-def _fingerprint(code: CodeType) -> tuple[object, ...]:
-    positions = code.co_positions() if hasattr(code, "co_positions") else code.co_lines()
-    constants = tuple(value for value in code.co_consts if isinstance(value, int | float | str | bytes))
-    return code.co_name, code.co_firstlineno, code.co_code, code.co_names, code.co_varnames, constants, *positions
-
-
-@per_file
-def _compiled(file: SourceFile) -> set[tuple[object, ...]]:
-    """The fingerprints of all the code in a text."""
-    try:
-        with quiet_compiler():
-            codes = [compile(file.tree, file.path, "exec", dont_inherit=True)]
-    except (SyntaxError, ValueError, RecursionError):
-        return set()
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-    return set(map(_fingerprint, codes))

@@ -22,7 +22,6 @@ from gradwhy.source.syntax import (
     keyword,
     last_name,
     loops_around,
-    without_subscripts,
 )
 from gradwhy.source.torch_syntax import runs_backward
 from gradwhy.source.workspace import Workspace
@@ -94,7 +93,7 @@ def forgets(file: SourceFile, statement: ast.stmt, name: str, depth: int = 2) ->
             return True
     for store in stores_in(file, statement):
         if last_name(store.variable) == name and not store.fills:
-            return all(last_name(without_subscripts(use)) in ("shape", "device") for use in operands(file, store.value))
+            return not operands(file, store.value)
     value = statement.value if isinstance(statement, ast.Expr) else None
     functions = callees(file, value) if depth and isinstance(value, ast.Call) else []
     return any(

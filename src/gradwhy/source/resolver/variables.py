@@ -150,7 +150,7 @@ def operands(file: SourceFile, node: ast.AST) -> list[ast.expr]:
             is_variable = isinstance(root, ast.Name) or (
                 isinstance(root, ast.Attribute) and root.attr not in _TRANSPOSES
             )
-            if not isinstance(part.ctx, ast.Load):
+            if not isinstance(part.ctx, ast.Load) or drops_graph(root):
                 continue
             if not is_variable and not isinstance(part, ast.Name):
                 pending.append(part.value)
