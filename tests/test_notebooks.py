@@ -140,10 +140,10 @@ def test_autoreload_shows_the_text_that_ran(kernel, tmp_path, seen_before):
     os.utime(module, (1, 1))
     kernel.run(f"%load_ext autoreload\n%autoreload 2\nimport sys; sys.path.append({str(tmp_path)!r})")
     try:
-        old = kernel.reports(f"from {module.stem} import Trainer", "Trainer().fit()" * seen_before)
+        old = kernel.reports(f"from {module.stem} import Trainer", "Trainer().fit()" if seen_before else "pass")
         module.write_text(RELOADED.format(padding="# one\n# two\n", name="new"))
         (new,) = kernel.reports("Trainer().fit()")
     finally:
         kernel.run("%autoreload 0")
     assert [f"{module.name}:6" in report and "old.backward()" in report for report in old] == [True] * seen_before
-    assert f"{module.name}:8" in new and "new = torch.ones(1," in new and "old." not in new, new
+    assert f"{module.name}:8" in new and "new.backward()" in new and "old." not in new, new
