@@ -511,7 +511,7 @@ def test_watch_refuses_an_unknown_rule():
 
 
 WATCHES = """
-import dataclasses, json, pickle, gradwhy
+import dataclasses, json, pickle, typing, gradwhy
 try:
     with gradwhy.watch(quiet=True) as w:
         import train
@@ -588,6 +588,7 @@ assert made == Finding(**values) == pickle.loads(pickle.dumps(made))
 assert made == dataclasses.replace(made, picture="not compared") != dataclasses.replace(made, count=4)
 assert (made.key, made.label(label.role), made.label("absent")) == (("held-graph", cause.file, 8), label, None)
 assert dataclasses.asdict(made)["evidence"] == {"graphs": 2} and "held-graph" in repr(made)
+assert set(values) <= set(typing.get_type_hints(Finding))
 
 bare, other = (Finding("a-rule-of-ones-own", "error", "words", cause) for _ in range(2))
 assert [getattr(bare, name) for name in list(values)[4:]] == [None, 1, [], [], [], {}, [], None]

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from gradwhy.model.frozen import Frozen
+from gradwhy.model.pictures import Picture
 from gradwhy.model.places import Frame, Stack
-
-if TYPE_CHECKING:
-    from gradwhy.model.pictures import Picture
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
 Severity = Literal["error", "warning"]
 
 
-class Label(Frozen):
+@dataclass(frozen=True)
+class Label:
     """One event of the story, at the place where it happened."""
 
     role: str
@@ -26,7 +24,8 @@ class Label(Frozen):
     stack: Stack = ()
 
 
-class Help(Frozen):
+@dataclass(frozen=True)
+class Help:
     text: str
     code: str = ""
     effect: str = ""  # what the change does to learning
@@ -56,7 +55,8 @@ class Finding:
         return next((label for label in self.labels if label.role == role), None)
 
 
-class ParameterRow(Frozen):
+@dataclass(frozen=True)
+class ParameterRow:
     name: str
     shape: tuple[int, ...]
     gets_gradients: bool

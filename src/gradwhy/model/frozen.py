@@ -1,6 +1,6 @@
 """Frozen dataclasses that cost nothing until they are used.
 
-`@dataclass` takes over a millisecond a class, at every start, and a healthy run makes no evidence at all.
+`@dataclass` takes about a millisecond a class, at every start, and a healthy run makes no evidence at all.
 """
 
 from __future__ import annotations
