@@ -22,6 +22,7 @@ def memory(steps):
         total += loss.detach()
         if step in (steps // 10, steps):
             gc.collect()
+            sys._clear_type_cache()  # Python's own, of bounded size; it slowly fills with attribute names
             print(tracemalloc.get_traced_memory()[0])
 
 
