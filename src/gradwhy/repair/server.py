@@ -29,6 +29,17 @@ _OUTPUT = "output.txt"
 _FORKS = sys.platform == "linux" and not os.environ.get("GRADWHY_NO_FORK")
 
 
+def _preload() -> None:
+    """Import, once and before forking, what every trial would: torch, the recorder and the rules."""
+    from gradwhy.engine import watching  # noqa: F401
+    from gradwhy.record.measures import preload
+    from gradwhy.rules import registry
+
+    preload()
+    for name in registry.NAMES:
+        registry.create(name)
+
+
 class Server:
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.dup(1)
@@ -42,9 +53,7 @@ class Server:
         threading.Thread(target=self._listen, daemon=True).start()
         signal.signal(signal.SIGTERM, lambda *_: self._abandon())
         if _FORKS:
-            from gradwhy.record.measures import preload
-
-            preload()
+            _preload()
             gc.freeze()  # or each trial's collector copies every page of this process
             _adopt_orphans()
         with open(self._output, "wb") as answers:
