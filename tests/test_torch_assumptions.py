@@ -52,7 +52,7 @@ def test_both_calls_end_in_one_engine_function_with_these_arguments(patches):
 
 
 def test_node_hook_stamps_in_every_thread_and_stays_hidden(patches):
-    hook = torch_api.NodeHook(patches, lambda: ["stamp"])
+    hook = torch_api.CreationHook(patches, lambda: ["stamp"])
     hook.enable(True)
     try:
         assert not torch.is_anomaly_enabled()

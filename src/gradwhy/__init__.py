@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,9 @@ from gradwhy.model.version import __version__
 
 if TYPE_CHECKING:
     from gradwhy.hosts.watch import Watch
+    from gradwhy.report.answer import Answer
 
-__all__ = ["Finding", "__version__", "watch"]
+__all__ = ["Finding", "__version__", "watch", "why"]
 
 
 def watch(*, select: Iterable[str] | None = None, ignore: Iterable[str] = (), quiet: bool = False) -> Watch:
@@ -19,6 +21,16 @@ def watch(*, select: Iterable[str] | None = None, ignore: Iterable[str] = (), qu
     from gradwhy.hosts.watch import Watch
 
     return Watch(select, ignore, quiet)
+
+
+def why(subject: object) -> Answer:
+    """Whether a parameter, a tensor or a module learns, and if not, the line behind that.
+
+    Call it after a backward pass: inside `watch()`, under `pytest --gradwhy`, or after `%load_ext gradwhy`.
+    """
+    from gradwhy.hosts.why import why
+
+    return why(subject, sys._getframe(1))
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import heapq
+import re
 from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Literal, NamedTuple
@@ -23,6 +24,7 @@ _MOST_EXPRESSIONS = 3000
 _WITH_INDICES = giving(Gives.WITH_INDICES)
 _CONSTANTS = having(Trait.LITERAL)
 _INTERCEPTED_METHODS = giving(Gives.DISCRETE) - having(Trait.OF_DISTRIBUTIONS)
+_INTEGER_TYPE = re.compile(r"torch\.(u?int\d*|long|short|bool|(Long|Int|Short|Byte|Bool)Tensor)")
 _WITHOUT_AUTOGRAD = ("numpy.", "math.")
 
 CutKind = Literal["detach", "discrete", "rebuild", "constant", "no_grad", "checkpoint", "grad"]
@@ -114,16 +116,20 @@ def suspects_behind(start: Origin, cuts: Sequence[Cut]) -> list[Suspect]:
         if (value.node, value.position) in seen:
             continue
         seen.add((value.node, value.position))
-        kind, where = _cut_made_by(value)
-        if kind:
-            observed = cut_at(cuts, value.file, where) is not None
-            behind = Suspect(kind, value.file, where, value.distance, observed, behind)
-            found.append(behind)
-            if observed or kind in ("no_grad", "constant", "checkpoint"):
+        if suspect := suspect_at(value, cuts, behind):
+            behind = suspect
+            found.append(suspect)
+            if suspect.observed or suspect.kind in ("no_grad", "constant", "checkpoint"):
                 continue
         for origin in origins_of(value):
             heapq.heappush(queue, (origin.distance, next(order), origin, behind))
     return found
+
+
+def suspect_at(value: Origin, cuts: Sequence[Cut], behind: Suspect | None = None) -> Suspect | None:
+    kind, where = _cut_made_by(value)
+    observed = kind is not None and cut_at(cuts, value.file, where) is not None
+    return Suspect(kind, value.file, where, value.distance, observed, behind) if kind else None
 
 
 def _cut_made_by(value: Origin) -> tuple[CutKind | None, ast.expr]:
@@ -144,7 +150,7 @@ def _cut_of_call(value: Origin, call: ast.Call) -> CutKind | None:
     returned = isinstance(value.file.parents.get(call), ast.Return | ast.IfExp | ast.Assign)
     if name in DETACHING - {"data"} or name == "state_dict" or (name == "float" and isinstance(call.func, ast.Name)):
         return "detach"
-    if name in DISCRETE or (name in _WITH_INDICES and value.position == 1):
+    if name in DISCRETE or (name in _WITH_INDICES and value.position == 1) or _casts_to_integers(value.file, call):
         return "discrete"
     if name in _CONSTANTS and returned and all(is_literal(argument) for argument in call.args):
         return "constant"
@@ -157,6 +163,11 @@ def _cut_of_call(value: Origin, call: ast.Call) -> CutKind | None:
     return None
 
 
+def _casts_to_integers(file: SourceFile, call: ast.Call) -> bool:
+    given = [*call.args, *(item.value for item in call.keywords)] if last_name(call) in ("to", "type") else []
+    return any(_INTEGER_TYPE.fullmatch(library_name(file, argument) or "") for argument in given)
+
+
 def likeliest(suspects: list[Suspect], in_window: bool) -> Suspect | None:
     """The nearest cut that was seen to lose a graph, or that no interceptor can see and has none such behind it."""
     explained = set()
@@ -165,12 +176,12 @@ def likeliest(suspects: list[Suspect], in_window: bool) -> Suspect | None:
         while outer is not None:
             explained.add(outer.node)
             outer = outer.behind
-    possible = [s for s in suspects if s.observed or (s.node not in explained and _can_hide(s, in_window))]
+    possible = [s for s in suspects if s.observed or (s.node not in explained and may_be_unseen(s, in_window))]
     doubt = {"constant": 6, "rebuild": 4, "discrete": 2, "no_grad": 2}
     return min(possible, key=lambda s: s.distance + (0 if s.observed else doubt.get(s.kind, 0)), default=None)
 
 
-def _can_hide(suspect: Suspect, in_window: bool) -> bool:
+def may_be_unseen(suspect: Suspect, in_window: bool = True) -> bool:
     """Whether a suspect may have cut a graph unseen. In a window, tensor methods are intercepted."""
     node = suspect.node
     if not in_window and last_name(node) not in ("detach", "data"):

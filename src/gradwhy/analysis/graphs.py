@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from gradwhy.model.events import Graph
 from gradwhy.model.facts import Leaf, Node
@@ -33,6 +34,32 @@ def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
             if child is not None:
                 users.setdefault(child, []).append(node)
     return users
+
+
+def in_order(nodes: Collection[Node]) -> list[Node]:
+    """The nodes, each after all of them that use it. Their numbers give no such order across threads."""
+    members = set(nodes)
+    waiting = Counter(child for node in nodes for child in node.inputs if child in members)
+    order = [node for node in nodes if not waiting[node]]
+    for node in order:
+        for child in node.inputs:
+            if child is not None and child in members:
+                waiting[child] -= 1
+                if not waiting[child]:
+                    order.append(child)
+    return order
+
+
+def spread(nodes: Collection[Node], starts: Sequence[Node]) -> dict[Node, int]:
+    """For each node, a number with a bit for each of `starts` that is, or was computed from, that node."""
+    bits = dict.fromkeys((*nodes, *starts), 0)
+    for at, start in enumerate(starts):
+        bits[start] |= 1 << at
+    for node in in_order(nodes):
+        for child in node.inputs:
+            if child is not None and child in bits:
+                bits[child] |= bits[node]
+    return bits
 
 
 def above(starts: Iterable[Node], users: dict[Node, list[Node]]) -> dict[Node, Node]:

@@ -26,7 +26,7 @@ def cuts_before(
         if key not in answers:
             seen = (s for site in (calls if own else ()) for s in suspects_of(source, site, own) if s.observed)
             answers[key] = (
-                next(seen, None) or _in_forward(source, own) or _without_grad(source, leaf.called_without_grad)
+                next(seen, None) or _in_forward(source, own) or without_grad(source, leaf.called_without_grad)
             )
         if suspect := answers[key]:
             groups.setdefault(suspect.frame, (suspect, []))[1].append(leaf)
@@ -46,7 +46,7 @@ def _in_forward(source: Workspace, cuts: list[Cut]) -> Suspect | None:
     return Suspect("detach", file, nodes[0]) if nodes else None
 
 
-def _without_grad(source: Workspace, site: Site | None) -> Suspect | None:
+def without_grad(source: Workspace, site: Site | None) -> Suspect | None:
     for frame in reversed(site.stack) if site else ():
         file = source.file(frame.file)
         call = call_at(source, frame, "checkpoint")

@@ -32,7 +32,7 @@ class Illustration:
         has_lines = any(root.site for root in graph.roots)
         if has_lines and (stack in self._graphs or len(self._graphs) < _MOST_CALLS):
             self._graphs[stack] = graph
-        new = [leaf for leaf in graph.leaves if leaf not in self._reached and _is_weight(leaf)]
+        new = [leaf for leaf in graph.leaves if leaf not in self._reached and leaf.is_weight]
         if new and len(self._reached) < _MOST_ROWS:
             self._reached |= dict.fromkeys(new)
             yield NameLeaves(new)
@@ -59,7 +59,3 @@ class Illustration:
             for leaf in dict.fromkeys([*held, *sorted(self._reached, key=leaf_name)])
         ]
         return sorted(rows, key=lambda row: row.gets_gradients and row.gets_updated)[:_MOST_ROWS]
-
-
-def _is_weight(leaf: Leaf) -> bool:
-    return leaf.is_parameter or bool(leaf.optimizers) or leaf.last_write is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradwhy.engine import nesting
 from gradwhy.engine.collector import Collector
@@ -18,10 +18,20 @@ from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
+    from gradwhy.analysis.gradient_map.tally import Tally
+    from gradwhy.engine.mapping import Mapping
     from gradwhy.engine.watching import Watching
     from gradwhy.record.recorder import Recorder
 
 _NO_LIMIT = UpdateLimit()
+Reply = TypeVar("Reply")
+
+
+def live_tally(source: Workspace) -> Tally:
+    """The tally of a program that must not be disturbed."""
+    from gradwhy.analysis.gradient_map.tally import Tally
+
+    return Tally(source, in_trial=False)
 
 
 class Session:
@@ -33,8 +43,13 @@ class Session:
         warn: Callable[[str], None] = lambda text: None,
         limit: UpdateLimit = _NO_LIMIT,
         pictures: bool = False,
+        tally: Callable[[Workspace], Tally] | None = None,
     ) -> None:
+        """With `tally`, the session also measures what a gradient map needs."""
         self.settings, self.source = settings, source
+        self._make_tally = tally
+        self.tally: Tally | None = None
+        self.last_inner: Session | None = None  # that saw a backward pass
         self._warn, self._limit, self._pictures = warn, limit, pictures
         self._collector, self._raised = Collector(settings, announce), RaisedErrors()
         self._watching: Watching | None = None
@@ -79,7 +94,10 @@ class Session:
 
             self.outer = nesting.innermost_session()
             self.source = self.outer.source if self.outer else self.source
-            listener = Listener(self._observe, self._note_error, self._recording_failed)
+            if self.outer and self.outer.tally and self.outer.tally.in_trial:
+                return  # a `watch()` block must not hide its passes from `gradwhy map`
+            self.tally = self._make_tally(self.source) if self._make_tally else None
+            listener = Listener(self._observe, self._note_error, self._recording_failed, self.tally)
             self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures)
         except Exception as error:
             self._recording_failed(error)
@@ -102,6 +120,7 @@ class Session:
             self.recorder.start()
         self._raised.take_over(inner._raised)
         self._inner.absorb(inner.summary())
+        self.last_inner = inner if inner.passes else self.last_inner
 
     def abandon(self) -> None:
         """Stop recording, and tell no other session."""
@@ -126,6 +145,7 @@ class Session:
     def conclude(self) -> None:
         """Add the findings that only the end of the training proves."""
         if (watching := self._watching) is not None:
+            self._attempt(watching.recorder.weights.finish)
             saw_all = not self._inner.passes and not watching.updates_are_compiled
             self._attempt(self._observe, End(not self._crashed, saw_all))
 
@@ -133,6 +153,20 @@ class Session:
         """Forget the errors so far. A notebook lives on after one."""
         self._crashed = False
         self._raised.forget()
+
+    def ask(self, question: Callable[[Mapping], Reply]) -> Reply | None:
+        """Put a question to the gradient map. None if there is none, or recording has failed."""
+        if self.recorder is None or self.tally is None or self._failures:
+            return None
+        from gradwhy.engine.mapping import Mapping
+
+        guard = self.recorder.guard
+        was_active, guard.active = guard.active, True  # a session that has ended can still be asked
+        reply = guard.attempt(question, Mapping(self))
+        guard.active &= was_active
+        if guard.active and not self.recorder.records.schedule.open:
+            self.recorder.look_closely()  # so that the next question finds fresh measurements
+        return reply
 
     def summary(self) -> Summary:
         summary = self._watching.summary() if self._watching else Summary()

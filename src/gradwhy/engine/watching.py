@@ -27,7 +27,9 @@ class Watching:
 
             self._illustration = Illustration(source)
         rules = [registry.create(name) for name in registry.NAMES]
-        self.dispatch = Dispatch(rules, settings, source, [Need.LINES] * pictures)
+        self.dispatch = Dispatch(
+            rules, settings, source, [Need.LINES, Need.CUTS] if listener.maps else [Need.LINES] * pictures
+        )
         self.recorder = Recorder(listener, source, self.dispatch.needs, limit)
 
     def observe(self, event: Event) -> list[Diagnosis | Revision]:
@@ -74,6 +76,7 @@ class Watching:
         summary = Summary(
             steps, ledger.passes, ledger.updates, inspection.passes, records.leaves.trained, inspection.largest
         )
+        self.recorder.weights.count(summary)
         if self.recorder.compiled:
             summary.blind_spots.append(_COMPILED)
         if self.updates_are_compiled:

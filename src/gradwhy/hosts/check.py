@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gradwhy.engine.checker import Checker
 from gradwhy.engine.settings import Settings
-from gradwhy.hosts.console import Console, write_output
+from gradwhy.hosts.console import Console, write_text
 from gradwhy.model.words import plural
 from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
@@ -18,7 +18,7 @@ def check(paths: list[str], settings_for: Callable[[str], Settings], reports: Re
     checker.check(paths)
     findings, style = checker.findings, terminal.Style.of(sys.stdout)
     text = "".join(terminal.render(finding, checker.source, style) + "\n" for finding in findings)
-    write_output(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
+    write_text(text)
     notes = [f"note: {spot}" for spot in checker.summary.blind_spots]
     checker.summary.blind_spots += checker.problems
     checker.problems += reports.write(findings, checker.summary, checker.source)

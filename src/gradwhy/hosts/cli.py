@@ -43,6 +43,13 @@ def _add_reports(command: argparse.ArgumentParser) -> None:
     command.add_argument("--ignore", metavar="RULES", action="append", help="do not report these rules")
 
 
+def _add_trial_limits(command: argparse.ArgumentParser, steps: str) -> None:
+    command.add_argument("--steps", metavar="N", type=_positive, help=steps)
+    command.add_argument(
+        "--timeout", metavar="SECONDS", type=_seconds, default=300.0, help="for each run (default: 300)"
+    )
+
+
 def _add_program(command: argparse.ArgumentParser) -> None:
     command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     command.add_argument(
@@ -69,10 +76,17 @@ def _parser() -> argparse.ArgumentParser:
     _add_reports(fix)
     fix.add_argument("--apply", action="store_true", help="write the verified repair to the source files")
     fix.add_argument("--pick", metavar="N", type=_positive, help="choose among repairs that train differently")
-    fix.add_argument("--steps", metavar="N", type=_positive, help="stop each run after N updates")
-    fix.add_argument("--timeout", metavar="SECONDS", type=_seconds, default=300.0, help="for each run (default: 300)")
+    _add_trial_limits(fix, "stop each run after N updates")
     _add_program(fix)
     fix.set_defaults(action=_fix)
+
+    about = "show which term of the loss trains which parameter"
+    map_ = commands.add_parser("map", help=about, description=about, usage=f"gradwhy map {program}", allow_abbrev=False)
+    map_.add_argument("--json", metavar="FILE", help="also write the map as JSON")
+    map_.add_argument("--html", metavar="FILE", help="also draw it as a heat map, on a self-contained page")
+    _add_trial_limits(map_, "stop the program after N updates, and not as soon as it has shown enough")
+    _add_program(map_)
+    map_.set_defaults(action=_map)
 
     about = "find faults without running anything"
     check = commands.add_parser("check", help=about, description=about, allow_abbrev=False)
@@ -123,6 +137,14 @@ def _fix(options: argparse.Namespace) -> int:
     return Fix(request, _reports(options), options.apply, options.pick).main()
 
 
+def _map(options: argparse.Namespace) -> int:
+    from gradwhy.hosts.map import show_map
+    from gradwhy.repair.trial import Request
+
+    request = Request(_program(options), Settings(), options.timeout, options.steps, maps=True)
+    return show_map(request, ReportFiles.checked(json=options.json, html=options.html))
+
+
 def _check(options: argparse.Namespace) -> int:
     from gradwhy.hosts.check import check
 
@@ -141,7 +163,7 @@ def _explain(options: argparse.Namespace) -> int:
 
 def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Our own options, parsed. argparse would drop a `--`, and trip over options, among the program's."""
-    if words[:1] not in (["run"], ["fix"]):
+    if words[:1] not in (["run"], ["fix"], ["map"]):
         return parser.parse_args(words)
     flags = ("--strict", "--apply", "--help", "-h")
     at = 1

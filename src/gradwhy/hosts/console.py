@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from gradwhy.report.terminal import Style
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
+
 
 class Console:
     def __init__(self) -> None:
@@ -21,6 +23,10 @@ class Console:
 
     def say(self, text: str) -> None:
         self.write(self.style.remark(text))
+
+
+def write_text(text: str) -> None:
+    write_output(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
 
 
 def write_output(data: bytes) -> None:

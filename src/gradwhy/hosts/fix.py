@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from gradwhy import sandbox
-from gradwhy.hosts.console import Console, write_output
+from gradwhy.hosts.console import INTERRUPTED, Console, write_output
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.model.repairs import Candidate, Repairs
@@ -19,8 +19,6 @@ from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import short_path
 from gradwhy.source.workspace import Workspace
-
-_INTERRUPTED = 130
 
 
 class Fix:
@@ -42,7 +40,7 @@ class Fix:
                 repairs = search.run() if original.findings else Repairs()
         except KeyboardInterrupt:
             self._console.say("interrupted; nothing was changed")
-            return _INTERRUPTED
+            return INTERRUPTED
         try:
             return self._offer(repairs, search.originals) if original.findings else self._nothing_found(original)
         finally:

@@ -6,11 +6,14 @@ import linecache
 import os
 import re
 import sys
+from functools import partial, wraps
 from typing import Any
 
-from gradwhy.engine.session import Session
+from gradwhy.engine import nesting
+from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
+from gradwhy.hosts.why import why
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.findings import Finding
 from gradwhy.model.places import cell_path
@@ -24,6 +27,7 @@ _loaded: dict[int, Extension] = {}
 
 
 def load(shell: Any) -> None:
+    shell.register_magic_function(wraps(_magic)(partial(_magic, shell)), "line", "gradwhy")
     if id(shell) not in _loaded and not getattr(shell, "runs_under_gradwhy", False):
         check_torch()
         _loaded[id(shell)] = Extension(shell)
@@ -34,12 +38,47 @@ def unload(shell: Any) -> None:
         extension.remove()
 
 
+def _magic(shell: Any, line: str) -> None:
+    """`%gradwhy map` shows which loss trains which parameter, and `%gradwhy why EXPR` asks about one."""
+    from IPython.core.error import UsageError
+
+    verb, _, expression = (word.strip() for word in line.strip().partition(" "))
+    session = nesting.innermost_session()
+    if verb not in ("map", "why") or bool(expression) != (verb == "why"):
+        raise UsageError("write `%gradwhy map`, or `%gradwhy why` and a parameter, a tensor or a module")
+    if session is None and id(shell) not in _loaded:
+        raise UsageError("gradwhy is not watching; run `%load_ext gradwhy`, and then a backward pass")
+    if session is None or (verb == "map" and not session.passes):
+        raise UsageError("no backward pass has run since `%load_ext gradwhy`; run one, and ask again")
+    if verb == "map":
+        _show_map(shell, session)
+        return
+    subject = eval(expression, shell.user_ns)
+    try:
+        print(why(subject, sys._getframe(), expression))
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _show_map(shell: Any, session: Session) -> None:
+    from gradwhy.report import gradient_table, page
+
+    if found := session.ask(lambda mapping: mapping.now(sys._getframe())):
+        text = gradient_table.render(found, terminal.Style(110))
+        shell.display_pub.publish({"text/plain": text, "text/html": page.map_fragment(found, session.source)})
+
+
 class Extension:
     def __init__(self, shell: Any) -> None:
         self._shell, self._console = shell, Console()
         self._waiting: list[Finding] = []
         self._session = Session(
-            settings_for(os.getcwd()), Workspace(), self._waiting.append, self._console.say, pictures=True
+            settings_for(os.getcwd()),
+            Workspace(),
+            self._waiting.append,
+            self._console.say,
+            pictures=True,
+            tally=live_tally,
         )
         self._session.search_also(shell.user_ns)
         self._passes = 0
@@ -92,6 +131,9 @@ class Extension:
         explained = session.explain(error) if error is not None else []
         if session.passes - self._passes >= _TRAINING:
             session.conclude()
+        if session.passes > self._passes and session.recorder and session.tally:
+            session.tally.begin_anew()
+            session.recorder.look_closely()
         self._passes = session.passes
         session.carry_on()
         fresh = [*explained, *(finding for finding in self._waiting if finding not in explained)]

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 
 from gradwhy.engine.launchers import has_rank
-from gradwhy.engine.session import Session
+from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings, check_comments
 from gradwhy.hosts.reporter import Reporter
 from gradwhy.hosts.workers import Workers
@@ -30,7 +30,13 @@ class Run:
         self._workers = Workers(settings, reports, steps or math.inf)
         limit = UpdateLimit(steps or math.inf, self._stop)
         self._session = Session(
-            settings, self._source, self._announce, self._console.say, limit, "html" in reports.paths
+            settings,
+            self._source,
+            self._announce,
+            self._console.say,
+            limit,
+            "html" in reports.paths,
+            live_tally if program.is_notebook else None,
         )
         self._process = os.getpid()
         self._stopping = False

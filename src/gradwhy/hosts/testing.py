@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Generator
+from types import TracebackType
 from typing import Any
 
 import pytest
 
-from gradwhy.engine.session import Session
+from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.errors import UsageError
@@ -45,7 +46,7 @@ class Plugin:
         self._stop()
         if item.get_closest_marker("no_gradwhy") is None:
             self._warnings = []
-            self._session = Session(self._settings, self._source, warn=self._warnings.append)
+            self._session = Session(self._settings, self._source, warn=self._warnings.append, tally=live_tally)
             self._start()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -57,19 +58,44 @@ class Plugin:
         if call.excinfo is not None:
             session.explain(call.excinfo.value)
         session.conclude()
+        starved = _starved(session, call.excinfo.tb) if call.excinfo is not None and report.failed else ""
         self._stop()
         report.sections += [("gradwhy", text) for text in self._warnings]
-        if not session.findings or report.skipped:
-            return
+        if session.findings and not report.skipped:
+            self._add_findings(report, session)
+        if starved:
+            _add_section(report, "gradwhy: parameters without a gradient", starved)
+
+    @staticmethod
+    def _add_findings(report: pytest.TestReport, session: Session) -> None:
         text = "\n".join(terminal.render(finding, session.source, terminal.Style(100)) for finding in session.findings)
         documents = [finding_document(finding, session.source) for finding in session.findings]
         report.user_properties.append(("gradwhy", json.dumps(documents)))
         if report.passed:
             report.outcome, report.longrepr = "failed", text
-        elif hasattr(report.longrepr, "addsection"):
-            report.longrepr.addsection("gradwhy", text)  # type: ignore[union-attr]
         else:
-            report.sections.append(("gradwhy", text))
+            _add_section(report, "gradwhy", text)
 
     def pytest_unconfigure(self) -> None:
         self._stop()
+
+
+def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
+    if hasattr(report.longrepr, "addsection"):
+        report.longrepr.addsection(title, text)  # type: ignore[union-attr]
+    else:
+        report.sections.append((title, text))
+
+
+def _starved(session: Session, traceback: TracebackType) -> str:
+    """The parameters of a failed test that got no gradient. The frames of its traceback still have their names."""
+    asked = session if session.passes else session.last_inner
+    if asked is None:
+        return ""
+    from gradwhy.report.answer import starved_report
+
+    while traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    frame = traceback.tb_frame
+    found = asked.ask(lambda mapping: mapping.now(frame, only_used=True))
+    return starved_report(found, asked.source) if found else ""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from types import TracebackType
 
-from gradwhy.engine.session import Session
+from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.launch.imports import check_torch
@@ -49,7 +49,7 @@ class Watch:
     def __enter__(self) -> Watch:
         check_torch()
         self._console = Console()
-        self._latest = Session(self._settings, _workspace(), self._announce, self._console.say)
+        self._latest = Session(self._settings, _workspace(), self._announce, self._console.say, tally=live_tally)
         self._sessions.append(self._latest)
         self._latest.start()
         return self

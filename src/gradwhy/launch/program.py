@@ -32,6 +32,10 @@ class Program:
     def folder(self) -> str:
         return os.getcwd() if self.is_module else os.path.dirname(os.path.abspath(self.target))
 
+    @property
+    def is_notebook(self) -> bool:
+        return not self.is_module and notebooks.is_notebook(self.target)
+
     def check(self) -> None:
         """Refuse what cannot run, before anything does."""
         if self.is_module:
@@ -46,7 +50,7 @@ class Program:
             raise UsageError(f"cannot run {self.target}: no such file")
         elif not os.access(self.target, os.R_OK):
             raise UsageError(f"cannot run {self.target}: permission denied")
-        elif notebooks.is_notebook(self.target):
+        elif self.is_notebook:
             from gradwhy.launch import notebook
 
             notebook.read(self.target)
@@ -60,7 +64,7 @@ class Program:
             _set_first_path(os.getcwd())
             sys.argv[:] = ["-m", *self.arguments]
             self._run_module(main, self.target)
-        elif notebooks.is_notebook(self.target):
+        elif self.is_notebook:
             from gradwhy.launch import notebook
 
             _set_first_path(os.path.dirname(os.path.realpath(self.target)))

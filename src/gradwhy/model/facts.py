@@ -25,6 +25,18 @@ class Optimizer:
     last_update: Update | None = None
 
 
+CallMode = Literal["with-grad", "without-grad", "frozen"]
+
+
+class LayerCall(NamedTuple):
+    """The calls of a module between two events."""
+
+    site: Site  # of the first
+    tick: int
+    time_steps: int  # of them all: one for a call, but for a whole sequence its length
+    length: int  # of the first
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Leaf:
     """A tensor that gradients end in: a parameter, or an input that requires one."""
@@ -43,10 +55,26 @@ class Leaf:
     last_write: Update | None = None  # by the program itself, not by an optimizer
     silent_update: Update | None = None  # the last update that autograd's version check missed
     called_without_grad: Site | None = None
+    gradient_read: bool = False  # by the program's own code
+    frozen_at: Site | None = None  # what last could have frozen it
+    calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
+    # As last seen in a window:
+    elements: int = 0
+    precision: str = ""
+    requires_grad: bool = False
+    trainable: bool = False  # it has required a gradient at some time
+    readable: bool = False  # its values could be compared
+    changed: int = 0  # how many of them have changed
+    sampled: bool = False  # and that is an estimate
 
     @property
     def stepped(self) -> bool:
         return any(optimizer.updates for optimizer in self.optimizers)
+
+    @property
+    def is_weight(self) -> bool:
+        """Whether it is there to be learnt, and not an input that requires a gradient."""
+        return self.is_parameter or bool(self.optimizers) or self.last_write is not None
 
 
 class Overwritten(Frozen):
@@ -75,6 +103,11 @@ class Node:
     saves: bool = False
     freed: bool = False
     overwritten: tuple[Overwritten, ...] = ()
+
+    @property
+    def runs_a_pass(self) -> bool:
+        """Whether it is a reentrant checkpoint, whose part of the graph exists only while it runs."""
+        return self.kind.startswith("CheckpointFunction")
 
 
 class Holder(Frozen):

@@ -78,6 +78,13 @@ class Summary:
     recording_failed: bool = False
     blind_spots: list[str] = field(default_factory=list)
     parameters: list[ParameterRow] = field(default_factory=list)  # gathered only for a page
+    weights: int = 0  # the frozen ones, and those whose values were compared
+    weights_changed: int = 0
+    weights_frozen: int = 0
+    weights_idle: int = 0  # in tensors that are not frozen, and of which no value changed
+    weights_unread: int = 0
+    weights_estimated: bool = False  # `weights_changed` comes from a sample
+    weights_compared_in: int | None = None  # the step of the last comparison, if updates followed it
 
     def absorb(self, other: Summary) -> None:
         """Count another stretch of training too."""
@@ -86,5 +93,7 @@ class Summary:
         self.updates += other.updates
         self.inspected_passes += other.inspected_passes
         self.parameters_trained = max(self.parameters_trained, other.parameters_trained)
+        if (other.weights_changed, other.weights) > (self.weights_changed, self.weights):
+            vars(self).update((key, value) for key, value in vars(other).items() if key.startswith("weights"))
         self.graph_nodes = max(self.graph_nodes, other.graph_nodes)
         self.blind_spots = list(dict.fromkeys([*self.blind_spots, *other.blind_spots]))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.gradient_map import GradientMap
 from gradwhy.model.places import Stack
 
 Ending = Literal["finished", "enough", "failed", "timeout", "lost"]
@@ -39,6 +40,8 @@ class Trial:
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
     refusals: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)  # of parameters, by key
+    gradient_map: GradientMap | None = None
+    disturbed: bool = False  # a pass failed that extra passes had gone before
 
     @property
     def findings(self) -> list[Finding]:

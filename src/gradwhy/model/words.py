@@ -11,6 +11,24 @@ def plural(count: int, noun: str, many: str = "") -> str:
     return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
+def amounts(*counts: int) -> list[str]:
+    """Counts for "a of b", which share their unit where they can: `1.2` and `3.4 million`.
+
+    Counts that differ never read the same.
+    """
+    for digits in (1, 2, 3):
+        rounded = [_rounded(count, digits) for count in counts]
+        if len(set(rounded)) == len(set(counts)):
+            last = rounded[-1][1]
+            return [number + unit * (unit != last or at == len(counts)) for at, (number, unit) in enumerate(rounded, 1)]
+    return [f"{count:,}" for count in counts]
+
+
+def _rounded(count: int, digits: int) -> tuple[str, str]:
+    size, unit = (1e9, " billion") if count >= 1e9 else (1e6, " million")
+    return (f"{count / size:.{digits}f}", unit) if count >= size else (f"{count:,}", "")
+
+
 def quoted(name: str | None, otherwise: str = "a tensor") -> str:
     return f"`{name}`" if name else otherwise
 

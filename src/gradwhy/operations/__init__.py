@@ -9,9 +9,15 @@ from gradwhy.operations.layers import (
 )
 from gradwhy.operations.rows import Gives, Operation, Saves, Trait
 from gradwhy.operations.table import (
+    BOUNDED_NODES,
+    FLAT_NODES,
     IN_PLACE_OPERATORS,
     ITEM_WRITE_NODES,
     OPERATIONS,
+    PRODUCT_NODES,
+    SATURATING_NODES,
+    SEQUENCE_NODES,
+    VALUE_KEEPING_NODES,
     WEIGHT_KEEPING_NODES,
     giving,
     having,
@@ -22,12 +28,18 @@ from gradwhy.operations.table import (
 )
 
 __all__ = [
+    "BOUNDED_NODES",
+    "FLAT_NODES",
     "IN_PLACE_OPERATORS",
     "ITEM_WRITE_NODES",
     "LAYERS",
     "MODULE_METHODS_RETURNING_SELF",
     "MODULE_METHODS_WITHOUT_EFFECT",
     "OPERATIONS",
+    "PRODUCT_NODES",
+    "SATURATING_NODES",
+    "SEQUENCE_NODES",
+    "VALUE_KEEPING_NODES",
     "WEIGHT_KEEPING_NODES",
     "Gives",
     "LayerKind",

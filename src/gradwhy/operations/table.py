@@ -69,6 +69,19 @@ _NODES = {
 # Kinds of node that belong to no single operation.
 ITEM_WRITE_NODES = ("CopySlices", "IndexPut")  # what `table[rows] = values` makes
 WEIGHT_KEEPING_NODES = ("Conv", "Norm")  # part of their names; they use a saved weight only for their input's gradient
+VALUE_KEEPING_NODES = ("ToCopyBackward", "CloneBackward", "AliasBackward")
+SEQUENCE_NODES = ("MkldnnRnn", "CudnnRnn", "MiopenRnn", "LstmMps")  # one node for all the time steps
+# Why a gradient may end in a node:
+FLAT_NODES = (
+    "RoundBackward",
+    "FloorBackward",
+    "CeilBackward",
+    "TruncBackward",
+    "SignBackward",
+)  # wherever its input is
+BOUNDED_NODES = ("ReluBackward", "ThresholdBackward", "ClampBackward", "ClampMin", "ClampMax", "HardtanhBackward")
+SATURATING_NODES = ("SigmoidBackward", "TanhBackward")
+PRODUCT_NODES = ("MulBackward", "MmBackward", "AddmmBackward", "BmmBackward", "MvBackward", "ConvolutionBackward")
 
 IN_PLACE_OPERATORS = tuple(
     f"__i{name}__" for name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()

@@ -13,7 +13,7 @@ import torch._guards
 _frames: Any = torch._C._dynamo.eval_frame
 set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of this thread
 is_traced = torch.compiler.is_dynamo_compiling  # constant True in code that dynamo inlines, else False
-_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors")
+_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "compile_unhooked", "before_pass", "_run_extra_passes")
 
 
 def is_compiling() -> bool:
@@ -24,6 +24,25 @@ def is_compiling() -> bool:
 def was_used() -> bool:
     utilities = sys.modules.get("torch._dynamo.utils")
     return utilities is not None and bool(utilities.counters.get("stats", {}).get("unique_graphs"))
+
+
+def was_asked_for() -> bool:
+    """Whether `torch.compile` has been called. What it returned may not have run yet."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return any(backend is not None for backend in list(getattr(frames, "cached_backends", {}).values()))
+
+
+def compiles_autograd() -> bool:
+    """Whether backward passes are traced, and their hooks with them."""
+    return bool(getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False))
+
+
+def switch_off() -> None:
+    """Make compiled functions run as plain Python, once dynamo has been imported. For trials only."""
+    if hasattr(torch.compiler, "set_stance"):
+        sys.modules["torch._dynamo.decorators"].set_stance("force_eager")
+    else:
+        sys.modules["torch._dynamo.config"].disable = True  # type: ignore[attr-defined]
 
 
 def hide_the_recorder() -> None:

@@ -71,6 +71,8 @@ class Gradients:
                 self._outlet.emit(Cleared(frozenset([tracked.fact]), site))
         elif site.via.isdisjoint(("clip", "move")):
             self.last_read = site
+            if tracked:
+                tracked.fact.gradient_read = True
             if self._reports:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site))
 

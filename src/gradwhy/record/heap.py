@@ -10,7 +10,7 @@ import types
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -18,9 +18,13 @@ from gradwhy.model.places import Frame
 from gradwhy.record.torch_api import MODULE_TABLES
 from gradwhy.source.ownership import cell_behind, is_users
 
+if TYPE_CHECKING:
+    from gradwhy.model.measurements import Variable
+
 _DEEPEST = 8
 _MOST_OBJECTS = 200_000
 _NAMES_A_VALUE = 4
+_FIELDS = 32
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, types.BuiltinFunctionType})
 _CACHED = type(functools.cache(len))
 _NOTEBOOK_NAMES = re.compile(r"In|Out|_+|_\d+|_[odi]h|exit|quit|get_ipython")
@@ -68,9 +72,14 @@ def _is_users_module(module: object) -> bool:
     return isinstance(file, str) and is_users(file)
 
 
-def search(frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None) -> Iterator[Link]:
+def search(
+    frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None, outermost_first: bool = False
+) -> Iterator[Link]:
     """Every object in reach, nearest first. Of a long container, only `width` items at each end."""
     users, libraries = _variables(frame, namespace)
+    if outermost_first:  # a helper's parameter stands for another object in each call
+        scopes = list(dict.fromkeys(link.scope for link in users))
+        users.sort(key=lambda link: -scopes.index(link.scope))
     visits: dict[int, int] = {}
     for roots in (users, libraries):
         queue = deque(roots)
@@ -85,6 +94,22 @@ def search(frame: types.FrameType | None, width: int, namespace: dict[str, Any] 
             yield link
             if link.depth < _DEEPEST:
                 queue.extend(Link(link, *inner, link.depth + 1) for inner in _links(link.value, width))
+
+
+def values_of(frame: types.FrameType, variables: Iterable[Variable]) -> Iterator[tuple[Variable, Any]]:
+    """What these variables hold in a frame, where that can be told without running any code."""
+    local = frame.f_locals if frame.f_code.co_name == "<module>" else dict(_locals(frame))
+    for variable in variables:
+        value = local.get(variable[0], frame.f_globals.get(variable[0]))
+        for attribute in variable[1:]:
+            inside = () if type(value) in _ATOMS else _links(value, _FIELDS)
+            value = next((item for _, key, item in inside if key == attribute), None)
+        if value is not None:
+            yield variable, value
+
+
+def items_of(container: Any, width: int) -> list[tuple[Any, Any]]:
+    return [(key, item) for kind, key, item in _links(container, width) if kind in ("item", "field")]
 
 
 def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) -> tuple[list[Link], list[Link]]:

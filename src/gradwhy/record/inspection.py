@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradwhy.model.events import Gap, Graph
 from gradwhy.record import naming, torch_api
@@ -16,7 +16,11 @@ from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
 from gradwhy.record.walks import TooLarge, Walk
+from gradwhy.record.weights import Weights
 from gradwhy.record.windows import Windows
+
+if TYPE_CHECKING:
+    from gradwhy.record.mapping import Mapper
 
 _MOST_INSPECTED = 200_000  # nodes of a healthy pass; a failed one is walked whatever its size
 
@@ -30,9 +34,12 @@ class Inspection:
         gradients: Gradients,
         by_hand: UpdatesByHand,
         lifetimes: Lifetimes,
+        weights: Weights,
+        mapper: Mapper | None,
     ) -> None:
         self._records, self._outlet, self._windows = records, outlet, windows
         self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
+        self._weights, self._mapper = weights, mapper
         self._finished: RunningPass | None = None
         self.passes = self.largest = self.too_large = 0
 
@@ -55,6 +62,8 @@ class Inspection:
             return
         running.walk, running.graph, running.row.inspected = walk, graph, True
         walk.find_silent_overwrites(graph.nodes, self.saved)
+        self._weights.after_update()
+        self._weights.meet(walk.tensors.items())
         backward = running.backward
         if not backward.accumulates:
             cut = self._records.cut_at(backward.site, "grad")
@@ -69,9 +78,15 @@ class Inspection:
             inner = Walk(self._records.leaves)
             for root in roots:
                 inner.add_root(root)
-            outer.nested_leaves |= {leaf for leaf in inner.tensors if leaf.is_parameter or leaf.optimizers}
+            weights = {leaf: tensor for leaf, tensor in inner.tensors.items() if leaf.is_parameter or leaf.optimizers}
+            outer.nested_leaves |= weights.keys()
+            self._weights.meet(weights.items())
+            if self._mapper:
+                self._mapper.nested(outer, inner, set(weights))
 
-    def end(self, running: RunningPass) -> None:
+    def end(self, running: RunningPass, result: Any) -> None:
+        if self._mapper:
+            self._mapper.after_pass(running, result)
         outlet, walk, graph = self._outlet, running.walk, running.graph
         del outlet.running[running.backward.thread]
         if walk is not None and graph is not None:
@@ -93,6 +108,8 @@ class Inspection:
         self._windows.review(graph.size if graph else 0)
 
     def abandon(self, running: RunningPass) -> None:
+        if running.measuring:
+            running.measuring.probe.remove()
         running.row.inspected = False  # it freed nodes, but left no marks
         self._outlet.running.pop(running.backward.thread, None)
         self._outlet.deliver(Gap())

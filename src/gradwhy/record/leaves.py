@@ -50,6 +50,7 @@ class Leaves:
             lazy = torch.nn.parameter.is_lazy(tensor)
             fact = Leaf(() if lazy else tuple(tensor.shape), isinstance(tensor, torch.nn.Parameter), site)
             fact.loaded = site is not None and "copy" in site.via
+            fact.frozen_at = None if tensor.requires_grad else site
             tracked = self._by_id[id(tensor)] = Tracked(fact, weakref.ref(tensor))
         self._by_address[address_of(tensor)] = tracked
         return tracked

@@ -109,15 +109,23 @@ def _layout(boxes: list[Any]) -> tuple[str, ...]:
     return layout + ("mixed",) * any(not issubclass(type(part), torch.Tensor) for part in islice(parts, 64))
 
 
-def name_leaves(frame: FrameType | None, leaves: Leaves, namespace: dict[str, Any] | None = None) -> None:
-    """Name every parameter by its path from the outermost module around it, as in `lookup.weight`."""
+def name_leaves(
+    frame: FrameType | None, leaves: Leaves, namespace: dict[str, Any] | None = None, for_map: bool = False
+) -> None:
+    """Name every parameter by its path from the outermost module around it, as in `lookup.weight`.
+
+    A map also takes up the parameters that were made before recording began, and prefers the outermost variables.
+    """
     modules: list[Link] = []
     optimizers = {id(tracked.optimizer()): tracked.fact for tracked in leaves.optimizers()}
     best: dict[object, tuple[bool, str]] = {}
-    for link in heap.search(frame, _ITEMS_NAMED, namespace):
+    for link in heap.search(frame, _ITEMS_NAMED, namespace, for_map):
         cls = type(link.value)
         if issubclass(cls, torch.nn.Module):
             modules.append(link)
+            for parameter in list(torch_api.parameters_of(link.value).values()) if for_map else ():
+                if parameter is not None and parameter.grad_fn is None:
+                    leaves.track(parameter)
         elif id(link.value) in optimizers and link.chain()[0].scope:
             optimizers[id(link.value)].name = heap.spell(link.chain())
         elif issubclass(cls, torch.Tensor) and (tracked := leaves.find(link.value)) and not tracked.fact.in_module:
@@ -134,7 +142,7 @@ def name_leaves(frame: FrameType | None, leaves: Leaves, namespace: dict[str, An
     for link in reversed(modules):
         if id(link.value) not in nested:
             links = link.chain()
-            _name_module(link.value, heap.spell(links) if links[0].scope else type(link.value).__name__, leaves)
+            name_module(link.value, heap.spell(links) if links[0].scope else type(link.value).__name__, leaves)
 
 
 def _name_source(link: Link, leaves: Leaves) -> None:
@@ -146,7 +154,7 @@ def _name_source(link: Link, leaves: Leaves) -> None:
         tracked.fact.name = heap.spell(link.chain())
 
 
-def _name_module(root: torch.nn.Module, network: str, leaves: Leaves) -> None:
+def name_module(root: torch.nn.Module, network: str, leaves: Leaves) -> None:
     pending, seen = [(root, network)], {id(root)}
     for module, path in pending:
         for name, parameter in list(torch_api.parameters_of(module).items()):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import get_ident
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -23,7 +23,12 @@ from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.weights import Weights
 from gradwhy.record.windows import Windows
+
+if TYPE_CHECKING:
+    from gradwhy.record.effects import Effects
+    from gradwhy.record.mapping import Mapper
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -35,12 +40,23 @@ class Stepping:
     site: Site
     update: Update | None = None
     versions: Sequence[tuple[Tracked, int]] = ()
+    effects: Effects | None = None
 
 
 class Optimizers:
-    def __init__(self, records: Records, guard: Guard, outlet: Outlet, windows: Windows, gradients: Gradients) -> None:
+    def __init__(
+        self,
+        records: Records,
+        guard: Guard,
+        outlet: Outlet,
+        windows: Windows,
+        gradients: Gradients,
+        weights: Weights,
+        mapper: Mapper | None,
+    ) -> None:
         self._records, self._guard, self._outlet = records, guard, outlet
         self._windows, self._gradients = windows, gradients
+        self._weights, self._mapper = weights, mapper
         self._window_patches = Patches()
         self.stepping: dict[int, Stepping] = {}  # by thread
 
@@ -141,6 +157,8 @@ class Optimizers:
         stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), records.sites.at(frame.f_back))
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
+            self._weights.meet((member.fact, tensor) for member, tensor in _living(tracked))
+            stepping.effects = self._mapper.before_step(optimizer, tracked.fact) if self._mapper else None
         if not has_closure:  # a closure is the program's own code, and its gradients are yet to come
             self._record(stepping)
             self._guard.quiet = True
@@ -155,6 +173,8 @@ class Optimizers:
         tracked.fact.updates += 1
         if tracked.waiting:
             records.leaves.count_idle(tracked)
+        if stepping.effects:
+            stepping.effects.read_gradients()
         if in_window:
             records.stamps.close(update)
             if self._gradients.reads_values and (zero := self._gradients.found_empty(fed.items())):
@@ -168,6 +188,10 @@ class Optimizers:
             tensor = member.tensor()
             if tensor is not None and member.fact in update.leaves and torch_api.version_of(tensor) == version:
                 member.fact.silent_update = update
+        if stepping.versions:
+            self._weights.after_update()
+        if self._mapper and stepping.effects:
+            self._mapper.after_step(update, stepping.effects)
 
 
 def _living(tracked: TrackedOptimizer) -> list[tuple[Tracked, torch.Tensor]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -27,6 +27,9 @@ from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
 from gradwhy.record.windows import Windows
 
+if TYPE_CHECKING:
+    from gradwhy.record.mapping import Mapper
+
 Crashed = Callable[[BaseException, Site, Callable[[], Crash]], None]  # the facts are gathered only if asked for
 
 
@@ -40,6 +43,7 @@ class Passes:
     by_hand: UpdatesByHand
     lifetimes: Lifetimes
     crashed: Crashed
+    mapper: Mapper | None
 
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
         torch_api.wrap_engine(patches, lambda engine: self._wrap(engine, limit))
@@ -65,6 +69,8 @@ class Passes:
                     backward, row = self._note(roots, arguments, options, sys._getframe(1))
                     if schedule.open:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
+                        if running is not None and self.mapper is not None:
+                            self.mapper.before_pass(running, engine, arguments[0])
             except Exception as error:
                 guard.fail(error)
             try:
@@ -78,7 +84,7 @@ class Passes:
             if row is not None:
                 row.end_sequence = torch_api.next_sequence()
                 if running is not None:
-                    guard.attempt(self.inspection.end, running)
+                    guard.attempt(self.inspection.end, running, result)
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
                     guard.attempt(self.windows.reopen)
             return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
 
@@ -26,16 +26,36 @@ from gradwhy.record.parameters import Parameters
 from gradwhy.record.passes import Crashed, Passes
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.weights import Weights
 from gradwhy.record.windows import Windows
 from gradwhy.record.writes import Writes
 from gradwhy.source import ownership
 from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.model.measurements import MapListener
+    from gradwhy.record.mapping import Mapper
 
 
 class Listener(NamedTuple):
     observe: Callable[[Event], None]
     crashed: Crashed
     recording_failed: Callable[[Exception], None]
+    maps: MapListener | None = None
+
+
+class Windowed(Protocol):
+    """A part whose costly hooks are on only in windows."""
+
+    def attend(self, in_window: bool) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def _mapper(records: Records, guard: Guard, listener: MapListener) -> Mapper:
+    from gradwhy.record.mapping import Mapper  # `gradwhy run` does without
+
+    return Mapper(records, guard, listener)
 
 
 class Recorder:
@@ -50,13 +70,20 @@ class Recorder:
         by_hand = UpdatesByHand(records, outlet, gradients)
         self._writes, self._cuts = Writes(records, guard, by_hand, source), Cuts(records, guard)
         parameters = self._parameters = Parameters(records, guard)
-        optimizers = self._optimizers = Optimizers(records, guard, outlet, windows, gradients)
+        weights = self.weights = Weights(records)
+        mapper = self.mapper = _mapper(records, guard, listener.maps) if listener.maps else None
+        optimizers = self._optimizers = Optimizers(records, guard, outlet, windows, gradients, weights, mapper)
         lifetimes = self._lifetimes = Lifetimes(records, guard, windows)
-        inspection = self.inspection = Inspection(records, outlet, windows, gradients, by_hand, lifetimes)
-        self._passes = Passes(records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed)
+        inspection = self.inspection = Inspection(
+            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper
+        )
+        self._passes = Passes(
+            records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper
+        )
         self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes)
-        self._windowed = self._writes, self._cuts, gradients, parameters, optimizers
-        windows.followers = [part.attend for part in self._windowed]
+        self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters, optimizers]
+        self._windowed += [mapper] if mapper else []
+        windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
 
     def start(self) -> None:
         ownership.add_library(os.path.dirname(torch.__file__))
@@ -72,6 +99,8 @@ class Recorder:
         self._cuts.install(patches, self._writes.data_replaced)
         self._parameters.install(patches)
         self._lifetimes.install(patches)
+        if self.mapper:
+            self.mapper.install(patches, self.inspection.saved)
         self._windows.install(patches)
 
     def stop(self) -> None:
@@ -80,6 +109,11 @@ class Recorder:
         for part in self._windowed:
             part.stop()
         self._patches.undo()
+
+    def look_closely(self, steps: int = 0) -> None:
+        """Open a window now, and have it stamp the nodes of at least so many steps."""
+        self.records.schedule.held_until = self.records.ledger.step + steps
+        self.guard.attempt(self._windows.reopen)
 
     def _fail(self, error: Exception) -> None:
         self.stop()

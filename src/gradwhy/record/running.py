@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,14 +12,18 @@ from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import LedgerRow
 from gradwhy.record.walks import Walk
 
+if TYPE_CHECKING:
+    from gradwhy.record.mapping import Measuring
+
 
 class RunningPass:
-    __slots__ = ("backward", "during", "graph", "inputs", "nested_leaves", "roots", "row", "walk")
+    __slots__ = ("backward", "during", "graph", "inputs", "measuring", "nested_leaves", "roots", "row", "walk")
 
     def __init__(self, backward: Pass, row: LedgerRow, roots: Any, inputs: Any) -> None:
         self.backward, self.row, self.roots, self.inputs = backward, row, tuple(roots), tuple(inputs or ())
         self.walk: Walk | None = None
         self.graph: Graph | None = None
+        self.measuring: Measuring | None = None
         self.nested_leaves: set[Leaf] = set()
         self.during: list[Event] = []
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from threading import get_ident
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from gradwhy.model.events import Pass, Update
 from gradwhy.model.facts import Node, Pile
@@ -17,6 +18,9 @@ from gradwhy.model.places import Site
 from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
 from gradwhy.record.torch_api import next_sequence
+
+if TYPE_CHECKING:
+    from gradwhy.model.measurements import Mention
 
 MOST_STAMPS = 100_000  # between two events; beyond it the cost would be felt
 _MOST_REMEMBERED = 200_000  # nodes, over all templates
@@ -37,11 +41,12 @@ class Interval:
 class Stamp(list[str]):
     """A node's line, which lives in its metadata and so dies with it. A list, because anomaly mode expects one."""
 
-    __slots__ = ("__weakref__", "interval", "site")
+    __slots__ = ("__weakref__", "interval", "mentions", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
     site: Site
     interval: Interval
+    mentions: tuple[Mention, ...]  # only where a gradient map is made, and the node may be a sum
 
 
 @dataclass(eq=False, repr=False)
@@ -62,6 +67,7 @@ class Stamps:
         self._remembered = 0
         self._usage: dict[Site, Usage] = {}
         self.made = 0  # since the last event
+        self.annotate: Callable[[Stamp, FrameType], None] | None = None
 
     def stamp(self, frame: FrameType) -> list[str]:
         sequence, thread = next_sequence() - 1, get_ident()
@@ -78,6 +84,8 @@ class Stamps:
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1
+        if self.annotate is not None:
+            self.annotate(stamp, frame)
         usage = self._usage.get(site) or self._usage.setdefault(site, Usage())
         usage.last_tick = interval.tick
         if not usage.entered and not repeated and self._counts_piles:

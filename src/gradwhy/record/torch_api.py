@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 import torch.fx.traceback
+from torch.utils.hooks import RemovableHandle
 
 from gradwhy.model.events import CrashKind
 from gradwhy.model.facts import Overwritten
@@ -21,6 +23,8 @@ next_sequence: Callable[[], int] = torch.autograd._get_sequence_nr  # type: igno
 # Subclasses and modes must not see our own look at a tensor.
 overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
+without_dispatch = torch._C._DisableTorchDispatch
+current_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
 current_task = torch._C._current_graph_task_id
 _in_transform = torch._C._are_functorch_transforms_active
 _optimizers = importlib.import_module("torch.optim.optimizer")  # `torch.optim` deletes the attribute
@@ -73,9 +77,24 @@ def storage_of(tensor: torch.Tensor) -> range | None:
 
 def quiet_grad_fn(tensor: torch.Tensor) -> AutogradNode:
     """`grad_fn`, or its base's for a written view, where reading it would make a node."""
-    if tensor._base is not None and tensor._version:
-        return tensor._base.grad_fn
-    return tensor.grad_fn
+    return tensor._base.grad_fn if is_written_view(tensor) else tensor.grad_fn  # type: ignore[union-attr]
+
+
+def is_written_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None and bool(tensor._version)
+
+
+def is_symbolic_zero(tensor: torch.Tensor) -> bool:
+    """Whether a gradient is one of the zeros without storage that some derivatives return."""
+    return tensor._is_zerotensor()
+
+
+def is_custom(node: AutogradNode) -> bool:
+    return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def input_shape_of(reduction: AutogradNode) -> tuple[int, ...]:
+    return reduction._saved_self_sym_sizes  # type: ignore[no-any-return]
 
 
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
@@ -104,7 +123,33 @@ def hook_module_calls(patches: Patches, before: Callable[..., None]) -> None:
     patches.entry(torch.nn.modules.module._global_forward_pre_hooks, before)
 
 
-class NodeHook:
+class NodeHooks:
+    """Hooks on live nodes. Their handles use up none of the program's numbers, which end up in pickled modules."""
+
+    _numbers = itertools.count(1 << 48)
+
+    def __init__(self) -> None:
+        self._handles: list[RemovableHandle] = []
+
+    def before(self, node: AutogradNode, hook: Callable[..., Any]) -> None:
+        self._add(node.register_prehook, hook)
+
+    def after(self, node: AutogradNode, hook: Callable[..., Any]) -> None:
+        self._add(node.register_hook, hook)
+
+    def _add(self, register: Callable[..., RemovableHandle], hook: Callable[..., Any]) -> None:
+        theirs, RemovableHandle.next_id = RemovableHandle.next_id, next(self._numbers)
+        try:
+            self._handles.append(register(hook))
+        finally:
+            RemovableHandle.next_id = theirs
+
+    def remove(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+
+class CreationHook:
     """Calls back for each new node, in every thread, and keeps the answer in the node's metadata.
 
     This is anomaly mode without its NaN check and with a cheap `format_stack`. The program keeps
@@ -183,7 +228,7 @@ class SavedTensors:
             patches.attribute(hooks, "__enter__", __enter__)
 
     def of(self, node: AutogradNode) -> Iterator[Saved]:
-        custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        custom = is_custom(node)
         for name in type_of(node).saved:
             raws: tuple[Any, ...] = ()
             try:

@@ -18,13 +18,13 @@ from gradwhy.record.stamps import MOST_STAMPS
 class Windows:
     def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
         self._records, self._guard, self._outlet = records, guard, outlet
-        self._node_hook: torch_api.NodeHook | None = None
+        self._node_hook: torch_api.CreationHook | None = None
         self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
         self.suspicious = False  # a rule wants this one to stay open
 
     def install(self, patches: Patches) -> None:
         if Need.LINES in self._records.needs:
-            self._node_hook = torch_api.NodeHook(patches, self._stamp)
+            self._node_hook = torch_api.CreationHook(patches, self._stamp)
         self.apply()
 
     def request(self, reason: str) -> None:

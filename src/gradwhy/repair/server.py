@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import glob
 import os
@@ -17,10 +18,10 @@ import tempfile
 import threading
 import time
 import warnings
-from typing import IO
+from typing import IO, NoReturn
 
 from gradwhy.model.trials import Trial
-from gradwhy.repair.trial import RESULT, Request, TrialRun
+from gradwhy.repair.trial import RESULT, RepairTrial, Request
 
 _GRACE = 10.0  # seconds for a trial that has run out of time to say what it saw
 _SET_CHILD_SUBREAPER = 36
@@ -29,8 +30,17 @@ _OUTPUT = "output.txt"
 _FORKS = sys.platform == "linux" and not os.environ.get("GRADWHY_NO_FORK")
 
 
+def _run_here(request: Request, scratch: str) -> NoReturn:
+    if request.maps:
+        from gradwhy.repair.map_trial import MapTrial
+
+        MapTrial(request, scratch).main()
+    RepairTrial(request, scratch).main()
+
+
+@functools.cache
 def _preload() -> None:
-    """Import, once and before forking, what every trial would: torch, the recorder and the rules."""
+    """Import, once and before forking, what every trial of `fix` would: torch, the recorder and the rules."""
     from gradwhy.engine import watching  # noqa: F401
     from gradwhy.record.measures import preload
     from gradwhy.rules import registry
@@ -38,6 +48,7 @@ def _preload() -> None:
     preload()
     for name in registry.NAMES:
         registry.create(name)
+    gc.freeze()  # or each trial's collector copies every page of this process
 
 
 class Server:
@@ -53,11 +64,11 @@ class Server:
         threading.Thread(target=self._listen, daemon=True).start()
         signal.signal(signal.SIGTERM, lambda *_: self._abandon())
         if _FORKS:
-            _preload()
-            gc.freeze()  # or each trial's collector copies every page of this process
             _adopt_orphans()
         with open(self._output, "wb") as answers:
             while (request := self._requests.get()) is not None:
+                if _FORKS and not request.maps:
+                    _preload()
                 scratch = tempfile.mkdtemp(prefix="gradwhy-")
                 try:
                     trial = self._run(request, scratch)
@@ -108,7 +119,7 @@ class Server:
             os.close(self._output)
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
-            TrialRun(request, scratch).main()
+            _run_here(request, scratch)
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -119,7 +130,7 @@ def _spawn(request: Request, scratch: str, output: IO[bytes]) -> subprocess.Pope
     path = os.path.join(scratch, "request.pickle")
     with open(path, "wb") as stream:
         pickle.dump(request, stream)
-    command = [sys.executable, "-m", "gradwhy.repair.trial", path]
+    command = [sys.executable, "-m", "gradwhy.repair.server", path]
     return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
 
 
@@ -183,6 +194,10 @@ def _remove(scratch: str) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:]:  # one trial, where the server cannot fork
+        with open(sys.argv[1], "rb") as _stream:
+            _request = pickle.load(_stream)
+        _run_here(_request, os.path.dirname(sys.argv[1]))
     with contextlib.suppress(BrokenPipeError):
         Server().main()
     os._exit(0)

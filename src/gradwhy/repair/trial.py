@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import os
 import pickle
-import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from builtins import open as _open  # the trial's own `open` works on its view
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from gradwhy import sandbox
-from gradwhy.engine.session import Session
+from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings
 from gradwhy.launch.program import Program
 from gradwhy.launch.seeds import Seeds
@@ -25,7 +25,7 @@ from gradwhy.source.workspace import Workspace
 MORE_UPDATES = 20  # that a repaired program must get through after the fault
 _PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
 _FIRST_LOOK = 64  # updates, enough for the rules that judge a whole run
-_PASSES_AN_UPDATE = 32
+PASSES_AN_UPDATE = 32
 RESULT = "result.pickle"
 
 
@@ -40,25 +40,25 @@ class Request:
     texts: dict[str, str] = field(default_factory=dict)  # of edited files and cells
     contents: dict[str, bytes] = field(default_factory=dict)  # of edited files, encoded
     seeds: list[int] = field(default_factory=list)
+    maps: bool = False  # it is for `gradwhy map`, and not for `fix`
+    measures_apart: bool = True  # a map may run extra passes
 
 
-class TrialRun:
-    def __init__(self, request: Request, scratch: str) -> None:
-        from gradwhy.record.measures import Measures
+class ContainedRun(ABC):
+    """Runs the program in the sandbox with pinned seeds, writes what it showed, and ends the process."""
 
-        self._request, self._scratch = request, scratch
-        self._measures, self._seeds = Measures(self._check_progress), Seeds(request.seeds)
-        self._session = Session(
-            request.settings,
-            Workspace(),
-            self._found,
-            limit=UpdateLimit(request.steps or math.inf, self._enough),
-            pictures=request.pictures and request.required is None,
-        )
+    def __init__(self, request: Request, scratch: str, session: Session) -> None:
+        self._request, self._scratch, self._session = request, scratch, session
+        self._seeds = Seeds(request.seeds)
         self._process, self._ending = os.getpid(), threading.RLock()
-        self._began = time.monotonic()
-        self._training_began: float | None = None
-        self._found_at: int | None = None
+
+    @abstractmethod
+    def _started(self) -> None:
+        """Recording has begun, and the program is about to."""
+
+    @abstractmethod
+    def _completed(self, trial: Trial) -> Trial:
+        """The trial with what this kind of run measures."""
 
     def main(self) -> NoReturn:
         request, session = self._request, self._session
@@ -67,7 +67,7 @@ class TrialRun:
             session.source.supply(path, text)
         self._seeds.pin()
         session.start()
-        self._measures.recorder = session.recorder
+        self._started()
         watchdog = threading.Timer(request.timeout, self._end, ["timeout"])
         watchdog.daemon = True
         watchdog.start()
@@ -79,26 +79,6 @@ class TrialRun:
             if not isinstance(error, SystemExit) or error.code not in (None, 0):
                 self._fail(error)
         self._end("finished")
-
-    @property
-    def _progress(self) -> int:
-        return max(self._session.updates, len(self._measures.losses) // _PASSES_AN_UPDATE)
-
-    def _found(self, finding: Finding) -> None:
-        self._found_at = self._progress
-
-    def _check_progress(self) -> None:
-        request, now = self._request, time.monotonic()
-        self._training_began = self._training_began or now
-        required = request.required
-        if required is None:
-            if now - self._began > request.timeout / 2:  # the trials need time to come as far
-                self._enough()
-            if self._found_at is None or request.steps:
-                return
-            required = max(_FIRST_LOOK, self._found_at + MORE_UPDATES)
-        if self._progress >= required and now - self._training_began > _PATIENCE and not request.steps:
-            self._enough()
 
     def _enough(self) -> None:
         self._end("enough")
@@ -117,21 +97,11 @@ class TrialRun:
             os._exit(ending == "failed")
         try:
             with self._ending:
-                session = self._session
-                self._measures.note_updates()
-                session.conclude()
-                session.stop()
-                trial = Trial(
-                    ending,
-                    error,
-                    session.diagnoses,
-                    session.summary(),
-                    self._progress,
-                    list(self._measures.losses),
+                trial = self._completed(Trial(ending, error))
+                trial.seeds, trial.sources, trial.refusals = (
                     self._seeds.chosen,
-                    session.source.texts(),
+                    self._session.source.texts(),
                     sandbox.refused(),
-                    self._measures.names,
                 )
                 with _open(os.path.join(self._scratch, RESULT), "wb") as stream:
                     pickle.dump(trial, stream)
@@ -139,7 +109,57 @@ class TrialRun:
             os._exit(0)
 
 
-if __name__ == "__main__":  # where the server cannot fork
-    with _open(sys.argv[1], "rb") as _stream:
-        _request = pickle.load(_stream)
-    TrialRun(_request, os.path.dirname(sys.argv[1])).main()
+class RepairTrial(ContainedRun):
+    def __init__(self, request: Request, scratch: str) -> None:
+        from gradwhy.record.measures import Measures
+
+        self._measures = Measures(self._check_progress)
+        session = Session(
+            request.settings,
+            Workspace(),
+            self._found,
+            limit=UpdateLimit(request.steps or math.inf, self._enough),
+            pictures=request.pictures and request.required is None,
+            tally=live_tally if request.program.is_notebook else None,
+        )
+        super().__init__(request, scratch, session)
+        self._began = time.monotonic()
+        self._training_began: float | None = None
+        self._found_at: int | None = None
+
+    def _started(self) -> None:
+        self._measures.recorder = self._session.recorder
+
+    @property
+    def _progress(self) -> int:
+        return max(self._session.updates, len(self._measures.losses) // PASSES_AN_UPDATE)
+
+    def _found(self, finding: Finding) -> None:
+        self._found_at = self._progress
+
+    def _check_progress(self) -> None:
+        request, now = self._request, time.monotonic()
+        self._training_began = self._training_began or now
+        required = request.required
+        if required is None:
+            if now - self._began > request.timeout / 2:  # the trials need time to come as far
+                self._enough()
+            if self._found_at is None or request.steps:
+                return
+            required = max(_FIRST_LOOK, self._found_at + MORE_UPDATES)
+        if self._progress >= required and now - self._training_began > _PATIENCE and not request.steps:
+            self._enough()
+
+    def _completed(self, trial: Trial) -> Trial:
+        session, measures = self._session, self._measures
+        measures.note_updates()
+        session.conclude()
+        session.stop()
+        return replace(
+            trial,
+            diagnoses=session.diagnoses,
+            summary=session.summary(),
+            progress=self._progress,
+            losses=list(measures.losses),
+            names=measures.names,
+        )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict
 from typing import Any
 
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.gradient_map import Cause, GradientMap, Norm
 from gradwhy.model.places import Frame, cell_of
 from gradwhy.model.version import __version__
 from gradwhy.report.terminal import columns_of
@@ -46,6 +48,51 @@ def finding_document(finding: Finding, source: Workspace) -> dict[str, Any]:
         "evidence": finding.evidence,
         "ranks": finding.ranks,
     }
+
+
+def map_document(found: GradientMap, source: Workspace) -> dict[str, Any]:
+    def cause(given: Cause | None) -> dict[str, Any] | None:
+        return given and {**location(given.frame, source), "message": given.message}
+
+    terms = [
+        {
+            "name": term.name,
+            **location(term.frame, source),
+            "backward": location(term.backward, source),
+            "summands": term.summands,
+            "constant": term.constant,
+            "cause": cause(term.cause),
+        }
+        for term in found.terms
+    ]
+    parameters = [
+        {
+            "name": row.name,
+            "elements": row.elements,
+            "state": row.state,
+            "gradients": {
+                t.name: _norm(row.gradients[t.name]) if t.name in row.gradients else None for t in found.terms
+            },
+            "cause": cause(row.cause),
+            "changed": row.changed,
+            "updated_by": row.updated_by,
+            "remark": row.remark,
+            "recurrence": row.reach and {**row.reach._asdict(), "cut": cause(row.reach.cut)},
+        }
+        for row in found.parameters
+    ]
+    return {
+        "terms": terms,
+        "parameters": parameters,
+        "passes": found.passes,
+        "updates": found.updates,
+        "notes": found.notes,
+    }
+
+
+def _norm(norm: Norm) -> float | str:
+    """JSON has no NaN and no infinity."""
+    return "unmeasured" if norm is None else norm if math.isfinite(norm) else json.dumps(norm)
 
 
 def to_json(findings: list[Finding], summary: Summary | None, source: Workspace, **extra: Any) -> str:

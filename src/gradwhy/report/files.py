@@ -12,6 +12,7 @@ from gradwhy.model.findings import Finding, Summary
 from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
+    from gradwhy.model.gradient_map import GradientMap
     from gradwhy.model.repairs import Repairs
 
 _SOURCE_ENDINGS = (".py", ".pyw", ".ipynb")
@@ -32,14 +33,20 @@ class ReportFiles:
         return cls({kind: os.path.abspath(path) for kind, path in chosen.items()})
 
     def write(
-        self, findings: list[Finding], summary: Summary | None, source: Workspace, repairs: Repairs | None = None
+        self,
+        findings: list[Finding],
+        summary: Summary | None,
+        source: Workspace,
+        repairs: Repairs | None = None,
+        gradient_map: GradientMap | None = None,
     ) -> list[str]:
         """A message for each file that could not be written."""
         problems = []
         for kind, path in self.paths.items():
             try:
                 replace_file(
-                    path, _render(kind, findings, summary, source, repairs).encode("utf-8", "backslashreplace")
+                    path,
+                    _render(kind, findings, summary, source, repairs, gradient_map).encode("utf-8", "backslashreplace"),
                 )
             except OSError as error:
                 problems.append(f"cannot write the --{kind} report to {path}: {error.strerror}")
@@ -47,7 +54,12 @@ class ReportFiles:
 
 
 def _render(
-    kind: str, findings: list[Finding], summary: Summary | None, source: Workspace, repairs: Repairs | None
+    kind: str,
+    findings: list[Finding],
+    summary: Summary | None,
+    source: Workspace,
+    repairs: Repairs | None,
+    found: GradientMap | None,
 ) -> str:
     if kind == "sarif":
         from gradwhy.report.sarif import to_sarif
@@ -56,11 +68,14 @@ def _render(
     if kind == "html":
         from gradwhy.report.page import to_html
 
-        return to_html(findings, summary, source, repairs)
-    from gradwhy.report.document import to_json
+        return to_html(findings, summary, source, repairs, found)
+    from gradwhy.report.document import map_document, to_json
     from gradwhy.report.repairs import document
 
-    return to_json(findings, summary, source, **({"repairs": document(repairs)} if repairs else {}))
+    extra = (
+        {"repairs": document(repairs)} if repairs else {"gradient_map": map_document(found, source)} if found else {}
+    )
+    return to_json(findings, summary, source, **extra)
 
 
 def _problem(path: str) -> str | None:

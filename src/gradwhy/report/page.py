@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import jinja2
 from markupsafe import Markup
 
 from gradwhy.model.findings import Finding, Label, Summary
+from gradwhy.model.gradient_map import GradientMap, Parameter, State
 from gradwhy.model.repairs import Repairs
-from gradwhy.report import drawing, repairs, terminal
+from gradwhy.report import drawing, folding, gradient_table, repairs, terminal
+from gradwhy.report.heat import Heat
 from gradwhy.report.text import place, printable
 from gradwhy.source.workspace import Workspace
 
@@ -50,6 +52,10 @@ def _prose(text: str) -> Markup:
     return Markup().join(Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts))
 
 
+def _unfolded(parameters: Sequence[Parameter]) -> list[folding.Row]:
+    return [folding.Row(parameter.name, (parameter,)) for parameter in parameters]
+
+
 def _visible(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
@@ -64,18 +70,34 @@ def _templates() -> jinja2.Environment:
         prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot
     )
     environment.globals.update(card_width=drawing.CARD_WIDTH, failures=repairs.failures)
+    environment.filters.update(fold=folding.fold, unfolded=_unfolded, by_call=gradient_table.by_call)
+    words = ("cell", "verdict", "figure", "headline", "extent", "has_unmeasured", "remarks_on_terms")
+    environment.globals.update(
+        {name: getattr(gradient_table, name) for name in words}, Heat=Heat, states=get_args(State)
+    )
     return environment
 
 
-def to_html(findings: list[Finding], summary: Summary | None, source: Workspace, outcome: Repairs | None = None) -> str:
+def to_html(
+    findings: list[Finding],
+    summary: Summary | None,
+    source: Workspace,
+    outcome: Repairs | None = None,
+    found: GradientMap | None = None,
+) -> str:
     closing = terminal.closing(findings, summary, terminal.Style()) if summary else terminal.counted(findings)
+    closing = gradient_table.headline(found) if found else closing
     lines = [line.removeprefix("gradwhy: ") for line in closing.splitlines()] or ["no faults found"]
     return (
         _templates()
         .get_template("page.html")
-        .render(findings=findings, summary=summary, source=source, fix=outcome, closing=lines)
+        .render(findings=findings, summary=summary, source=source, fix=outcome, closing=lines, found=found)
     )
 
 
 def fragment(finding: Finding, source: Workspace) -> str:
     return _templates().get_template("fragment.html").render(finding=finding, source=source)
+
+
+def map_fragment(found: GradientMap, source: Workspace) -> str:
+    return _templates().get_template("map_fragment.html").render(found=found, source=source)

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from gradwhy.model.findings import UNEXPLAINED, Finding, Label, Summary
 from gradwhy.model.places import Frame
-from gradwhy.model.words import plural
+from gradwhy.model.words import amounts, plural
 from gradwhy.report.text import cells, place, printable
 from gradwhy.source.workspace import Workspace
 
@@ -60,10 +60,11 @@ class Style:
         )
 
 
-def render(finding: Finding, source: Workspace, style: Style, fix_command: str = "") -> str:
+def annotated(finding: Finding, source: Workspace, style: Style) -> list[str]:
+    """The lines of source that a finding speaks of, with its labels."""
     labels = finding.labels or [Label("cause", finding.cause, "")]
     gutter = max(len(str(label.frame.line)) for label in labels)
-    lines = style.paragraph(f"{finding.severity}[{finding.rule}]: ", finding.message, finding.severity, 4)
+    lines = []
     by_file: dict[str, list[Label]] = {finding.cause.file: []}
     for label in labels:
         by_file.setdefault(label.frame.file, []).append(label)
@@ -72,6 +73,12 @@ def render(finding: Finding, source: Workspace, style: Style, fix_command: str =
         arrow = "-->" if path == finding.cause.file else ":::"
         lines.append(f"{' ' * gutter}{style.paint(arrow, 'frame')} {printable(place(head))}")
         lines += _snippet(finding, source, group, gutter, style)
+    return lines
+
+
+def render(finding: Finding, source: Workspace, style: Style, fix_command: str = "") -> str:
+    lines = style.paragraph(f"{finding.severity}[{finding.rule}]: ", finding.message, finding.severity, 4)
+    lines += annotated(finding, source, style)
     for note in [*finding.notes, *[f"first seen on {on_ranks(finding)}"] * bool(finding.ranks)]:
         lines += style.paragraph("note: ", note)
     for advice in finding.helps:
@@ -165,6 +172,20 @@ def counted(findings: list[Finding]) -> str:
     return " and ".join(plural(count, kind) for kind, count in counts.items() if count)
 
 
+def _weights_seen(summary: Summary) -> str:
+    changed, whole = amounts(summary.weights_changed, summary.weights)
+    about = "about " * (
+        summary.weights_estimated and summary.weights_changed < summary.weights - summary.weights_frozen
+    )
+    until = f" by step {summary.weights_compared_in:,}" if summary.weights_compared_in else ""
+    parts = [f"{about}{changed} of {whole} weights changed{until}"] * bool(summary.weights)
+    if summary.weights_frozen:
+        parts.append(f"{amounts(summary.weights_frozen)[0]} {'is' if summary.weights_frozen == 1 else 'are'} frozen")
+    if summary.weights_unread or not summary.weights:
+        parts.append("the values of the others could not be read" if parts else "the weights could not be read")
+    return "; ".join(parts + ["`gradwhy map` shows why the rest did not change"] * bool(summary.weights_idle))
+
+
 def closing(findings: list[Finding], summary: Summary, style: Style, died: bool = False) -> str:
     """The last word of a run: what was found, what was checked, and what could not be."""
     passes = plural(summary.passes, "backward pass", "backward passes")
@@ -178,8 +199,7 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
         size = plural(summary.graph_nodes, "node")
         text = f"no faults found in {passes}, but no update was seen; graphs of up to {size}"
     else:
-        trained, size = plural(summary.parameters_trained, "parameter"), plural(summary.graph_nodes, "node")
-        text = f"no faults found in {plural(summary.steps, 'step')}: {trained} trained, graphs of up to {size}"
+        text = f"no faults found in {plural(summary.steps, 'step')}: {_weights_seen(summary)}"
     if summary.suppressed:
         text += f" ({summary.suppressed} silenced)"
     if summary.blind_spots and not findings and summary.passes:

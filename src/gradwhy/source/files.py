@@ -68,6 +68,7 @@ class SourceFile:
         self.text = text
         self.workspace = workspace
         self.derived: dict[object, Any] = {}
+        self._statements_at: dict[Frame, ast.stmt | None] = {}
         self.namespace = [self]  # the files that share its global names, as the cells of a notebook do
 
     @cached_property
@@ -139,6 +140,11 @@ class SourceFile:
 
     def statement_at(self, frame: Frame) -> ast.stmt | None:
         """The innermost statement that covers a position."""
+        if frame not in self._statements_at:
+            self._statements_at[frame] = self._find_statement(frame)
+        return self._statements_at[frame]
+
+    def _find_statement(self, frame: Frame) -> ast.stmt | None:
         point = (frame.span.line, frame.span.column) if frame.span else (frame.line, 1 << 30)
         found = None
         for statement in self.statements:

@@ -1,0 +1,75 @@
+"""When a trial has shown enough for a map, and what it has not shown."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from gradwhy.analysis.gradient_map.places import Places
+from gradwhy.analysis.gradient_map.tally import Tally
+from gradwhy.model.facts import Optimizer
+from gradwhy.model.places import Frame
+from gradwhy.source.files import SourceFile, per_file
+from gradwhy.source.syntax import calls_in
+
+_PASSES_A_CALL = 3
+_STEPS = 6  # over so many, the extra passes of five terms cost less than the steps themselves
+_STEPS_AN_OPTIMIZER = 3
+PATIENCE = 64  # steps without anything new, in which a rare call, an update or a late term may still come
+_PASSES_A_STEP = 4  # stand in for steps, where no update is seen
+
+
+@per_file
+def _backward_calls(file: SourceFile) -> list[tuple[Frame, range]]:
+    """Each with the lines of its statement. One in a `backward` method is part of another pass."""
+    return [
+        (file.frame_of(call), range(statement.lineno, (statement.end_lineno or 0) + 1))
+        for statement in file.statements
+        for call in calls_in(statement, "backward", "manual_backward")
+        if isinstance(call.func, ast.Attribute) and getattr(file.scope_of(call), "name", "") != "backward"
+    ]
+
+
+def calls_not_seen(tally: Tally) -> Iterator[Frame]:
+    ran = {frame[:2] for site in tally.calls for frame in site.stack}
+    for file in tally.source.files:
+        for frame, lines in _backward_calls(file):
+            if not any((file.path, line) in ran for line in lines):
+                yield frame
+
+
+class Progress:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._news = self._news_at = 0
+
+    def has_news(self, step: int, passes: int) -> bool:
+        if self._news == self._tally.news:
+            return False
+        self._news, self._news_at = self._tally.news, max(step, passes // _PASSES_A_STEP)
+        return True
+
+    def is_enough(self, step: int, passes: int, optimizers: Sequence[Optimizer]) -> bool:
+        tally = self._tally
+        if max(step, passes // _PASSES_A_STEP) - self._news_at >= PATIENCE:
+            return True
+        fed = {optimizer for call in tally.calls.values() for leaf in call.fates for optimizer in leaf.optimizers}
+        waiting = (o for o in optimizers if (o in fed or o.site) and o.updates < _STEPS_AN_OPTIMIZER)
+        return (
+            step >= _STEPS
+            and all(call.passes >= _PASSES_A_CALL for call in tally.calls.values())
+            and not any(waiting)
+            and not any(self._waits_for_its_rate())
+            and not any(calls_not_seen(tally))
+        )
+
+    def _waits_for_its_rate(self) -> Iterator[bool]:
+        """A warm-up begins with steps that change nothing."""
+        for steps in self._tally.steps.values():
+            yield any(e.is_scheduled and e.gradient and leaf not in steps.learnt for leaf, e in steps.effects.items())
+
+
+def notes_on_unseen_calls(tally: Tally, places: Places) -> list[str]:
+    lines = [places.line(frame) for frame in calls_not_seen(tally)]
+    shown = ", ".join(lines[:4]) + f" and {len(lines) - 4} more" * (len(lines) > 4)
+    return [f"the backward call{'s' * (len(lines) > 1)} on {shown} did not run in this time"] if lines else []

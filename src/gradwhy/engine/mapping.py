@@ -1,0 +1,154 @@
+"""Make a session's gradient map, or the part of it that a question is about. Importing this imports torch."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from gradwhy.analysis.gradient_map.present import Present
+from gradwhy.analysis.gradient_map.progress import notes_on_unseen_calls
+from gradwhy.analysis.gradient_map.states import States, led
+from gradwhy.model.facts import Leaf
+from gradwhy.model.gradient_map import Cause, GradientMap, Parameter, State
+from gradwhy.model.places import Site
+from gradwhy.model.words import plural
+from gradwhy.record import naming, subjects
+from gradwhy.record.subjects import Subject
+from gradwhy.report.answer import Answer
+from gradwhy.source.stacks import call_at
+from gradwhy.source.syntax import brief, last_name
+
+if TYPE_CHECKING:
+    from gradwhy.engine.session import Session
+
+_MOST_TELLING_FIRST: tuple[State, ...] = ("no-gradient", "zero-gradient", "not-updated", "frozen", "trained")
+
+
+class Mapping:
+    """Call its methods inside the recorder's guard."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.recorder is not None and session.tally is not None
+        self._session, self._recorder, self._tally = session, session.recorder, session.tally
+        self._records = session.recorder.records
+
+    def look_around(self, frame: FrameType | None) -> None:
+        """Learn the names and flags of the parameters, and who holds them, while the program still has them."""
+        records = self._records
+        naming.name_leaves(frame, records.leaves, records.namespace, for_map=True)
+        for tracked in records.leaves.optimizers():
+            if tracked.optimizer() is not None:
+                records.leaves.enrol(tracked)
+        self._recorder.weights.survey()
+        self._inherit()
+
+    def _inherit(self) -> None:
+        """Take over what the sessions around this one saw before it began."""
+        outer = self._session.outer
+        while outer is not None and outer.recorder is not None:
+            for leaf, tensor in self._records.leaves.living():
+                if theirs := outer.recorder.records.leaves.find(tensor):
+                    leaf.site, leaf.frozen_at = leaf.site or theirs.fact.site, leaf.frozen_at or theirs.fact.frozen_at
+            outer = outer.outer
+
+    def _states(self, here: Site) -> States:
+        records, mapper = self._records, self._recorder.mapper
+        optimizers = [*records.optimizers(), *(o for leaf in self._recorder.weights.present for o in leaf.optimizers)]
+        present = Present(self._tally, records.history(), list(dict.fromkeys(optimizers)))
+        return States(present, here.frame, mapper is not None and mapper.calls.sees_all)
+
+    def now(self, frame: FrameType | None, only_used: bool = False) -> GradientMap:
+        """The map of a running program."""
+        self.look_around(frame)
+        return self.whole(frame, self._records.ledger.passes, only_used)
+
+    def whole(self, frame: FrameType | None, passes: int, only_used: bool = False) -> GradientMap:
+        """`only_used` leaves out the networks that took no part, such as those of other tests."""
+        states = self._states(self._records.sites.at(frame))
+        leaves = states.weights_among(self._recorder.weights.present) if states.present.calls else []
+        if only_used:
+            used = {
+                leaf.network
+                for leaf in leaves
+                if leaf.site or leaf.calls or leaf.optimizers or states.present.fates(leaf)
+            }
+            leaves = [leaf for leaf in leaves if leaf.network in used]
+        return states.map_of(leaves, passes, self._records.ledger.updates, list(self._notes(states, passes)))
+
+    def _notes(self, states: States, passes: int) -> Iterator[str]:
+        recorder, calls = self._recorder, states.present.calls
+        if recorder.inspection.too_large:
+            yield f"{plural(recorder.inspection.too_large, 'graph was', 'graphs were')} too large to measure"
+        if not self._tally.in_trial:
+            last = max((call.backward for call in calls), key=lambda backward: backward.tick, default=None)
+            if last is not None and last.number < passes and last.step < self._records.ledger.step:
+                yield f"gradients were last measured in step {last.step:,} of {self._records.ledger.step:,}"
+            if recorder.compiled:
+                yield "a region under torch.compile is one operation to autograd: nothing inside it could be seen"
+        elif calls:
+            yield from notes_on_unseen_calls(self._tally, states.places)
+            if recorder.mapper is not None and recorder.mapper.failure:
+                yield f"the terms could not all be measured apart, as an extra pass raised {recorder.mapper.failure}"
+
+    def about(self, value: Any, frame: FrameType | None, spelled: str | None) -> Answer | str:
+        """The answer, or why there is none."""
+        records = self._records
+        subject, here = subjects.subject_of(value, records), records.sites.at(frame)
+        argument = None if spelled else self._argument(here)
+        name = brief(argument) if argument else spelled
+        self.look_around(frame)
+        subjects.name_if_unnamed(value, subject, name, records)
+        states = self._states(here)
+        leaves = list(subject.tensors)
+        if not states.present.calls and subject.kind != "constant" and any(leaf.requires_grad for leaf in leaves):
+            if records.ledger.passes:
+                return "no backward pass so far could be measured"
+            return "no backward pass has run under gradwhy yet; call it after `loss.backward()`"
+        if subject.kind == "computed":
+            leaves = [leaf for leaf in leaves if leaf.is_weight] or leaves
+        ledger = records.ledger
+        part = states.map_of(leaves, ledger.passes, ledger.updates, list(self._notes(states, ledger.passes)))
+        verdict: tuple[State, Cause | None]
+        if subject.kind == "constant":
+            verdict = led("no-gradient", self._without_graph(subject, states, here, argument))
+        elif subject.kind == "computed" and (cause := self._not_entered(subject, leaves, states, here)):
+            verdict = led("no-gradient", cause)
+        elif part.parameters:
+            verdict = _verdict(part.parameters)
+        else:
+            return part.notes[-1] if leaves and part.notes else "it has no weights"
+        title = name or (part.parameters[0].name if len(part.parameters) == 1 else type(value).__name__)
+        return Answer(title, *verdict, part, self._tally.source, subject.kind == "computed")
+
+    def _argument(self, here: Site) -> ast.expr | None:
+        call = call_at(self._tally.source, here.frame, "why") if here.stack and not here.library else None
+        return call.args[0] if call and call.args and (here.frame.span or last_name(call) == "why") else None
+
+    def _without_graph(self, subject: Subject, states: States, here: Site, argument: ast.expr | None) -> Cause:
+        search = states.search
+        if argument is not None:
+            frame = self._tally.source.file(here.frame.file).frame_of(argument)
+            if cause := search.behind_expression(here.stack, frame):
+                return cause
+        return search.of_address(subject.address) or Cause(here.frame, "it has no graph, and does not require one")
+
+    def _not_entered(self, subject: Subject, leaves: Sequence[Leaf], states: States, here: Site) -> Cause | None:
+        """Why no pass went through a computed tensor, if none did."""
+        passes = states.present.history.passes()
+        later = [backward for backward in passes if backward.sequence > subject.sequence]
+        if subject.entered or not states.present.history.inspected.issuperset(later):
+            return None
+        made = (subject.site or here).frame
+        where = "it was computed" + " on {line}" * (subject.site is not None)
+        if not later:
+            return states.places.cause(made, f"no backward pass has run since {where}")
+        cut = states.search.before([], subject.site) or states.search.before(leaves, None)
+        return cut or states.places.cause(made, f"{where}, but no loss depends on it")
+
+
+def _verdict(rows: Sequence[Parameter]) -> tuple[State, Cause | None]:
+    """A module is trained only if all of it is."""
+    row = min(rows, key=lambda row: _MOST_TELLING_FIRST.index(row.state))
+    return row.state, row.cause

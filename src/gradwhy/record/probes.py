@@ -1,0 +1,97 @@
+"""Read the gradients of the program's own backward pass, with hooks that change none of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from gradwhy.model.facts import Leaf, Node
+from gradwhy.model.gradient_map import Norm
+from gradwhy.model.measurements import Flow, Stop
+from gradwhy.record import torch_api, values
+from gradwhy.record.torch_api import AutogradNode, NodeHooks, SavedTensors
+from gradwhy.record.walks import Walk
+
+Gradients = Sequence[torch.Tensor | None]
+
+
+class Probe:
+    """The hooks of one pass. They may run in another thread, and must never raise."""
+
+    def __init__(self, saved: SavedTensors, finds_stops: bool, scale: float) -> None:
+        self._saved, self._scale = saved, scale
+        self._hooks = NodeHooks()
+        self._accumulators: dict[Leaf, AutogradNode] = {}  # kept, or a nested pass would make a new one
+        self.norms: dict[Leaf, Norm] = {}
+        self.repeated: set[Leaf] = set()
+        self._fed: set[Node] = set()
+        self._stops: dict[Node, Stop] = {}
+        self.flow = Flow(self._fed, self._stops) if finds_stops else None
+
+    def attach(self, walk: Walk, nodes: Collection[Node], leaves: Collection[Leaf]) -> None:
+        """Follow these nodes, and read what accumulates in these leaves."""
+        wanted = set(nodes)
+        for live, node in walk.facts.items():
+            if node not in wanted or isinstance(live, int):
+                continue
+            if node.leaf is None:
+                if self.flow is not None:
+                    running = [at for at, child in enumerate(node.inputs) if child in wanted]
+                    self._hooks.after(live, partial(self._passed, node, running))
+            elif node.leaf in leaves and node.leaf not in self._accumulators:
+                self._accumulators[node.leaf] = live
+                self._hooks.before(live, partial(self.arrived, node.leaf))
+
+    def remove(self) -> None:
+        self._hooks.remove()
+        self._accumulators.clear()
+
+    def arrived(self, leaf: Leaf, gradients: Gradients) -> None:
+        if gradients[0] is None:
+            return
+        try:
+            with values.unseen():
+                norm = values.norm_of(gradients[0])
+        except Exception:  # as for the batched gradients of a Jacobian
+            norm = None
+        if leaf in self.norms:
+            self.repeated.add(leaf)
+        earlier = self.norms.get(leaf, 0.0)
+        self.norms[leaf] = None if norm is None or earlier is None else earlier + norm / self._scale
+
+    def _passed(self, node: Node, running: list[int], given: Gradients, got: Gradients) -> None:
+        try:
+            with values.unseen():
+                if all(gradient is None or values.is_zero(gradient) for gradient in got):
+                    return
+                self._fed.add(node)
+                absent = frozenset(at for at in running if given[at] is None)
+                zero = frozenset(at for at in running if (one := given[at]) is not None and values.is_zero(one))
+                if absent or zero:
+                    self._stops[node] = Stop(zero, absent, self._saved_zeros(node))
+        except Exception:
+            self._fed.add(node)
+
+    def _saved_zeros(self, node: Node) -> bool:
+        live = torch_api.current_node()
+        if live is None or not node.saves or torch_api.is_custom(live):
+            return False
+        return any(
+            tensor.numel() and values.is_zero(tensor) for item in self._saved.of(live) for tensor in item.tensors
+        )
+
+
+def scale_of(walk: Walk, saved: SavedTensors) -> float | None:
+    """The factor by which a `GradScaler` has multiplied the loss, if one has."""
+    live: Any
+    for live, node in walk.facts.items():
+        library = node.site and node.site.library
+        if library and library.file.endswith("grad_scaler.py") and node.kind.startswith("Mul"):
+            with values.unseen():
+                norms = [values.norm_of(tensor) for item in saved.of(live) for tensor in item.tensors]
+            return next((norm for norm in norms if norm and math.isfinite(norm)), None)
+    return None

@@ -1,0 +1,48 @@
+"""What `gradwhy.why` was given, as facts."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import torch
+
+from gradwhy.model.facts import Leaf
+from gradwhy.model.places import Site
+from gradwhy.record import naming, torch_api
+from gradwhy.record.records import Records
+from gradwhy.record.walks import Walk
+
+
+class Subject(NamedTuple):
+    kind: Literal["leaves", "computed", "constant"]
+    tensors: dict[Leaf, torch.Tensor]  # itself, its parameters, or the leaves that it is computed from
+    site: Site | None = None  # where it was computed
+    sequence: int = 0
+    entered: bool = False  # a backward pass has gone through it
+    address: int = 0
+
+
+def is_subject(value: object) -> bool:
+    return isinstance(value, torch.Tensor | torch.nn.Module)
+
+
+def subject_of(value: torch.Tensor | torch.nn.Module, records: Records) -> Subject:
+    leaves = records.leaves
+    if isinstance(value, torch.nn.Module):
+        return Subject("leaves", {leaves.track(parameter).fact: parameter for parameter in value.parameters()})
+    if (live := torch_api.quiet_grad_fn(value)) is not None:
+        walk = Walk(leaves)
+        node = walk.add(live)
+        return Subject("computed", dict(walk.tensors), node.site, node.sequence, node.entered_by is not None)
+    if value.requires_grad or isinstance(value, torch.nn.Parameter) or leaves.find(value):
+        return Subject("leaves", {leaves.track(value).fact: value})
+    return Subject("constant", {}, address=torch_api.address_of(value))
+
+
+def name_if_unnamed(value: object, subject: Subject, name: str | None, records: Records) -> None:
+    """Name what no variable leads to, by the expression that was asked about."""
+    if subject.kind == "leaves" and any(leaf.name is None for leaf in subject.tensors):
+        if isinstance(value, torch.nn.Module):
+            naming.name_module(value, name or type(value).__name__, records.leaves)
+        else:
+            next(iter(subject.tensors)).name = name

@@ -1,0 +1,95 @@
+"""Read the values of tensors, unseen by autograd, by overrides and by our own interceptors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from gradwhy.record import torch_api
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ROW = 4096  # a sum of squares in float32 is still exact to about 1e-6 over so many
+_CHUNK = 256 * _ROW
+_STRIDE = 2_654_435_761  # a prime, so that a sample keeps to no row or column
+_RUNS_LAZILY = ("meta", "xla", "lazy")
+_plain = torch._C.TensorBase.detach
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Call the other functions inside this."""
+    with torch.no_grad(), torch_api.without_overrides(), torch_api.without_dispatch():
+        yield
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether the values lie in plain memory now. Those of a sharded or an offloaded tensor do not."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        return False
+    if tensor.device.type in _RUNS_LAZILY or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return False
+    return bool(torch_api.storage_of(tensor))
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor | None:
+    tensor = _plain(tensor)
+    if tensor.layout is not torch.strided:
+        tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
+    if not tensor.numel() or torch_api.is_symbolic_zero(tensor):
+        return torch.zeros(1)
+    if not is_readable(tensor):
+        return None
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def is_zero(tensor: torch.Tensor) -> bool:
+    """Whether every value was seen to be zero."""
+    values = _dense(tensor)
+    return values is not None and not values[(0,) * values.dim()].item() and not torch.count_nonzero(values).item()
+
+
+def norm_of(tensor: torch.Tensor) -> float | None:
+    """The L2 norm; None if it cannot be read. It is 0 only if every value is, and infinite only if one is."""
+    values = _dense(tensor)
+    if values is None:
+        return None
+    flat = values.reshape(-1)
+    if len(flat) > _ROW and flat.dtype is torch.float32:  # quick, as it copies nothing
+        rows = len(flat) // _ROW
+        parts = torch.linalg.vector_norm(flat[: rows * _ROW].view(rows, _ROW), dim=1)
+        quick = math.hypot(_exact_norm(parts), _exact_norm(flat[rows * _ROW :]))
+        if 1e-12 < quick < 1e12:
+            return quick
+    return math.hypot(*map(_exact_norm, torch.split(flat, _CHUNK)))
+
+
+def _exact_norm(values: torch.Tensor) -> float:
+    values = values.cpu() if values.is_mps else values  # which has no float64
+    return float(torch.linalg.vector_norm(values.double()).item())
+
+
+def bits_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The values as integers, which compare equal where they are NaN too."""
+    values = _dense(tensor)
+    return None if values is None else values.resolve_neg().view(_BITS[values.element_size()])
+
+
+def checksum(bits: torch.Tensor) -> tuple[int, ...]:
+    # In their own type the sums wrap around and copy nothing. Equal steps up and down cancel in one sum over all.
+    rows = bits.sum(-1, dtype=bits.dtype) if bits.dim() > 1 else bits
+    return bits.numel(), hash(tuple(sample(rows, _ROW).tolist())), int(rows.sum(dtype=bits.dtype).item())
+
+
+def sample(bits: torch.Tensor, size: int) -> torch.Tensor:
+    """A copy on the CPU of at most so many values, from the same places each time."""
+    if bits.numel() <= size:
+        return bits.to("cpu", copy=True).reshape(-1)
+    return torch.take(bits, torch.arange(size, device=bits.device) * _STRIDE % bits.numel()).cpu()
+
+
+def spacing_of(tensor: torch.Tensor) -> float:
+    """About how far apart the neighbouring values of its type lie, at the size of its own."""
+    return torch.finfo(tensor.dtype).eps * (norm_of(tensor) or 0.0) / math.sqrt(max(1, tensor.numel()))

@@ -1,0 +1,136 @@
+"""See which weights change, by comparing them in windows with what they were."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+
+from gradwhy.model.facts import Leaf
+from gradwhy.model.findings import Summary
+from gradwhy.record import values
+from gradwhy.record.records import Records
+
+_KEPT_VALUES = 1 << 20  # in all; beyond them a tensor gets the small sample
+_WHOLE, _SAMPLE, _SMALL_SAMPLE = 1 << 16, 4096, 256
+_FEW = 16  # tensors, that are compared after every inspected update
+
+
+class _Before(NamedTuple):
+    form: tuple[torch.dtype, torch.Size]
+    sample: torch.Tensor
+    checksum: tuple[int, ...] | None  # of a tensor that is larger than its sample
+
+
+class Weights:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._before: dict[Leaf, _Before] = {}  # of those that have not changed throughout
+        self._room = _KEPT_VALUES
+        self._present: dict[Leaf, None] = {}  # alive at the last survey
+        self._in_window = True
+        self._updates = self._compared_after = self._compared_in = 0
+
+    @property
+    def present(self) -> list[Leaf]:
+        return list(self._present)
+
+    def meet(self, leaves: Iterable[tuple[Leaf, torch.Tensor]]) -> None:
+        """Note the values of these, which may be about to change, if they are new."""
+        new = [(leaf, tensor) for leaf, tensor in leaves if not leaf.trainable and tensor.requires_grad]
+        if any(leaf.is_parameter for leaf, _ in new) or not self._present:
+            self.survey()
+        elif new:
+            with values.unseen():
+                for leaf, tensor in new:
+                    self._look_at(leaf, tensor)
+
+    def after_update(self) -> None:
+        """Compare after an inspected update, if that is cheap or has not been done for as long again."""
+        if self._compared_after != self._records.ledger.updates:
+            self._updates += 1
+            if not self._updates & (self._updates - 1):
+                self.survey()
+            elif len(self._before) <= _FEW:
+                self._compare()
+
+    def attend(self, in_window: bool) -> None:
+        if self._in_window and not in_window:
+            self.survey()
+        self._in_window = in_window
+
+    def survey(self) -> None:
+        """Look at every leaf that is alive."""
+        living = dict(self._records.leaves.living())
+        self._present = dict.fromkeys(living)
+        for leaf in self._before.keys() - living.keys():
+            self._forget(leaf)
+        with values.unseen():
+            for leaf, tensor in living.items():
+                self._look_at(leaf, tensor)
+        self._date()
+
+    def finish(self) -> None:
+        """Compare once more. What the program has dropped by now keeps its last figures."""
+        if self._records.ledger.passes:
+            self._compare()
+
+    def _compare(self) -> None:
+        living = {leaf: tensor for leaf, tensor in self._records.leaves.living() if leaf in self._before}
+        with values.unseen():
+            for leaf, tensor in living.items():
+                self._look_at(leaf, tensor)
+        if all(leaf in living or not leaf.is_weight for leaf in self._before):
+            self._date()
+
+    def _date(self) -> None:
+        self._compared_after, self._compared_in = self._records.ledger.updates, self._records.ledger.step
+
+    def _look_at(self, leaf: Leaf, tensor: torch.Tensor) -> None:
+        if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            return
+        leaf.elements, leaf.requires_grad = tensor.numel(), tensor.requires_grad
+        leaf.precision = str(tensor.dtype).removeprefix("torch.")
+        leaf.trainable |= tensor.requires_grad
+        if not leaf.trainable or leaf.changed == leaf.elements or (bits := values.bits_of(tensor)) is None:
+            return
+        before = self._before.get(leaf)
+        if before is None or before.form != (tensor.dtype, tensor.shape):
+            self._remember(leaf, tensor, bits)
+            return
+        size = len(before.sample)
+        differing = int(torch.count_nonzero(values.sample(bits, size) != before.sample).item())
+        if not differing and not leaf.changed and before.checksum and values.checksum(bits) != before.checksum:
+            leaf.changed = 1
+        leaf.changed = max(leaf.changed, math.ceil(leaf.elements * differing / size))
+        if leaf.changed == leaf.elements:
+            self._forget(leaf)
+
+    def _remember(self, leaf: Leaf, tensor: torch.Tensor, bits: torch.Tensor) -> None:
+        self._forget(leaf)
+        wanted = bits.numel() if bits.numel() <= _WHOLE else _SAMPLE
+        sample = values.sample(bits, wanted if wanted <= self._room else _SMALL_SAMPLE)
+        leaf.readable, leaf.sampled = True, len(sample) < bits.numel()
+        self._room -= len(sample)
+        checksum = values.checksum(bits) if leaf.sampled else None
+        self._before[leaf] = _Before((tensor.dtype, tensor.shape), sample, checksum)
+
+    def _forget(self, leaf: Leaf) -> None:
+        if before := self._before.pop(leaf, None):
+            self._room += len(before.sample)
+
+    def count(self, summary: Summary) -> None:
+        """Enter what was seen of the weights."""
+        weights = [leaf for leaf in self._present if leaf.is_weight]
+        read = [leaf for leaf in weights if leaf.readable]
+        summary.weights_frozen = sum(leaf.elements for leaf in weights if not leaf.trainable)
+        summary.weights = summary.weights_frozen + sum(leaf.elements for leaf in read)
+        summary.weights_unread = sum(leaf.elements for leaf in weights) - summary.weights
+        summary.weights_changed = sum(leaf.changed for leaf in read)
+        summary.weights_idle = sum(leaf.elements for leaf in read if not leaf.changed)
+        summary.weights_estimated = any(leaf.sampled and leaf.changed for leaf in read)
+        if self._compared_after < self._records.ledger.updates and any(leaf.is_weight for leaf in self._before):
+            summary.weights_compared_in = self._compared_in
+        summary.parameters_trained -= sum(leaf.got_gradient and not leaf.changed for leaf in read)

@@ -1,0 +1,136 @@
+"""Fold a map's parameters into few rows. Only those that fare alike share one, so an exception keeps its own."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from gradwhy.model.gradient_map import Norm, Parameter
+from gradwhy.model.words import plural
+
+_PART = re.compile(r"\(.*|\[[^\]]*\]|\.?[^.\[]+|.")
+_INDEX = re.compile(r"\[(\d+)\]")
+_MOST_RANGES = 3
+
+
+class Row(NamedTuple):
+    name: str
+    members: tuple[Parameter, ...]
+
+    @property
+    def first(self) -> Parameter:
+        """Its state, cause and remarks are those of all."""
+        return self.members[0]
+
+    @property
+    def elements(self) -> int:
+        return sum(member.elements for member in self.members)
+
+    def gradient(self, term: str) -> Norm:
+        """The norm over all its weights, for a term that has a path to them."""
+        return _joint(member.gradients[term] for member in self.members)
+
+    @property
+    def norm(self) -> Norm:
+        return _joint(member.norm for member in self.members)
+
+
+def _joint(norms: Iterable[Norm]) -> Norm:
+    each = list(norms)
+    return None if None in each else math.hypot(*filter(None, each))
+
+
+def _fate(parameter: Parameter) -> Hashable:
+    pattern = frozenset((term, norm is None, norm == 0) for term, norm in parameter.gradients.items())
+    return parameter.state, str(parameter.cause), parameter.updated_by, parameter.remark, parameter.reach, pattern
+
+
+def _parts(name: str) -> list[str]:
+    return _PART.findall(name)
+
+
+def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
+    """At most `room` rows if that can be done, in the order of the model."""
+    fates = {parameter.name: _fate(parameter) for parameter in parameters}
+    rows: list[Row] = []
+    pending = _children(Row("", tuple(parameters)))[::-1]
+    while pending:
+        row = pending.pop()
+        if len({fates[member.name] for member in row.members}) == 1:
+            rows.append(row)
+        else:
+            pending += _children(row)[::-1]
+    if len(rows) <= room:
+        return _opened(rows, room)
+    rows = _joined(rows, room, lambda row: (_INDEX.sub("[]", row.name), fates[row.first.name]), _with_ranges)
+    return _joined(rows, room, lambda row: fates[row.first.name], _with_a_gap)
+
+
+def _children(row: Row) -> list[Row]:
+    groups: dict[str, list[Parameter]] = {}
+    for member in row.members:
+        rest = member.name[len(row.name) :]
+        groups.setdefault(row.name + (_parts(rest)[0] if rest else ""), []).append(member)
+    if list(groups) == [row.name]:
+        return [Row(member.name, (member,)) for member in row.members]
+    return [Row(name, tuple(members)) for name, members in groups.items()]
+
+
+def _opened(rows: list[Row], room: int) -> list[Row]:
+    """Show the modules inside a row, outermost first, while they fit. A layer is not split into its tensors."""
+    queue = list(rows)
+    for row in queue:
+        children = _children(row)
+        has_modules = any(child.name != child.first.name for child in children)
+        if has_modules and len(rows) + len(children) - 1 <= room:
+            at = rows.index(row)
+            rows = [*rows[:at], *children, *rows[at + 1 :]]
+            queue += children
+    return rows
+
+
+def _joined(rows: list[Row], room: int, key: Callable[[Row], Hashable], name: Callable[[list[str]], str]) -> list[Row]:
+    """Join rows with equal keys, the largest groups first, until they fit."""
+    groups: dict[Hashable, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    places: dict[str, Row | None] = {row.name: row for row in rows}
+    count = len(rows)
+    for group in sorted(groups.values(), key=len, reverse=True):
+        if len(group) > 1 and (count > room or name is _with_ranges):
+            places |= dict.fromkeys(row.name for row in group)
+            members = tuple(member for row in group for member in row.members)
+            places[group[0].name] = Row(name([row.name for row in group]), members)
+            count -= len(group) - 1
+    return [row for row in places.values() if row is not None]
+
+
+def _with_ranges(names: list[str]) -> str:
+    """`blocks[0-6,8-23].norm`, for names that differ only in their indices."""
+    columns = [sorted({int(index) for index in column}) for column in zip(*map(_INDEX.findall, names), strict=True)]
+    is_complete = math.prod(map(len, columns)) == len(names)
+    ranges = iter(_ranges(column) if is_complete or len(column) == 1 else "*" for column in columns)
+    name = _INDEX.sub(lambda _: f"[{next(ranges)}]", names[0])
+    return f"{name} ({len(names)} of them)" if "[*]" in name else name
+
+
+def _ranges(indices: list[int]) -> str:
+    starts = [index for index in indices if index - 1 not in indices]
+    ends = [index for index in indices if index + 1 not in indices]
+    spans = [str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True)]
+    return ",".join(spans) if len(spans) <= _MOST_RANGES else "*"
+
+
+def _common_start(lists: list[list[str]]) -> list[str]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]
+
+
+def _with_a_gap(names: list[str]) -> str:
+    """`net.*.lora_A (6 parts)`: what the names have in common at both ends."""
+    split = [_parts(re.sub(r" \(\d+ of them\)$", "", name)) for name in names]
+    head = _common_start(split)
+    tail = _common_start([parts[len(head) :][::-1] for parts in split])[::-1]
+    return f"{''.join(head)}{'.' * bool(head)}*{''.join(tail)} ({plural(len(names), 'part')})"
