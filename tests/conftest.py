@@ -4,7 +4,7 @@ import pytest
 
 import gradwhy
 
-pytest.register_assert_rewrite("support.projects", "support.runs", "support.notebook_tools")
+pytest.register_assert_rewrite("support.maps", "support.projects", "support.runs", "support.notebook_tools")
 
 from support import forking, labelled  # noqa: E402
 from support.projects import Project  # noqa: E402

@@ -3,6 +3,7 @@
 import importlib.util
 
 import pytest
+from support.programs import HUGGING_FACE
 from support.speed import slow_except
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
@@ -142,7 +143,6 @@ FAULTS = {
     "untrained-parameter": {"held": "self.head.parameters()", "blame": "  # to blame"},
     "shared-graph": {"extra": "loss.backward()  # to blame"},
 }
-HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")
 PRELOAD = {"torch": (), "lightning": ("lightning",)} | dict.fromkeys(
     ("transformers", "peft", "accelerate"), HUGGING_FACE
 )

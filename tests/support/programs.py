@@ -62,3 +62,4 @@ SAVED_AS = {
     "form feed": lambda text: text.replace("\ncell,", "\x0c\ncell,").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
 }
+HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")  # to preload

@@ -43,7 +43,7 @@ def show_map(request: Request, reports: ReportFiles) -> int:
     found = found._replace(notes=(*notes, *found.notes))
     trial.summary.blind_spots = ["`gradwhy map` does not look for faults", *found.notes]
     if found.terms:
-        write_text(gradient_table.render(found, Style.of(sys.stdout)))
+        write_text(gradient_table.render(found, Style.of(sys.stdout, gradient_table.UNWRAPPED)))
     else:
         what = "could be measured" if found.passes or trial.summary.recording_failed else "ran in this process"
         for line in (f"no backward pass {what}, so there is no map", *(f"note: {note}" for note in found.notes)):

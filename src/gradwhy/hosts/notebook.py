@@ -64,7 +64,7 @@ def _show_map(shell: Any, session: Session) -> None:
     from gradwhy.report import gradient_table, page
 
     if found := session.ask(lambda mapping: mapping.now(sys._getframe())):
-        text = gradient_table.render(found, terminal.Style(110))
+        text = gradient_table.render(found, terminal.Style(gradient_table.UNWRAPPED))
         shell.display_pub.publish({"text/plain": text, "text/html": page.map_fragment(found, session.source)})
 
 

@@ -55,10 +55,9 @@ class Plugin:
         session = self._session
         if session is None or (report.when == "setup" and report.passed):
             return
-        if call.excinfo is not None:
-            session.explain(call.excinfo.value)
+        failure = call.excinfo if call.excinfo and not session.explain(call.excinfo.value) and report.failed else None
         session.conclude()
-        starved = _starved(session, call.excinfo.tb) if call.excinfo is not None and report.failed else ""
+        starved = _starved(session, failure.tb) if failure else ""
         self._stop()
         report.sections += [("gradwhy", text) for text in self._warnings]
         if session.findings and not report.skipped:

@@ -23,7 +23,7 @@ class Effects:
         self._members = [(leaves.track(tensor).fact, tensor, rates) for tensor, rates in _members(optimizer)]
         self._gradients: dict[Leaf, float | None] = {}
         with values.unseen():
-            self._before = {leaf: _fingerprint(tensor) for leaf, tensor, _ in self._members if leaf not in known}
+            self._before = {leaf: values.checksum(tensor) for leaf, tensor, _ in self._members if leaf not in known}
 
     def read_gradients(self) -> None:
         with values.unseen():
@@ -40,7 +40,7 @@ class Effects:
                     effects[leaf] = self._known[leaf]
                     continue
                 gradient = self._gradients.get(leaf)
-                changed = leaf in self._before and _fingerprint(tensor) != self._before[leaf]
+                changed = leaf in self._before and values.checksum(tensor) != self._before[leaf]
                 step = (rate or 0.0) * min(1.0, (gradient or 0.0) / math.sqrt(max(1, tensor.numel())))
                 too_coarse = not changed and 0 < step < values.spacing_of(tensor)
                 effect = effects[leaf] = Effect(gradient, rate, first_rate not in (None, rate), changed, too_coarse)
@@ -65,8 +65,3 @@ def _number(rate: Any) -> float | None:
         with values.unseen():
             return values.norm_of(rate)
     return float(rate) if isinstance(rate, int | float) else None
-
-
-def _fingerprint(tensor: torch.Tensor) -> tuple[int, ...] | None:
-    bits = values.bits_of(tensor)
-    return None if bits is None else values.checksum(bits)

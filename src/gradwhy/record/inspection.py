@@ -16,7 +16,7 @@ from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
 from gradwhy.record.walks import TooLarge, Walk
-from gradwhy.record.weights import Weights
+from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Inspection:
         gradients: Gradients,
         by_hand: UpdatesByHand,
         lifetimes: Lifetimes,
-        weights: Weights,
+        weights: WeightChanges,
         mapper: Mapper | None,
     ) -> None:
         self._records, self._outlet, self._windows = records, outlet, windows

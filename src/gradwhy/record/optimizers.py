@@ -23,7 +23,7 @@ from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
-from gradwhy.record.weights import Weights
+from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Optimizers:
         outlet: Outlet,
         windows: Windows,
         gradients: Gradients,
-        weights: Weights,
+        weights: WeightChanges,
         mapper: Mapper | None,
     ) -> None:
         self._records, self._guard, self._outlet = records, guard, outlet

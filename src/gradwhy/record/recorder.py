@@ -26,7 +26,7 @@ from gradwhy.record.parameters import Parameters
 from gradwhy.record.passes import Crashed, Passes
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
-from gradwhy.record.weights import Weights
+from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
 from gradwhy.record.writes import Writes
 from gradwhy.source import ownership
@@ -70,7 +70,7 @@ class Recorder:
         by_hand = UpdatesByHand(records, outlet, gradients)
         self._writes, self._cuts = Writes(records, guard, by_hand, source), Cuts(records, guard)
         parameters = self._parameters = Parameters(records, guard)
-        weights = self.weights = Weights(records)
+        weights = self.weights = WeightChanges(records)
         mapper = self.mapper = _mapper(records, guard, listener.maps) if listener.maps else None
         optimizers = self._optimizers = Optimizers(records, guard, outlet, windows, gradients, weights, mapper)
         lifetimes = self._lifetimes = Lifetimes(records, guard, windows)

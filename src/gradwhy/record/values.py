@@ -13,7 +13,7 @@ from gradwhy.record import torch_api
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ROW = 4096  # a sum of squares in float32 is still exact to about 1e-6 over so many
 _CHUNK = 256 * _ROW
-_STRIDE = 2_654_435_761  # a prime, so that a sample keeps to no row or column
+
 _RUNS_LAZILY = ("meta", "xla", "lazy")
 _plain = torch._C.TensorBase.detach
 
@@ -71,23 +71,21 @@ def _exact_norm(values: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(values.double()).item())
 
 
-def bits_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The values as integers, which compare equal where they are NaN too."""
+def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
+    """Numbers that change if any value does; None if it cannot be read."""
     values = _dense(tensor)
-    return None if values is None else values.resolve_neg().view(_BITS[values.element_size()])
-
-
-def checksum(bits: torch.Tensor) -> tuple[int, ...]:
-    # In their own type the sums wrap around and copy nothing. Equal steps up and down cancel in one sum over all.
+    if values is None:
+        return None
+    bits = values.resolve_neg().view(_BITS[values.element_size()])
+    # In their own type the sums wrap around and copy nothing. Equal steps up and down would cancel in a single one.
     rows = bits.sum(-1, dtype=bits.dtype) if bits.dim() > 1 else bits
-    return bits.numel(), hash(tuple(sample(rows, _ROW).tolist())), int(rows.sum(dtype=bits.dtype).item())
+    return hash(tuple(rows.reshape(-1)[:_ROW].tolist())), int(rows.sum(dtype=bits.dtype).item())
 
 
-def sample(bits: torch.Tensor, size: int) -> torch.Tensor:
-    """A copy on the CPU of at most so many values, from the same places each time."""
-    if bits.numel() <= size:
-        return bits.to("cpu", copy=True).reshape(-1)
-    return torch.take(bits, torch.arange(size, device=bits.device) * _STRIDE % bits.numel()).cpu()
+def every_nth(tensor: torch.Tensor, stride: int, most: int) -> torch.Tensor:
+    """A contiguous copy on the CPU."""
+    places = torch.arange(0, min(tensor.numel(), stride * most), stride, device=tensor.device)
+    return torch.take(_plain(tensor), places).cpu()
 
 
 def spacing_of(tensor: torch.Tensor) -> float:

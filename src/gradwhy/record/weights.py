@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import torch
 
 from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Summary
-from gradwhy.record import values
+from gradwhy.record import snapshots, values
 from gradwhy.record.records import Records
+from gradwhy.record.snapshots import Snapshot
 
 _KEPT_VALUES = 1 << 20  # in all; beyond them a tensor gets the small sample
-_WHOLE, _SAMPLE, _SMALL_SAMPLE = 1 << 16, 4096, 256
-_FEW = 16  # tensors, that are compared after every inspected update
+_WHOLE, _SAMPLE, _SMALL_SAMPLE = 1 << 14, 4096, 256
+_FEW = 1 << 16  # values, that are compared after every inspected update
 
 
-class _Before(NamedTuple):
-    form: tuple[torch.dtype, torch.Size]
-    sample: torch.Tensor
-    checksum: tuple[int, ...] | None  # of a tensor that is larger than its sample
-
-
-class Weights:
+class WeightChanges:
     def __init__(self, records: Records) -> None:
         self._records = records
-        self._before: dict[Leaf, _Before] = {}  # of those that have not changed throughout
+        self._before: dict[Leaf, Snapshot] = {}  # of those that have not changed throughout
         self._room = _KEPT_VALUES
         self._present: dict[Leaf, None] = {}  # alive at the last survey
         self._in_window = True
@@ -49,11 +43,14 @@ class Weights:
 
     def after_update(self) -> None:
         """Compare after an inspected update, if that is cheap or has not been done for as long again."""
-        if self._compared_after != self._records.ledger.updates:
+        ledger = self._records.ledger
+        if self._compared_after != ledger.updates or (self._before and not ledger.updates):  # updates may go unseen
             self._updates += 1
             if not self._updates & (self._updates - 1):
                 self.survey()
-            elif len(self._before) <= _FEW:
+            elif _KEPT_VALUES - self._room <= _FEW and not any(
+                leaf.sampled and not leaf.changed for leaf in self._before
+            ):
                 self._compare()
 
     def attend(self, in_window: bool) -> None:
@@ -94,32 +91,29 @@ class Weights:
         leaf.elements, leaf.requires_grad = tensor.numel(), tensor.requires_grad
         leaf.precision = str(tensor.dtype).removeprefix("torch.")
         leaf.trainable |= tensor.requires_grad
-        if not leaf.trainable or leaf.changed == leaf.elements or (bits := values.bits_of(tensor)) is None:
+        if not leaf.trainable or leaf.changed == leaf.elements or not values.is_readable(tensor):
             return
         before = self._before.get(leaf)
-        if before is None or before.form != (tensor.dtype, tensor.shape):
-            self._remember(leaf, tensor, bits)
+        if before is None or before.form != snapshots.form_of(tensor):
+            self._remember(leaf, tensor)
             return
-        size = len(before.sample)
-        differing = int(torch.count_nonzero(values.sample(bits, size) != before.sample).item())
-        if not differing and not leaf.changed and before.checksum and values.checksum(bits) != before.checksum:
+        differing = snapshots.count_changes(before, tensor)
+        if not differing and not leaf.changed and leaf.sampled and snapshots.checksum_of(tensor) != before.checksum:
             leaf.changed = 1
-        leaf.changed = max(leaf.changed, math.ceil(leaf.elements * differing / size))
+        leaf.changed = max(leaf.changed, math.ceil(leaf.elements * differing / before.size))
         if leaf.changed == leaf.elements:
             self._forget(leaf)
 
-    def _remember(self, leaf: Leaf, tensor: torch.Tensor, bits: torch.Tensor) -> None:
+    def _remember(self, leaf: Leaf, tensor: torch.Tensor) -> None:
         self._forget(leaf)
-        wanted = bits.numel() if bits.numel() <= _WHOLE else _SAMPLE
-        sample = values.sample(bits, wanted if wanted <= self._room else _SMALL_SAMPLE)
-        leaf.readable, leaf.sampled = True, len(sample) < bits.numel()
-        self._room -= len(sample)
-        checksum = values.checksum(bits) if leaf.sampled else None
-        self._before[leaf] = _Before((tensor.dtype, tensor.shape), sample, checksum)
+        wanted = leaf.elements if leaf.elements <= _WHOLE else _SAMPLE
+        before = self._before[leaf] = snapshots.snapshot_of(tensor, wanted if wanted <= self._room else _SMALL_SAMPLE)
+        leaf.readable, leaf.sampled = True, before.size < leaf.elements
+        self._room -= before.size
 
     def _forget(self, leaf: Leaf) -> None:
         if before := self._before.pop(leaf, None):
-            self._room += len(before.sample)
+            self._room += before.size
 
     def count(self, summary: Summary) -> None:
         """Enter what was seen of the weights."""
@@ -133,4 +127,3 @@ class Weights:
         summary.weights_estimated = any(leaf.sampled and leaf.changed for leaf in read)
         if self._compared_after < self._records.ledger.updates and any(leaf.is_weight for leaf in self._before):
             summary.weights_compared_in = self._compared_in
-        summary.parameters_trained -= sum(leaf.got_gradient and not leaf.changed for leaf in read)

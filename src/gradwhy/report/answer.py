@@ -12,7 +12,7 @@ from gradwhy.report.folding import Row
 from gradwhy.report.terminal import Style
 from gradwhy.source.workspace import Workspace
 
-_STYLE = Style(110)
+_STYLE = Style(gradient_table.UNWRAPPED)
 _COMPUTED = "it is computed, and so has no `.grad` and is not updated itself; the table has what it is computed from"
 
 

@@ -48,7 +48,7 @@ def _fate(parameter: Parameter) -> Hashable:
     return parameter.state, str(parameter.cause), parameter.updated_by, parameter.remark, parameter.reach, pattern
 
 
-def _parts(name: str) -> list[str]:
+def parts_of(name: str) -> list[str]:
     return _PART.findall(name)
 
 
@@ -63,9 +63,9 @@ def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
             rows.append(row)
         else:
             pending += _children(row)[::-1]
-    if len(rows) <= room:
+    if 2 * len(rows) <= room:
         return _opened(rows, room)
-    rows = _joined(rows, room, lambda row: (_INDEX.sub("[]", row.name), fates[row.first.name]), _with_ranges)
+    rows = _joined(rows, 0, lambda row: (_INDEX.sub("[]", row.name), fates[row.first.name]), _with_ranges)
     return _joined(rows, room, lambda row: fates[row.first.name], _with_a_gap)
 
 
@@ -73,7 +73,7 @@ def _children(row: Row) -> list[Row]:
     groups: dict[str, list[Parameter]] = {}
     for member in row.members:
         rest = member.name[len(row.name) :]
-        groups.setdefault(row.name + (_parts(rest)[0] if rest else ""), []).append(member)
+        groups.setdefault(row.name + (parts_of(rest)[0] if rest else ""), []).append(member)
     if list(groups) == [row.name]:
         return [Row(member.name, (member,)) for member in row.members]
     return [Row(name, tuple(members)) for name, members in groups.items()]
@@ -100,7 +100,7 @@ def _joined(rows: list[Row], room: int, key: Callable[[Row], Hashable], name: Ca
     places: dict[str, Row | None] = {row.name: row for row in rows}
     count = len(rows)
     for group in sorted(groups.values(), key=len, reverse=True):
-        if len(group) > 1 and (count > room or name is _with_ranges):
+        if len(group) > 1 and count > room:
             places |= dict.fromkeys(row.name for row in group)
             members = tuple(member for row in group for member in row.members)
             places[group[0].name] = Row(name([row.name for row in group]), members)
@@ -124,13 +124,13 @@ def _ranges(indices: list[int]) -> str:
     return ",".join(spans) if len(spans) <= _MOST_RANGES else "*"
 
 
-def _common_start(lists: list[list[str]]) -> list[str]:
+def common_start(lists: list[list[str]]) -> list[str]:
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]
 
 
 def _with_a_gap(names: list[str]) -> str:
     """`net.*.lora_A (6 parts)`: what the names have in common at both ends."""
-    split = [_parts(re.sub(r" \(\d+ of them\)$", "", name)) for name in names]
-    head = _common_start(split)
-    tail = _common_start([parts[len(head) :][::-1] for parts in split])[::-1]
+    split = [parts_of(re.sub(r" \(\d+ of them\)$", "", name)) for name in names]
+    head = common_start(split)
+    tail = common_start([parts[len(head) :][::-1] for parts in split])[::-1]
     return f"{''.join(head)}{'.' * bool(head)}*{''.join(tail)} ({plural(len(names), 'part')})"

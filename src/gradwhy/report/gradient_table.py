@@ -9,15 +9,16 @@ from itertools import groupby
 from gradwhy.model.gradient_map import GradientMap, Norm, Term
 from gradwhy.model.places import Frame
 from gradwhy.model.words import amounts, line_of, plural
-from gradwhy.report.folding import Row, fold
+from gradwhy.report.folding import Row, common_start, fold, parts_of
 from gradwhy.report.terminal import Style
 from gradwhy.report.text import cells, place, printable
 
 _ROOM = 24  # rows, that are filled if a model has so many modules
 _MOST_ROWS = 40
-_LONGEST_HEADING = 18
+_LONGEST_HEADING, _LONGEST_NAME = 18, 40
 _COLOURS = {"no-gradient": "error", "zero-gradient": "error", "not-updated": "warning", "frozen": "help"}
 UNMEASURED = "+"
+UNWRAPPED = 240  # the width where no terminal gives one, so that each row is a line that can be searched for
 _WHOLE_LOSS = "in all"
 
 
@@ -86,7 +87,7 @@ def table(found: GradientMap, style: Style) -> Iterator[str]:
     rows = fold(found.parameters, _ROOM)
     hidden = sorted(rows, key=lambda row: (row.first.state in ("trained", "frozen"), -row.elements))[_MOST_ROWS:]
     rows = [row for row in rows if row not in hidden]
-    names = ["", *(printable(row.name) for row in rows)]
+    names = _names(rows)
     columns = [["weights", *(f"{row.elements:,}" for row in rows)]]
     columns += [
         [head, *(cell(row, term) for row in rows)]
@@ -108,6 +109,14 @@ def table(found: GradientMap, style: Style) -> Iterator[str]:
         yield f"... and {plural(len(hidden), 'more row')} of {sum(row.elements for row in hidden):,} weights"
 
 
+def _names(rows: list[Row]) -> list[str]:
+    """The first column. What long names all begin with stands once, in its heading."""
+    names = [printable(row.name) for row in rows]
+    is_long = len(names) > 1 and max(map(cells, names)) > _LONGEST_NAME
+    start = "".join(common_start([parts_of(name)[:-1] for name in names])) if is_long else ""
+    return [start, *("  " * bool(start) + name[len(start) :] for name in names)]
+
+
 def _aligned(column: list[str]) -> list[str]:
     width = 2 + max(7, *map(cells, column))
     return [" " * (width - cells(text)) + text for text in column]
@@ -124,9 +133,10 @@ def _blocks(columns: list[list[str]], room: int) -> list[list[list[str]]]:
 
 
 def _with_verdict(start: str, row: Row, style: Style) -> Iterator[str]:
-    words, colour = printable(verdict(row)), _COLOURS.get(row.first.state)
-    fits = cells(start) + 3 + cells(words) <= style.width
-    for line in [f"{start}   {words}"] if fits else [start, *style.paragraph("    ", words)]:
+    words, colour = verdict(row), _COLOURS.get(row.first.state)
+    plain = Style(style.width)
+    has_room = style.width - cells(start) >= min(40, len(words) + 3)
+    for line in plain.paragraph(f"{start}   ", words) if has_room else [start, *plain.paragraph("    ", words)]:
         yield style.paint(line, colour) if colour else line
 
 

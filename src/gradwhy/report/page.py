@@ -24,25 +24,25 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Row:
+class SourceLine:
     number: int | None  # None: lines left out
     text: str = ""
     notes: tuple[str, ...] = ()
     at_fault: bool = False
 
 
-def _listings(finding: Finding, source: Workspace) -> Iterator[tuple[Frame, list[Row]]]:
+def _listings(finding: Finding, source: Workspace) -> Iterator[tuple[Frame, list[SourceLine]]]:
     by_file: dict[str, list[Label]] = {finding.cause.file: []}
     for label in finding.labels or [Label("cause", finding.cause, "")]:
         by_file.setdefault(label.frame.file, []).append(label)
     for path, labels in by_file.items():
-        file, rows = source.file(path), list[Row]()
+        file, rows = source.file(path), list[SourceLine]()
         near = {label.frame.line + step for label in labels for step in (-1, 0, 1)}
         for number in sorted(number for number in near if file.line(number).strip()):
             if rows and any(file.line(between).strip() for between in range((rows[-1].number or 0) + 1, number)):
-                rows.append(Row(None))
+                rows.append(SourceLine(None))
             notes = tuple(dict.fromkeys(label.text for label in labels if label.frame.line == number and label.text))
-            rows.append(Row(number, file.line(number).expandtabs(4), notes, (path, number) == finding.cause[:2]))
+            rows.append(SourceLine(number, file.line(number).expandtabs(4), notes, (path, number) == finding.cause[:2]))
         yield (finding.cause if path == finding.cause.file else labels[0].frame), rows
 
 

@@ -27,16 +27,16 @@ class Style:
     colour: bool = False
 
     @classmethod
-    def of(cls, stream: TextIO) -> Style:
+    def of(cls, stream: TextIO, otherwise: int = width) -> Style:
         try:
             columns = os.get_terminal_size(stream.fileno()).columns
             terminal = True
         except (OSError, ValueError, AttributeError):
             columns, terminal = 0, False
         asked = os.environ.get("COLUMNS", "")
-        width = int(asked) if asked.isdigit() and int(asked) else columns or cls.width
+        width = int(asked) if asked.isdigit() and int(asked) else columns
         wanted = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
-        return cls(max(_NARROWEST, min(width, 160)), wanted and not os.environ.get("NO_COLOR"))
+        return cls(max(_NARROWEST, min(width, 160)) if width else otherwise, wanted and not os.environ.get("NO_COLOR"))
 
     def paint(self, text: str, role: str) -> str:
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self.colour and text else text

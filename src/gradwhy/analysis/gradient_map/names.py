@@ -23,6 +23,7 @@ class Name(NamedTuple):
     text: str
     of_container: bool = False  # it names a list of summands
     position: int | None = None  # in that list
+    is_local: bool = False  # a plain variable, which may be a helper's parameter
 
 
 def stack_of(node: Node) -> Stack:
@@ -37,14 +38,22 @@ def operation_of(node: Node) -> str:
 def mentioned(mentions: Sequence[Mention], result: Result) -> Name | None:
     """A key is the user's own word for a summand, and a loop's variable over a list is none."""
     held = [mention for mention in mentions if mention.result == result]
-    keys = (Name(mention.key) for mention in held if isinstance(mention.key, str))
+    variables = [mention.variable for mention in held if mention.key is None]
+    for mention in held:
+        if isinstance(mention.key, str):
+            field = f"{mention.variable}.{mention.key}"
+            return Name(field if field in variables else mention.key)
     items = (Name(mention.variable, True, mention.key) for mention in held if isinstance(mention.key, int))
-    return next(keys, None) or next(items, None) or next((Name(mention.variable) for mention in held), None)
+    return next(items, None) or next((Name(text, is_local="." not in text) for text in variables), None)
 
 
-def assigned(source: Workspace, made: Stack, used: Stack) -> Name | None:
-    """The variable that a value is given between the place that makes it and the one that uses it."""
-    for frame in reversed(_own_frames(source, made, used)):
+def assigned(source: Workspace, made: Stack, used: Stack, looks_inside: bool = False) -> Name | None:
+    """The variable that a value is given between the place that makes it and the one that uses it.
+
+    If the using statement calls a function for it, only `looks_inside` takes a name from that function.
+    """
+    found = None
+    for frame in reversed(_own_frames(source, made, used, looks_inside)):
         file = source.file(frame.file)
         statement, expression = file.statement_at(frame), file.expression_at(frame)
         if expression is not None and (key := _key_in_display(file, expression)):
@@ -53,18 +62,28 @@ def assigned(source: Workspace, made: Stack, used: Stack) -> Name | None:
         if len(stores) > 1:
             stores = [store for store in stores if expression and expression in ast.walk(store.value)]
         if len(stores) == 1 and not _is_record(stores[0]):
-            return name_of(stores[0])
-        if not isinstance(statement, ast.Return):
+            found = name_of(stores[0])
+            if not _is_returned(stores[0]):
+                break
+        elif not isinstance(statement, ast.Return):
             break
-    return None
+    return found
 
 
-def _own_frames(source: Workspace, made: Stack, used: Stack) -> Stack:
-    """The frames of `made` that are not on the way to `used`. None, if one statement does both."""
+def _is_returned(store: Store) -> bool:
+    results = (
+        s.value for s in store.file.statements_in(store.file.scope_of(store.statement)) if isinstance(s, ast.Return)
+    )
+    return any(isinstance(result, ast.Name) and result.id == last_name(store.target) for result in results)
+
+
+def _own_frames(source: Workspace, made: Stack, used: Stack, looks_inside: bool = False) -> Stack:
+    """The frames of `made` that are not on the way to `used`; none if one statement does both."""
     depth = divergence(made, used)
-    if depth < min(len(made), len(used)) and source.statement_at(made[depth]) is source.statement_at(used[depth]):
-        return ()
-    return made[depth:]
+    using = source.statement_at(used[min(depth, len(used) - 1)]) if used else None
+    own = made[depth:]
+    inside = tuple(frame for frame in own if source.statement_at(frame) is not using)
+    return inside if looks_inside or inside == own else ()
 
 
 def _key_in_display(file: SourceFile, node: ast.AST) -> str | None:
@@ -107,7 +126,7 @@ def spelled(source: Workspace, node: Node, used: Stack) -> str:
     return f"{operation_of(node)}(...)"
 
 
-def line_of_term(source: Workspace, name: str, made: Stack, used: Stack) -> Frame | None:
+def line_of_term(source: Workspace, name: str, made: Stack, used: Stack, looks_inside: bool) -> Frame | None:
     """Where a summand is given this name, or else where it is computed."""
     own = made[divergence(made, used) :]
     for frame in own:
@@ -116,4 +135,4 @@ def line_of_term(source: Workspace, name: str, made: Stack, used: Stack) -> Fram
         for store in stores_in(file, statement) if statement else ():
             if name_of(store).text == name:
                 return store.frame
-    return next(iter(_own_frames(source, made, used)[::-1] or own or made[-1:]), None)
+    return next(iter(_own_frames(source, made, used, looks_inside)[::-1] or own or made[-1:]), None)

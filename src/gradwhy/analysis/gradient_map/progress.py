@@ -13,7 +13,8 @@ from gradwhy.source.files import SourceFile, per_file
 from gradwhy.source.syntax import calls_in
 
 _PASSES_A_CALL = 3
-_STEPS = 6  # over so many, the extra passes of five terms cost less than the steps themselves
+_STEPS = 5  # over so many, the extra passes of five terms cost less than the steps themselves
+_DOUBTFUL_STEPS = 16  # while a parameter has had no gradient, as some get one only now and then
 _STEPS_AN_OPTIMIZER = 3
 PATIENCE = 64  # steps without anything new, in which a rare call, an update or a late term may still come
 _PASSES_A_STEP = 4  # stand in for steps, where no update is seen
@@ -56,12 +57,16 @@ class Progress:
         fed = {optimizer for call in tally.calls.values() for leaf in call.fates for optimizer in leaf.optimizers}
         waiting = (o for o in optimizers if (o in fed or o.site) and o.updates < _STEPS_AN_OPTIMIZER)
         return (
-            step >= _STEPS
+            step > (_DOUBTFUL_STEPS if self._some_wait_for_a_gradient(optimizers) else _STEPS)
             and all(call.passes >= _PASSES_A_CALL for call in tally.calls.values())
             and not any(waiting)
             and not any(self._waits_for_its_rate())
             and not any(calls_not_seen(tally))
         )
+
+    def _some_wait_for_a_gradient(self, optimizers: Sequence[Optimizer]) -> bool:
+        fed = {leaf for call in self._tally.calls.values() for leaf, fate in call.fates.items() if fate.useful}
+        return any(leaf.requires_grad and leaf not in fed for optimizer in optimizers for leaf in optimizer.leaves)
 
     def _waits_for_its_rate(self) -> Iterator[bool]:
         """A warm-up begins with steps that change nothing."""

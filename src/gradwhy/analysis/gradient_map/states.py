@@ -16,6 +16,7 @@ from gradwhy.model.facts import Leaf
 from gradwhy.model.gradient_map import Cause, GradientMap, Parameter, State, Term
 from gradwhy.model.places import Frame
 from gradwhy.model.words import plural
+from gradwhy.source.stacks import divergence
 
 _LEADS = {"no-gradient": "no gradient", "zero-gradient": "zero gradient", "not-updated": "not updated"}
 
@@ -63,8 +64,8 @@ class States:
         chosen = [leaf for leaf in chosen if leaf.readable or not leaf.requires_grad]
         useful = {r.call for r in self._records if r.call.backward.accumulates or not r.norms.keys().isdisjoint(chosen)}
         records = [record for record in self._records if record.call in useful]
-        calls = list(dict.fromkeys(record.call.backward.site.frame[:2] for record in records))
-        records.sort(key=lambda record: calls.index(record.call.backward.site.frame[:2]))
+        calls = list(dict.fromkeys(map(self._call_line, records)))
+        records.sort(key=lambda record: calls.index(self._call_line(record)))
         names = dict(zip(records, self._term_names(records), strict=True))
         row_names = _numbered([self._name_of(leaf) for leaf in chosen])
         rows = (self._row(leaf, name, names) for leaf, name in zip(chosen, row_names, strict=True))
@@ -72,12 +73,19 @@ class States:
             tuple(self._term(*pair) for pair in names.items()), tuple(rows), passes, updates, tuple(notes)
         )
 
+    def _call_line(self, record: TermRecord) -> Frame:
+        """The line of a term's backward call, or where a helper makes several, the line that tells this one apart."""
+        site = record.call.backward.site
+        twins = (call.backward.site for call in self.present.calls if call.backward.site.frame == site.frame)
+        depths = [divergence(site.stack, twin.stack) for twin in twins if twin.stack != site.stack]
+        return site.stack[min(max(depths), len(site.stack) - 1)] if depths and site.stack else site.frame
+
     def _term_names(self, records: list[TermRecord]) -> list[str]:
         counts = Counter(record.name for record in records)
         lines = Counter((record.name, record.frame[:2]) for record in records)
 
         def distinct(record: TermRecord) -> str:
-            frame = record.frame if lines[record.name, record.frame[:2]] == 1 else record.call.backward.site.frame
+            frame = record.frame if lines[record.name, record.frame[:2]] == 1 else self._call_line(record)
             return record.name if counts[record.name] == 1 else f"{record.name} ({self.places.line(frame)})"
 
         return _numbered(list(map(distinct, records)))
@@ -89,7 +97,7 @@ class States:
             if constant and constant.expression
             else None
         )
-        return Term(name, record.frame, record.call.backward.site.frame, record.summands, constant is not None, cause)
+        return Term(name, record.frame, self._call_line(record), record.summands, constant is not None, cause)
 
     def _name_of(self, leaf: Leaf) -> str:
         made = None if leaf.name else creation_of(self.places.source, leaf)

@@ -136,7 +136,7 @@ class Tally:
         return not call.passes or (call.has_zeros and (call.passes < _EARLY or not call.passes % RECENT))
 
     def _record(self, call: Call, name: str, frame: Frame, stack: Stack) -> TermRecord:
-        key = call.backward.site.frame[:2], name, frame[:2]
+        key = tuple(caller[:2] for caller in call.backward.site.stack), name, frame[:2]
         if key not in self.terms:
             self.terms[key] = TermRecord(name, frame, call, stack)
         return self.terms[key]
@@ -145,7 +145,12 @@ class Tally:
         graph = event.graph
         backward, (split, shared) = graph.backward, self._pending.pop(graph.backward.thread)
         call = self.calls.setdefault(backward.site, Call(backward))
-        call.backward, call.passes, call.size, call.scaled = backward, call.passes + 1, graph.size, event.scaled
+        call.backward, call.passes, call.size, call.scaled = (
+            backward,
+            call.passes + 1,
+            graph.size,
+            call.scaled or event.scaled,
+        )
         call.left_out = set(event.left_out)
         began = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
         call.began_after = [*call.began_after[1 - RECENT :], began]

@@ -21,6 +21,7 @@ from gradwhy.model.measurements import Edge, LossDetails
 from gradwhy.model.places import Frame, Stack
 from gradwhy.operations import VALUE_KEEPING_NODES, Gives, Trait, giving, having, nodes_of
 from gradwhy.source.resolver import stores_at
+from gradwhy.source.stacks import divergence
 from gradwhy.source.workspace import Workspace
 
 _SCALES = (*nodes_of(having(Trait.LINEAR) | {"rsub"}), *VALUE_KEEPING_NODES)
@@ -100,8 +101,9 @@ class _Splitter:
         mentions, fallback, user = self._details.mentions(parent), None, used
         for node, link in zip(chain, edges, strict=True):
             name = names.mentioned(mentions, self._details.result_at(link))
-            if name is None or name.of_container:
-                own = names.assigned(self._source, stack_of(node), user)
+            is_handed_in = divergence(stack_of(node), used) < len(used) - 1
+            if name is None or name.of_container or (name.is_local and is_handed_in):
+                own = names.assigned(self._source, stack_of(node), user, _looks_inside(edge, used))
                 name = own if own and not (name and own.of_container) else name
             if name is not None and not name.of_container:
                 return _Summand(edge, chain, used, name, node, reduced)
@@ -194,7 +196,9 @@ class _Splitter:
         for number, members in enumerate([[at] for at in group] if apart else [group]):
             first = summands[members[0]]
             name = self._text_of(first)
-            frame = names.line_of_term(self._source, name, stack_of(first.named), first.used)
+            frame = names.line_of_term(
+                self._source, name, stack_of(first.named), first.used, _looks_inside(first.edge, first.used)
+            )
             if apart:
                 position = first.name.position if first.name else None
                 name += f"[{number if position is None else position}]"
@@ -213,6 +217,11 @@ class _Splitter:
         if summand.edge[0] is None and len(self._graph.roots) == 1:
             return "loss"
         return names.spelled(self._source, summand.named, summand.used)
+
+
+def _looks_inside(edge: Edge, used: Stack) -> bool:
+    """Whether `f(x)` is better named from within `f`: as a whole loss, or where no columns tell how it is written."""
+    return edge[0] is None or (bool(used) and used[-1].span is None)
 
 
 def _same_call(one: Stack, other: Stack) -> bool:
