@@ -8,7 +8,7 @@ from support.programs import HUGGING_FACE
 
 GAN = """
 import torch.nn.functional as F
-maker, judge = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 2)), nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1))
+maker, judge = (nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, outputs)) for outputs in (2, 1))
 for_maker, for_judge = (torch.optim.Adam(net.parameters(), 0.01) for net in (maker, judge))
 nets = dict(maker=maker, judge=judge)
 
@@ -94,7 +94,8 @@ def test_an_actor_critic_with_a_target_network(project):
 
 LOOP = """
 from torch.utils.checkpoint import checkpoint
-net = nn.ModuleDict(dict(stem=nn.Linear(3, 4), block=nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.GELU()), head=nn.Linear(4, 2)))
+net = nn.ModuleDict(dict(stem=nn.Linear(3, 4), head=nn.Linear(4, 2)))
+net.block = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.GELU())
 optimizer, scaler = torch.optim.SGD(net.parameters(), 0.01), torch.amp.GradScaler("cpu", enabled={scales})
 def block(h):
     return {block}
@@ -163,14 +164,15 @@ def test_a_lightning_module(project):
     assert found.states("stem") == found.states("head") == {"trained"}
     assert found.cause("probe")[:2] == ("no-gradient", project.line())
     assert found.cause("spare")[:2] == ("no-gradient", project.line("# made"))
-    assert found.document["updates"] < 20
+    assert (found.document["passes"], found.document["updates"]) == (32, 16)
 
 
 LORA = """
 from peft import LoraConfig, get_peft_model
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 config = GPT2Config(vocab_size=20, n_positions=8, n_embd=8, n_layer=3, n_head=2, bos_token_id=0, eos_token_id=0)
-net = get_peft_model(GPT2LMHeadModel(config), LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True))  # to blame
+adapters = LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True)
+net = get_peft_model(GPT2LMHeadModel(config), adapters)  # to blame
 data = [dict(input_ids=row, labels=row) for row in torch.randint(20, (96, 6))]
 
 class Mine(Trainer):

@@ -144,11 +144,14 @@ CAUSES = {
             | {"update": "optimizer.step()" + BLAME},
             "lost to rounding in bfloat16",
         ),
-        "cleared": ({"update": "optimizer.zero_grad()\n        optimizer.step()" + BLAME}, "cleared before the update"),
+        "cleared": (
+            {"update": f"optimizer.zero_grad(){BLAME}\n        optimizer.step()"},
+            "clears its gradient before",
+        ),
         "cleared, though decay moves it": (
             {"schedule": "optimizer.param_groups[0]['weight_decay'] = 0.1"}
-            | {"update": "optimizer.zero_grad(set_to_none=False)\n        optimizer.step()" + BLAME},
-            "cleared before the update",
+            | {"update": f"optimizer.zero_grad(set_to_none=False){BLAME}\n        optimizer.step()"},
+            "clears its gradient before",
         ),
         "no step": ({"update": "pass", "optimizer": BLAME}, "did not step"),
         "step not reached": ({"update": "if step < 0: optimizer.step()" + BLAME}, "did not run"),
@@ -197,7 +200,8 @@ HEALTHY = {
     },
     "by hand": {"update": "with torch.no_grad():\n            for p in net.parameters(): p -= 0.01 * p.grad"},
     "by foreach": {
-        "update": "with torch.no_grad(): torch._foreach_sub_([*net.parameters()], [0.01 * p.grad for p in net.parameters()])"
+        "update": "with torch.no_grad(): "
+        "torch._foreach_sub_([*net.parameters()], [0.01 * p.grad for p in net.parameters()])"
     },
     "by autograd.grad": {
         "backward": "grads = torch.autograd.grad(loss, [*net.parameters()])",
@@ -205,7 +209,8 @@ HEALTHY = {
     },
     "a closure": {
         "schedule": "optimizer = torch.optim.LBFGS(net.parameters(), lr=0.01, max_iter=2)",
-        "backward": "def closure():\n            optimizer.zero_grad(); loss = net(x).pow(2).mean(); loss.backward(); return loss",
+        "backward": "def closure():\n            optimizer.zero_grad(); "
+        "loss = net(x).pow(2).mean(); loss.backward(); return loss",
         "update": "optimizer.step(closure)",
     },
     "steps inside the backward pass": {

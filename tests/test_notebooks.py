@@ -8,7 +8,7 @@ import pytest
 from support import labelled
 from support.labelled import CORE
 from support.notebook_tools import Kernel, cells_of, write_notebook
-from support.programs import FINITE, PRELUDE, REPAIR, SILENT
+from support.programs import FINITE, PARTS, PRELUDE, REPAIR, SILENT
 
 FORWARD = "net = nn.Linear(2, 1)\nloss = net(torch.ones(2)).pow(2).sum()"
 
@@ -147,3 +147,23 @@ def test_autoreload_shows_the_text_that_ran(kernel, tmp_path, seen_before):
         kernel.run("%autoreload 0")
     assert [f"{module.name}:6" in report and "old.backward()" in report for report in old] == [True] * seen_before
     assert f"{module.name}:8" in new and "new.backward()" in new and "old." not in new, new
+
+
+def test_the_magics_and_why(kernel):
+    def text(cell):
+        return "".join(content["text"] for kind, content in kernel.run(cell) if kind == "stream")
+
+    assert "no backward pass has run" in text("%gradwhy map")
+    kernel.run(PARTS)
+    made = kernel.count
+    kernel.run("objective().backward(); optimizer.step()")
+    assert f"`net.gate`: no gradient: `.detach()` on line 9 of cell {made}" in text("%gradwhy why net.gate")
+    assert text("import gradwhy; print(gradwhy.why(net.coder.bias).state)") == "zero-gradient\n"
+    ((_, shown),) = kernel.run("%gradwhy map")
+    assert "20 of 100 weights are trained" in shown["data"]["text/plain"] and "heat-" in shown["data"]["text/html"]
+    assert re.search(r"net.head +20 +\+ +\+ +0\.\d+ +trained", shown["data"]["text/plain"])
+    assert "`%gradwhy map`" in text("%gradwhy what") and "not int" in text("%gradwhy why 3")
+
+    kernel.run("for _ in range(500): optimizer.zero_grad(); objective().backward(); optimizer.step()")
+    kernel.run("optimizer.zero_grad(); net.head(net.gate(x).round()).sum().backward()")
+    assert f"`.round()` on line 1 of cell {kernel.count}" in text("%gradwhy why net.gate")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support.programs import FINITE
+from support.programs import ENDLESS, FINITE, PARTS
 
 ONE_OF_EACH = {
     "carried-state": "core-lstm-state",
@@ -102,3 +102,43 @@ def test_source_text_stays_text_and_fix_shows_its_diff(project, show):
     assert "\x1b" not in project.read("report.html")
     assert "+    h = h.detach()" in page.inner_text(".diff")
     assert "no finding remains" in page.inner_text("#repairs")
+
+
+CONTRAST = """cell => {
+    const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(c => (c /= 255) <= .04045 ? c / 12.92 : ((c + .055) / 1.055) ** 2.4)
+        .reduce((sum, c, at) => sum + c * [.2126, .7152, .0722][at], .05);
+    const [ink, paper] = [getComputedStyle(cell).color, getComputedStyle(cell).backgroundColor].map(light);
+    return [Math.max(ink, paper) / Math.min(ink, paper), paper];
+}"""  # noqa: E501
+
+
+def test_the_heat_map(project, show):
+    project.write(PARTS.replace("0.1 * penalty", "0.001 * penalty") + ENDLESS)
+    page = show("map")
+    assert page.inner_text("h2") == "20 of 100 weights are trained"
+    table = page.locator("table.map").first
+    assert table.locator("th.term code").all_inner_texts() == ["fit", "penalty"]
+    rows = {row.locator("th").inner_text(): row for row in table.locator("tbody tr").all()}
+    assert list(rows) == [f"net.{name}" for name in ("stem", "coder", "gate", "spare", "head")]
+    assert rows["net.coder"].locator(".cell").all_inner_texts() == ["0", "-"]
+    assert "gate = net.gate(h).detach()" in rows["net.gate"].inner_text()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert min(cell.evaluate(CONTRAST)[0] for cell in page.locator(".cell").all()) >= 4.5
+        large, small = (cell.evaluate(CONTRAST)[1] for cell in rows["net.head"].locator(".cell").all())
+        assert large < small, "a larger norm is darker"
+    assert not page.locator("details tbody tr").first.is_visible()
+    page.click("summary")
+    assert page.locator("details tbody tr:visible").count() == 10
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_names_in_the_heat_map_stay_text(project, show):
+    markup = "<img src=x onerror=alert(1)>"
+    source = PARTS.replace(
+        "return fit + 0.1 * penalty", f"both = {{'{markup}': fit, 'b': penalty}}; return sum(both.values())"
+    )
+    project.write(source.replace(".detach()", f".detach()  # {markup}") + ENDLESS)
+    page = show("map")
+    assert page.locator("img").count() == 0 and page.inner_text("table.map").count(markup) == 2

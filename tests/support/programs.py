@@ -63,3 +63,23 @@ SAVED_AS = {
     "no last newline": lambda text: text.rstrip("\n").encode(),
 }
 HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")  # to preload
+# One part in each state of the gradient map.
+PARTS = """
+net = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("stem", "coder", "gate", "spare", "head")})
+x = torch.randn(8, 4)
+net.stem.requires_grad_(False)
+optimizer = torch.optim.SGD([p for name, p in net.named_parameters() if "spare" not in name], lr=0.1)
+def objective():
+    h = net.stem(x)
+    code = net.coder(h).round()
+    gate = net.gate(h).detach()
+    fit = net.head(net.spare(code + gate)).pow(2).mean()
+    penalty = sum(p.pow(2).sum() for p in net.head.parameters())
+    return fit + 0.1 * penalty
+"""
+ENDLESS = """
+while True:
+    optimizer.zero_grad()
+    objective().backward()
+    optimizer.step()
+"""

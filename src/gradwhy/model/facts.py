@@ -56,6 +56,8 @@ class Leaf:
     silent_update: Update | None = None  # the last update that autograd's version check missed
     called_without_grad: Site | None = None
     gradient_read: bool = False  # by the program's own code
+    cleared_at: Site | None = None  # where its gradient last was, in a window
+    position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them
     frozen_at: Site | None = None  # what last could have frozen it
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
     # As last seen in a window:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from gradwhy.model.events import Graph, Update
 from gradwhy.model.facts import Leaf, Node
 from gradwhy.model.gradient_map import Norm
-from gradwhy.model.places import Frame
+from gradwhy.model.places import Frame, Site
 
 Edge = tuple[Node | None, int]  # a node and the position of one of its inputs, or None and that of a root
 Result = tuple[int, int] | Leaf  # a tensor with a graph: its node's number and which of its outputs, or a leaf
@@ -89,6 +89,7 @@ class Effect(NamedTuple):
     """What one update found and did, for one parameter."""
 
     gradient: Norm  # 0 where there was none
+    cleared_at: Site | None  # what had last cleared it
     rate: float | None
     is_scheduled: bool  # its rate began as another
     changed: bool

@@ -10,6 +10,7 @@ import torch
 
 from gradwhy.model.facts import Leaf
 from gradwhy.model.measurements import Effect
+from gradwhy.model.places import Site
 from gradwhy.record import torch_api, values
 from gradwhy.record.leaves import Leaves
 
@@ -22,10 +23,12 @@ class Effects:
         self._known = known
         self._members = [(leaves.track(tensor).fact, tensor, rates) for tensor, rates in _members(optimizer)]
         self._gradients: dict[Leaf, float | None] = {}
+        self._cleared: dict[Leaf, Site | None] = {}
         with values.unseen():
             self._before = {leaf: values.checksum(tensor) for leaf, tensor, _ in self._members if leaf not in known}
 
     def read_gradients(self) -> None:
+        self._cleared = {leaf: leaf.cleared_at for leaf, _, _ in self._members}
         with values.unseen():
             for leaf, tensor, _ in self._members:
                 gradient = torch_api.read_grad(tensor)
@@ -43,7 +46,9 @@ class Effects:
                 changed = leaf in self._before and values.checksum(tensor) != self._before[leaf]
                 step = (rate or 0.0) * min(1.0, (gradient or 0.0) / math.sqrt(max(1, tensor.numel())))
                 too_coarse = not changed and 0 < step < values.spacing_of(tensor)
-                effect = effects[leaf] = Effect(gradient, rate, first_rate not in (None, rate), changed, too_coarse)
+                effect = effects[leaf] = Effect(
+                    gradient, self._cleared.get(leaf), rate, first_rate not in (None, rate), changed, too_coarse
+                )
                 self._known.pop(leaf, None)
                 if changed and gradient and math.isfinite(gradient):
                     self._known[leaf] = effect

@@ -55,7 +55,8 @@ class Gradients:
 
     def _site_of_sweep(self, frame: FrameType) -> Site:
         """The site of a read, found once for a call that goes over all parameters: a framework's stack is long."""
-        call = id(frame), frame.f_code, frame.f_back and frame.f_back.f_lasti, self._records.ledger.tick
+        ledger = self._records.ledger
+        call = id(frame), frame.f_code, frame.f_back and frame.f_back.f_lasti, ledger.tick, ledger.cleared_by
         if call != self._sweep:
             self._sweep, self._sweep_sites = call, {}
         sites = self._sweep_sites
@@ -67,6 +68,8 @@ class Gradients:
             return
         site = self._site_of_sweep(frame)
         if tracked and "clear" in site.via:
+            if torch_api.read_grad(tensor) is not None:
+                tracked.fact.cleared_at = site
             if self._reports:
                 self._outlet.emit(Cleared(frozenset([tracked.fact]), site))
         elif site.via.isdisjoint(("clip", "move")):

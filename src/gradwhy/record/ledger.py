@@ -92,6 +92,14 @@ class Ledger:
         self.rows.append(row)
         return event
 
+    def merge_with_writes(self, since: int) -> None:
+        """Count no update for writes since this tick, which were an optimizer's own after its closure."""
+        last = self.latest.get(get_ident())
+        if last and isinstance(last.event, Update) and last.event.optimizer is None and last.event.tick > since:
+            self.updates -= self.previous is not None and isinstance(
+                self.previous.event, Pass
+            )  # else it was not counted
+
     def shape_of(self, previous: LedgerRow | None, event: Pass | Update) -> Shape:
         if previous is None:
             return None, event.site, event.sequence - self.origins.get(event.thread, 0)

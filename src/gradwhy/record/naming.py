@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from itertools import islice
+from itertools import islice, pairwise
 from types import FrameType
 from typing import Any, Literal
 
@@ -116,33 +116,41 @@ def name_leaves(
 
     A map also takes up the parameters that were made before recording began, and prefers the outermost variables.
     """
-    modules: list[Link] = []
+    modules: dict[int, Link] = {}
     optimizers = {id(tracked.optimizer()): tracked.fact for tracked in leaves.optimizers()}
     best: dict[object, tuple[bool, str]] = {}
-    for link in heap.search(frame, _ITEMS_NAMED, namespace, for_map):
+    for position, link in enumerate(heap.search(frame, _ITEMS_NAMED, namespace, for_map)):
         cls = type(link.value)
         if issubclass(cls, torch.nn.Module):
-            modules.append(link)
+            modules[position] = link
             for parameter in list(torch_api.parameters_of(link.value).values()) if for_map else ():
                 if parameter is not None and parameter.grad_fn is None:
                     leaves.track(parameter)
-        elif id(link.value) in optimizers and link.chain()[0].scope:
+        elif id(link.value) in optimizers and _can_be_typed(link.chain()):
             optimizers[id(link.value)].name = heap.spell(link.chain())
         elif issubclass(cls, torch.Tensor) and (tracked := leaves.find(link.value)) and not tracked.fact.in_module:
             name = heap.spell(_from_users_object(link.chain()) or link.chain())
             quality = name in ("p", "param", "parameter"), name  # a loop variable left over says nothing
             if tracked.fact not in best or quality[0] < best[tracked.fact][0]:
                 best[tracked.fact] = quality
-                tracked.fact.name = name
+                tracked.fact.name, tracked.fact.position = name, (position,)
             if link.parent is not None and issubclass(type(link.parent.value), torch.nn.Module):
                 tracked.fact.name, tracked.fact.in_module = name, True
         elif issubclass(cls, torch.Tensor) and link.parent and issubclass(type(link.parent.value), torch.nn.Module):
             _name_source(link, leaves)
-    nested = {id(child) for link in modules for child in torch_api.children_of(link.value).values()}
-    for link in reversed(modules):
+    nested = {id(child) for link in modules.values() for child in torch_api.children_of(link.value).values()}
+    for position, link in reversed(modules.items()):
         if id(link.value) not in nested:
             links = link.chain()
-            name_module(link.value, heap.spell(links) if links[0].scope else type(link.value).__name__, leaves)
+            name_module(
+                link.value, heap.spell(links) if _can_be_typed(links) else type(link.value).__name__, leaves, position
+            )
+
+
+def _can_be_typed(links: list[Link]) -> bool:
+    """Whether a name starts at a variable of the user's, and goes through no private attribute of a library."""
+    private = (owner for owner, link in pairwise(links) if link.kind == "attribute" and link.key.startswith("_"))
+    return links[0].scope is not None and all(heap.is_users_class(type(owner.value)) for owner in private)
 
 
 def _name_source(link: Link, leaves: Leaves) -> None:
@@ -154,18 +162,20 @@ def _name_source(link: Link, leaves: Leaves) -> None:
         tracked.fact.name = heap.spell(link.chain())
 
 
-def name_module(root: torch.nn.Module, network: str, leaves: Leaves) -> None:
-    pending, seen = [(root, network)], {id(root)}
-    for module, path in pending:
-        for name, parameter in list(torch_api.parameters_of(module).items()):
+def name_module(root: torch.nn.Module, network: str, leaves: Leaves, position: int = 0) -> None:
+    pending: list[tuple[torch.nn.Module, str, tuple[int, ...]]] = [(root, network, (position,))]
+    seen = {id(root)}
+    for module, path, place in pending:
+        for at, (name, parameter) in enumerate(list(torch_api.parameters_of(module).items())):
             if parameter is not None and (tracked := leaves.find(parameter)):
                 leaf = tracked.fact
                 leaf.name, leaf.network, leaf.in_module = _join(path, name), network, True
+                leaf.position = (*place, 0, at)
                 leaf.in_eval_mode = vars(module).get("training") is False
-        for name, child in list(torch_api.children_of(module).items()):
+        for at, (name, child) in enumerate(list(torch_api.children_of(module).items()), 1):
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
-                pending.append((child, _join(path, name)))
+                pending.append((child, _join(path, name), (*place, at)))
 
 
 def _join(path: str, name: str) -> str:

@@ -41,6 +41,7 @@ class Stepping:
     update: Update | None = None
     versions: Sequence[tuple[Tracked, int]] = ()
     effects: Effects | None = None
+    began: int = 0  # the tick before it, where it has a closure
 
 
 class Optimizers:
@@ -155,6 +156,7 @@ class Optimizers:
             records.leaves.count_idle(tracked)
             return
         stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), records.sites.at(frame.f_back))
+        stepping.began = records.ledger.tick
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
             self._weights.meet((member.fact, tensor) for member, tensor in _living(tracked))
@@ -183,6 +185,8 @@ class Optimizers:
         return update
 
     def _after_step(self, stepping: Stepping) -> None:
+        if stepping.update is None:
+            self._records.ledger.merge_with_writes(stepping.began)
         update = stepping.update or self._record(stepping)
         for member, version in stepping.versions:
             tensor = member.tensor()

@@ -64,7 +64,7 @@ def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
         else:
             pending += _children(row)[::-1]
     if 2 * len(rows) <= room:
-        return _opened(rows, room)
+        return _opened(rows, 2 * room // 3)
     rows = _joined(rows, 0, lambda row: (_INDEX.sub("[]", row.name), fates[row.first.name]), _with_ranges)
     return _joined(rows, room, lambda row: fates[row.first.name], _with_a_gap)
 
@@ -80,12 +80,12 @@ def _children(row: Row) -> list[Row]:
 
 
 def _opened(rows: list[Row], room: int) -> list[Row]:
-    """Show the modules inside a row, outermost first, while they fit. A layer is not split into its tensors."""
+    """Show the modules inside a trained row, outermost first, while they fit. A layer is not split into its tensors."""
     queue = list(rows)
     for row in queue:
         children = _children(row)
         has_modules = any(child.name != child.first.name for child in children)
-        if has_modules and len(rows) + len(children) - 1 <= room:
+        if has_modules and row.first.state == "trained" and len(rows) + len(children) - 1 <= room:
             at = rows.index(row)
             rows = [*rows[:at], *children, *rows[at + 1 :]]
             queue += children

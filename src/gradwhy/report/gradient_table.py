@@ -75,8 +75,8 @@ def remarks_on_terms(terms: Sequence[Term]) -> Iterator[str]:
 
 
 def render(found: GradientMap, style: Style) -> str:
-    lines = [*table(found, style), *legend(found, style)]
-    return "\n".join(lines) + "\n" + style.remark(f"{headline(found)}, in {extent(found)}")
+    lines = [*table(found, style), *legend(found, style), *style.paragraph("seen: ", extent(found))]
+    return "\n".join(lines) + "\n" + style.remark(headline(found))
 
 
 def _headings(terms: Sequence[Term]) -> list[str]:
@@ -114,6 +114,7 @@ def _names(rows: list[Row]) -> list[str]:
     names = [printable(row.name) for row in rows]
     is_long = len(names) > 1 and max(map(cells, names)) > _LONGEST_NAME
     start = "".join(common_start([parts_of(name)[:-1] for name in names])) if is_long else ""
+    start *= len(start) >= _LONGEST_HEADING
     return [start, *("  " * bool(start) + name[len(start) :] for name in names)]
 
 

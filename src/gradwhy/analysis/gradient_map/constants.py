@@ -12,8 +12,8 @@ from gradwhy.model.facts import Node
 from gradwhy.model.measurements import LossDetails, Mention
 from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import SourceFile
-from gradwhy.source.resolver import Origin, origin_at, origins_of, stores_in
-from gradwhy.source.syntax import Comprehension, brief, is_literal, last_name, targets_of
+from gradwhy.source.resolver import Origin, origin_at, origins_of
+from gradwhy.source.syntax import Comprehension, brief, is_literal, keyword, last_name, targets_of
 from gradwhy.source.torch_syntax import REBUILDING, drops_graph
 from gradwhy.source.workspace import Workspace
 
@@ -22,7 +22,7 @@ class Constant(NamedTuple):
     name: str
     frame: Frame  # where it is made
     stack: Stack  # of the sum
-    expression: Frame | None  # that gives its value, in the function of the sum
+    expression: Frame | None  # that gives its value
 
 
 def constants_in(source: Workspace, sums: Sequence[Node], details: LossDetails) -> list[Constant]:
@@ -90,22 +90,19 @@ class _Reader:
         return Constant(name, frame or self._stack[-1], self._stack, frame)
 
     def _values_at(self, container: Origin, key: object) -> Iterator[Origin]:
-        """The expressions that fill one place of a container."""
+        """The expressions that fill one place of a container: by the flow of values, or else the only one that can."""
         pending = [container]
         for origin in pending:
-            node = origin.node
-            statement = origin.file.statement_of(node) if node in origin.file.parents else None
-            targets = [store.target for store in stores_in(origin.file, statement)] if statement else []
-            if any(isinstance(target, ast.Subscript) and _is_key(target.slice, key) for target in targets):
-                yield origin
-            elif isinstance(node, ast.Dict):
-                yield from (
-                    origin.back(item) for at, item in zip(node.keys, node.values, strict=True) if _is_key(at, key)
-                )
-            elif isinstance(node, ast.List | ast.Tuple) and isinstance(key, int):
-                yield from (origin.back(item) for item in node.elts[key : key + 1])
+            if value := _filling(origin.file, origin.node, key):
+                yield origin.back(value)
+            elif isinstance(origin.node, ast.List | ast.Tuple) and isinstance(key, int):
+                yield from (origin.back(item) for item in origin.node.elts[key : key + 1])
             elif len(pending) < 32:
                 pending += origins_of(origin)
+        files = self._file.workspace.files if isinstance(key, str) else []
+        fillings = ((file, _filling(file, node, key)) for file in files for node in file.parents)
+        computed = [Origin(file, value, ()) for file, value in fillings if value and not is_literal(value)]
+        yield from computed if len(computed) == 1 else ()
 
     def _held(self, node: ast.expr) -> Mention | None:
         key = node.slice.value if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) else None
@@ -169,6 +166,19 @@ def _ends_in_a_cut(call: ast.Call) -> bool:
     while isinstance(receiver, ast.Call) and isinstance(receiver.func, ast.Attribute) and not drops_graph(receiver):
         receiver = receiver.func.value
     return drops_graph(receiver) or last_name(call) in REBUILDING
+
+
+def _filling(file: SourceFile, node: ast.AST, key: object) -> ast.expr | None:
+    """The value for a key, if a node is a dict that has it, or what is assigned to it."""
+    if isinstance(node, ast.Dict):
+        return next((item for at, item in zip(node.keys, node.values, strict=True) if _is_key(at, key)), None)
+    if isinstance(node, ast.Call) and last_name(node) == "dict":
+        return keyword(node, str(key))
+    statement = file.parents.get(node)
+    if isinstance(statement, ast.Assign) and node is statement.value:
+        if any(isinstance(target, ast.Subscript) and _is_key(target.slice, key) for target in statement.targets):
+            return statement.value
+    return None
 
 
 def _is_key(node: ast.AST | None, key: object) -> bool:

@@ -109,7 +109,9 @@ class CutSearch:
         """What took the graph from an expression that has none."""
         file = self._source.file(frame.file)
         node = file.node_at(frame)
-        start = origin_at(self._source, stack, node)._replace(file=file) if node and stack else None
+        start = Origin(file, node, ()) if node else None
+        if node and stack and (stack[-1].file, stack[-1].function) == (frame.file, frame.function):
+            start = origin_at(self._source, stack, node)
         suspects = suspects_behind(start, self._cuts) if start else []
         found = [s for s in suspects if s.observed or s.kind == "no_grad"]
         found += [s for s in suspects if s.kind in ("discrete", "rebuild") and may_be_unseen(s)]

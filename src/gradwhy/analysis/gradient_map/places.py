@@ -14,10 +14,11 @@ from gradwhy.source.workspace import Workspace
 
 
 class Places:
-    def __init__(self, source: Workspace, home: str) -> None:
-        """Lines of the file `home` go without its name."""
+    def __init__(self, source: Workspace) -> None:
         self.source = source
-        self._home = Frame(home if cell_of(home)[1] is None else "", 0)
+        paths = [file.path for file in source.files]
+        is_one_script = len(paths) == 1 and cell_of(paths[0])[1] is None
+        self._home = Frame(paths[0] if is_one_script else "", 0)  # whose lines go without its name
 
     def line(self, frame: Frame) -> str:
         return line_of(frame, self._home)

@@ -30,8 +30,7 @@ class States:
         """`here` stands in where no line is known. `saw_calls`: every call of a module in a window was noted."""
         self.present, self._here, self._saw_calls = present, here, saw_calls
         tally, calls = present.tally, present.calls
-        home = next((call.backward.site.stack[0] for call in calls if call.backward.site.stack), here)
-        self.places = Places(tally.source, home.file)
+        self.places = Places(tally.source)
         self._records = [
             record
             for record in tally.terms.values()
@@ -56,7 +55,7 @@ class States:
         return shown or [leaf for leaf in living if leaf in reached and leaf.name]
 
     def map_of(self, leaves: Iterable[Leaf], passes: int, updates: int, notes: Sequence[str] = ()) -> GradientMap:
-        chosen = [leaf for leaf in leaves if leaf.elements]
+        chosen = sorted((leaf for leaf in leaves if leaf.elements), key=lambda leaf: (not leaf.position, leaf.position))
         unread = [leaf for leaf in chosen if leaf.requires_grad and not leaf.readable]
         if unread:
             count = plural(sum(leaf.elements for leaf in unread), "weight")

@@ -105,7 +105,9 @@ class _Splitter:
             if name is None or name.of_container or (name.is_local and is_handed_in):
                 own = names.assigned(self._source, stack_of(node), user, _looks_inside(edge, used))
                 name = own if own and not (name and own.of_container) else name
-            if name is not None and not name.of_container:
+            # In `loss = fit.clone(); loss += penalty` the first term is `fit`.
+            is_only_a_start = parent and node.kind.startswith(_SCALES) and self._is_total(name, used)
+            if name is not None and not name.of_container and not is_only_a_start:
                 return _Summand(edge, chain, used, name, node, reduced)
             fallback, user = fallback or ((name, node) if name else None), stack_of(node)
         unweighted = next((node for node in chain if not node.kind.startswith(_ARITHMETIC)), chain[-1])
@@ -138,7 +140,7 @@ class _Splitter:
         if gather is None or not depth:
             return None
         elementwise = whole.reduced and not gather.kind.startswith(_STACK)
-        is_a_term = whole.edge[0] is not None and whole.name is not None and not self._is_total(whole)
+        is_a_term = whole.edge[0] is not None and whole.name is not None and not self._is_total(whole.name, whole.used)
         if elementwise and (is_a_term or not self._is_reduced_in_place(whole, gather)):
             return None
         parts: list[_Summand] = []
@@ -172,12 +174,12 @@ class _Splitter:
         """Whether a sum is only more of the one that it stands in."""
         if part.reduced and not inner.kind.startswith(_STACK):
             return False
-        return _same_call(stack_of(inner), part.used) if part.name is None else self._is_total(part)
+        return _same_call(stack_of(inner), part.used) if part.name is None else self._is_total(part.name, part.used)
 
-    def _is_total(self, part: _Summand) -> bool:
+    def _is_total(self, name: Name | None, used: Stack) -> bool:
         """Whether a summand is the variable to which the sum is assigned."""
-        stores = stores_at(self._source, part.used[-1]) if part.used else []
-        return part.name is not None and any(names.name_of(store).text == part.name.text for store in stores)
+        stores = stores_at(self._source, used[-1]) if used else []
+        return name is not None and any(names.name_of(store).text == name.text for store in stores)
 
     def _is_reduced_in_place(self, whole: _Summand, gather: Node) -> bool:
         """Whether the function that adds the values up is also the one that added them pairwise, and not a model."""

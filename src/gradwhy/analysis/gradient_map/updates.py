@@ -60,6 +60,10 @@ def not_updated(leaf: Leaf, present: Present, places: Places) -> Cause:
     if effect.gradient == 0:
         if steps.update.tick < call.backward.tick and call.passes == 1:
             return places.cause(backward, "no update has followed the backward pass on {line}")
+        if effect.cleared_at is not None and effect.cleared_at.frame != update and effect.cleared_at.stack:
+            return places.cause(
+                effect.cleared_at.frame, f"{{line}} clears its gradient before the update on {places.line(update)}"
+            )
         return places.cause(update, "its gradient is cleared before the update on {line}")
     if effect.rate == 0 and effect.is_scheduled:
         return places.cause(update, "a scheduler holds its rate at 0 in the update on {line}")

@@ -1,0 +1,86 @@
+"""The last line of `gradwhy run` says what was seen of the weights."""
+
+import re
+
+import pytest
+from support.programs import LOOP, NET
+
+RUNS = {
+    "all": ("", "24 of 24 weights changed"),
+    "frozen": ("net[0].requires_grad_(False)", "12 of 24 weights changed; 12 are frozen"),
+    "rate 0": (
+        "optimizer.param_groups[0]['lr'] = 0",
+        "0 of 24 weights changed; `gradwhy map` shows why the rest did not change",
+    ),
+    "a dead input": ("data[:, 0] = 0", "21 of 24 weights changed"),
+    "bfloat16, transposed": (
+        "net.bfloat16(); data = data.bfloat16(); optimizer.param_groups[0]['lr'] = 9; data[:, 0] = 0\n"
+        "net[0].weight.data = net[0].weight.data.t().contiguous().t()",
+        "21 of 24 weights changed",
+    ),
+    "a view with gaps": ("net[0].bias.data = torch.ones(6)[::2]", "24 of 24 weights changed"),
+}
+
+
+def closing(project, source):
+    done = project.write(source).report()
+    assert done.status == 0 and not done.findings, done.err
+    return re.fullmatch(r"gradwhy: no faults found in [\d,]+ steps?: (.*)\n", done.err)[1], done.document["summary"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_counts_the_weights_that_changed(project, name):
+    setup, wanted = RUNS[name]
+    assert closing(project, NET + setup + LOOP)[0] == wanted
+
+
+def test_the_json_has_the_same_counts_beside_the_released_key(project):
+    summary = closing(project, NET + RUNS["frozen"][0] + LOOP)[1]
+    assert [summary[key] for key in ("weights", "weights_changed", "weights_frozen", "parameters_trained")] == [
+        24,
+        12,
+        12,
+        2,
+    ]
+
+
+LARGE = """
+net = nn.Sequential(nn.Linear(2000, 1100).requires_grad_(False), nn.Linear(1100, 1100))
+optimizer, data = torch.optim.Adam(net.parameters()), torch.randn(2, 2000)
+"""
+TABLE = """
+net = nn.Embedding(100_000, 8)
+optimizer, data = torch.optim.SGD(net.parameters(), 0.1), {}
+"""
+
+
+def test_millions(project):
+    assert (
+        closing(project, LARGE + LOOP.replace("20", "3"))[0]
+        == "1.2 of 3.4 million weights changed; 2.2 million are frozen"
+    )
+
+
+def test_a_count_from_a_sample_says_so_and_misses_no_change(project):
+    words, summary = closing(
+        project, TABLE.format("torch.arange(25_000)") + LOOP.replace("20", "3").replace("mean", "sum")
+    )
+    assert words.startswith("about ") and summary["weights_changed"] == pytest.approx(200_000, rel=0.05)
+    words, summary = closing(project, TABLE.format("torch.tensor([77])") + LOOP)
+    assert words.startswith("about ") and 0 < summary["weights_changed"] < 400
+
+
+def test_a_model_that_is_gone_before_the_end_is_counted_as_last_seen(project):
+    def in_main(steps):
+        body = NET + RUNS["a dead input"][0] + LOOP.replace("20", steps)
+        return closing(project, "def main():" + body.replace("\n", "\n    ") + "\nmain()")[0]
+
+    assert in_main("20") == "21 of 24 weights changed"
+    assert re.fullmatch(r"21 of 24 weights changed by step \d{3}", in_main("900"))
+
+
+def test_updates_by_hand(project):
+    loop = LOOP.replace("optimizer.step()", "for p in net.parameters(): p.data -= 0.1 * p.grad").replace(
+        "optimizer.z", "net.z"
+    )
+    assert closing(project, NET.replace("optimizer =", "# ") + loop)[0] == "24 of 24 weights changed"

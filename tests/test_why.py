@@ -1,0 +1,241 @@
+"""`gradwhy.why`, in `watch()` blocks and under pytest."""
+
+import json
+import textwrap
+
+import pytest
+from support import labelled
+from support.programs import PARTS
+
+import gradwhy
+
+STEP = "loss = objective(); optimizer.zero_grad(); loss.backward(); optimizer.step()"
+
+
+def answers(project, body, before="", inside=PARTS):
+    """What `ask(...)` gives in a `watch()` block, as (state, line, report)."""
+    source = f"""
+import gradwhy, json
+def ask(answer):
+    assert str(answer) == repr(answer) and (answer.cause is None or answer.cause.file == __file__)
+    print(json.dumps([answer.state, answer.cause and answer.cause.line, str(answer)]))
+{before}
+with gradwhy.watch(quiet=True):
+{textwrap.indent(inside + textwrap.dedent(body), "    ")}
+"""
+    done = project.write(source).python("train.py")
+    assert (done.status, done.err) == (0, "")
+    return [tuple(json.loads(line)) for line in done.out.splitlines()]
+
+
+def test_each_state_after_one_step(project):
+    got = answers(project, f"{STEP}\nfor part in net.values(): ask(gradwhy.why(part.weight))")
+    assert [answer[:2] for answer in got] == [
+        ("frozen", project.line("requires_grad_")),
+        ("zero-gradient", project.line(".round()")),
+        ("no-gradient", project.line(".detach()")),
+        ("not-updated", project.line("SGD")),
+        ("trained", None),
+    ]
+    assert "gate = net.gate(h).detach()" in got[2][2] and "^^^" in got[2][2]
+    assert all(words in got[4][2] for words in ("fit", "penalty", "by `optimizer`"))
+
+
+def test_before_an_update_nothing_is_called_trained(project):
+    head, gate = answers(project, "objective().backward()\nask(gradwhy.why(net.head))\nask(gradwhy.why(net.gate))")
+    assert head[0] == "not-updated" and "no update has run yet" in head[2]
+    assert gate[:2] == ("no-gradient", project.line(".detach()"))
+
+
+def test_a_module_has_the_state_of_its_worst_part_and_lists_all(project):
+    ((state, line, report),) = answers(project, f"{STEP}\nask(gradwhy.why(net))")
+    assert (state, line) == ("no-gradient", project.line(".detach()"))
+    assert report.startswith("`net`: 20 of its 100 weights: no gradient")
+    assert [row.split()[0] for row in report.splitlines() if row.startswith("net.")] == [
+        f"net.{name}" for name in ("stem", "coder", "gate", "spare", "head")
+    ]
+
+
+def test_tensors(project):
+    body = """
+    used, aside = net.head(x), net.spare(x).exp()  # computed
+    copy = used.detach()  # copied
+    w = torch.ones(4, requires_grad=True)
+    ((used * w).sum() + aside.detach().sum()).backward()  # cut
+    optimizer.step()
+    for tensor in (used, aside, copy, w, x, net.head(x)):
+        ask(gradwhy.why(tensor))
+    """
+    used, aside, copy, w, x, late = answers(project, body)
+    assert used[0] == "trained" and "net.head" in used[2] and "it is computed" in used[2]
+    assert aside[:2] == ("no-gradient", project.line("# cut"))
+    assert copy[:2] == ("no-gradient", project.line("# copied"))
+    assert w[:2] == ("not-updated", project.line("SGD"))
+    assert x[0] == "no-gradient" and "has no graph" in x[2]
+    assert late[0] == "no-gradient" and "no backward pass has run since" in late[2]
+
+
+def test_a_model_that_was_made_before_the_block(project):
+    got = answers(project, f"{STEP}\nfor part in net.values(): ask(gradwhy.why(part))", before=PARTS, inside="")
+    assert [answer[0] for answer in got] == ["frozen", "zero-gradient", "no-gradient", "not-updated", "trained"]
+    assert got[0][1] == project.line("requires_grad_") and "before gradwhy began to watch" in got[0][2]
+    assert got[2][1] == project.line(".detach()")
+
+
+def test_the_answer_follows_a_program_that_moves_on(project):
+    body = f"""
+    for _ in range(300):
+        {STEP}
+    ask(gradwhy.why(net.head))
+    for _ in range(20):
+        optimizer.zero_grad(); net.gate(net.head(x).detach()).sum().backward(); optimizer.step()  # later
+    ask(gradwhy.why(net.head)); ask(gradwhy.why(net.gate))
+    net.gate.requires_grad_(False)  # at last
+    ask(gradwhy.why(net.gate))
+    """
+    assert [answer[:2] for answer in answers(project, body)] == [
+        ("trained", None),
+        ("no-gradient", project.line("# later")),
+        ("trained", None),
+        ("frozen", project.line("# at last")),
+    ]
+
+
+def test_outside_it_says_how_to_call_it():
+    with pytest.raises(RuntimeError, match=r"(?s)with gradwhy.watch\(\).*pytest --gradwhy.*%load_ext gradwhy"):
+        gradwhy.why(object())
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("gradwhy.why(net.head)", "RuntimeError: gradwhy.why() has no answer: no backward pass has run"),
+        ("gradwhy.why('net')", "TypeError: gradwhy.why() takes a parameter, a tensor or a module, not str"),
+        ("gradwhy.why(net.head.weight.grad)", "pass the parameter itself"),
+        ("objective().backward(); gradwhy.why(nn.ReLU())", "it has no weights"),
+    ],
+)
+def test_a_wrong_question(project, call, words):
+    done = project.write(f"{PARTS}import gradwhy\nwith gradwhy.watch():\n    {call}").python("train.py")
+    assert done.status == 1 and words in done.err
+
+
+UNDISTURBED = """
+import contextlib, os, pickle, gradwhy
+from torch.utils.checkpoint import checkpoint
+from torch._dynamo.utils import counters
+with gradwhy.watch() if os.environ.get("ASK") else contextlib.nullcontext():
+    net = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.ReLU(), nn.Linear(8, 2), nn.Linear(2, 2))
+    net[5].requires_grad_(False)
+    calls = []
+    net[0].weight.register_hook(lambda gradient: calls.append(gradient.sum().item()))
+    body = {body}
+    optimizer = torch.optim.Adam(net.parameters())
+    for step in range(150):
+        out = body(torch.randn(6, 3, requires_grad=True))
+        out.retain_grad()
+        fit, size = out.pow(2).mean(), out.abs().mean()
+        (fit + size).backward()
+        if os.environ.get("ASK") and step % 10 == 0:
+            print(gradwhy.why(net), gradwhy.why(out), file=open(os.devnull, "w"))
+        calls.append(out.grad.sum().item())
+        optimizer.step()
+        optimizer.zero_grad()
+    handle = net.register_forward_hook(print)
+print(calls, torch.rand(1).item(), handle.id, [value.tolist() for value in net.state_dict().values()])
+print(dict(counters["stats"]))
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "net",
+        "lambda x: checkpoint(net, x, use_reentrant=True)",
+        "lambda x: checkpoint(net, x, use_reentrant=False)",
+        pytest.param("torch.compile(net, backend='aot_eager')", marks=pytest.mark.slow),
+    ],
+)
+def test_asking_changes_no_result_and_runs_no_hook(project, body):
+    project.write(UNDISTURBED.format(body=body))
+    asked, alone = (project.python("train.py", env=env) for env in ({"ASK": "1"}, {}))
+    assert (asked.status, asked.out, asked.err) == (0, alone.out, alone.err)
+
+
+WATCHED = """
+import gradwhy, runpy
+with gradwhy.watch(quiet=True) as w:
+    runpy.run_path("train.py", run_name="__main__")
+assert not w.findings and not w.summary.recording_failed, w.report()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", labelled.programs("fixed.py"), ids=labelled.name_of)
+def test_measuring_leaves_a_correct_program_quiet_and_unchanged(project, runs, program):
+    labelled.stage(program, project.folder)
+    done = project.write(WATCHED, "main.py", prelude="").python("main.py")
+    assert (done.status, done.out) == (0, runs.plain(program).out), done.err
+
+
+TESTS = """
+import gradwhy, pytest
+bystander = nn.Linear(2, 2)
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.head = nn.Linear(2, 2), nn.Linear(2, 1)
+    def forward(self, x):
+        return self.head(self.gate(x).detach())  # to blame
+
+@pytest.fixture
+def net():
+    made = Net()
+    made.head.bias.requires_grad = False  # freezes
+    return made
+
+def test_all_learn(net):
+    net(torch.ones(2)).sum().backward()
+    for p in net.parameters():
+        assert p.grad is not None
+
+def test_in_a_block(net):
+    with gradwhy.watch():
+        net(torch.ones(2)).sum().backward()
+    assert net.gate.weight.grad is not None
+
+def test_asks(net):
+    net(torch.ones(2)).sum().backward()
+    assert gradwhy.why(net.gate).state == "no-gradient"
+
+def test_fails_without_a_pass(net):
+    assert net is None
+
+def test_fails_with_all_fed():
+    layer = nn.Linear(2, 1)
+    layer(torch.ones(2)).sum().backward()
+    assert layer is None
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "shown"),
+    [
+        ("all_learn", 1, True),
+        ("in_a_block", 1, True),
+        ("asks", 0, False),
+        ("without_a_pass", 1, False),
+        ("all_fed", 1, False),
+    ],
+)
+def test_a_failing_test_shows_the_parameters_without_a_gradient(project, name, status, shown):
+    done = project.write(TESTS, "test_it.py").python("-m", "pytest", "--gradwhy", "-k", name)
+    section = done.out.partition("parameters without a gradient")[2]
+    assert (done.status, bool(section)) == (status, shown), done.out
+    if shown:
+        cut, freeze = (project.line(marker, "test_it.py") for marker in ("# to blame", "# freezes"))
+        assert "7 of 9 weights got no gradient" in section and "bystander" not in section, section
+        assert (
+            "net.gate" in section and f"`.detach()` on test_it.py:{cut}" in section and f"frozen on test_it.py:{freeze}" in section
+        )
