@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support import internals
 from support.maps import Map
 from support.notebook_tools import write_notebook
 from support.programs import CARRIED, ENDLESS, LOOP, NET, PARTS, PRELUDE
@@ -69,7 +70,7 @@ def test_a_call_that_comes_late_is_awaited_named_or_reached_with_steps(project):
     assert Map(project.write(NET + LATE.format(late.format(40)))).states() == {"trained"}
     missed = Map(project.write(NET + LATE.format(late.format(200))))
     assert missed.states("side") == {"no-gradient"}
-    assert missed.document["notes"] == [f"the backward call on line {project.line()} did not run in this time"]
+    assert missed.document["notes"] == [f"the backward call on line {project.line()} did not run in these steps"]
     assert Map(project, "--steps", "220").states() == {"trained"}
 
 
@@ -195,3 +196,10 @@ def test_names_cannot_steer_the_terminal_and_a_narrow_one_is_respected(project):
     done = project.write(source + ENDLESS).gradwhy("map", "train.py", env={"COLUMNS": "60"})
     assert "\x1b" not in done.out and r"\x1b[2J" in done.out
     assert max(len(line) for line in done.out.splitlines()[:-1]) <= 60
+
+
+def test_a_bug_of_ours_ends_the_trial_and_is_named(project):
+    done = project.write(PARTS + internals.BREAK_THE_RECORDER + ENDLESS).gradwhy(
+        "map", "train.py", env={"GRADWHY_DEBUG": ""}
+    )
+    assert (done.status, done.out) == (1, "") and "a bug in gradwhy" in done.err

@@ -303,3 +303,26 @@ def test_how_many_time_steps_the_gradient_reaches(project, changes, name, reach)
         assert got["cut"]["line"] == project.line() and f"{reach[0]} of 20 time steps" in " ".join(
             found.done.out.split()
         )
+
+
+ENSEMBLE = """
+members = [nn.Linear(3, 1) for _ in range(4)]
+optimizers = [torch.optim.SGD(member.parameters(), 0.1) for member in members]
+for x in torch.randn(20, 5, 3):
+    for member, optimizer in zip(members, optimizers):
+        fit, size = member(x).pow(2).mean(), member(x).abs().mean()
+        (fit + size).backward()
+        optimizer.step()
+"""
+
+
+def test_each_member_of_an_ensemble_is_measured_under_a_name_that_stays_its_own(project):
+    found = Map(project.write(ENSEMBLE))
+    assert list(found.parameters) == [f"members[{at}].{name}" for at in range(4) for name in ("weight", "bias")]
+    assert {type(norm) for row in found.parameters.values() for norm in row["gradients"].values()} == {float}
+
+
+def test_a_pass_that_fails_is_the_cause_for_what_it_would_have_reached(project):
+    twice = "trunk, head = nn.Linear(2, 2), nn.Linear(2, 1)\nh = trunk(torch.ones(2)).tanh()\nh.sum().backward()\n"
+    found = Map(project.write(twice + "head(h).sum().backward()" + BLAME))
+    assert found.cause("head")[:2] == ("no-gradient", project.line()) and "failed" in found.cause("head")[2]

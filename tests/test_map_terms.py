@@ -67,6 +67,8 @@ SPELLINGS = {
         "side = net.heads[1](h)\n    loss = (side + h).pow(2).mean()\n    return loss",
         ["loss"],
     ),
+    "a copy to add to": ("loss = fit.clone()\n    loss += penalty\n    return loss", BOTH),
+    "handed to a helper": ("def total(a, b):\n        return a + 0.1 * b\n    return total(fit, penalty)", BOTH),
     "one term": ("return 0.5 * fit", ["fit"]),
     "one line, the same weights": (
         "errors = [net.heads[0](row).abs().sum() for row in h]\n    return sum(errors)",
@@ -109,8 +111,10 @@ CONSTANTS = {
     "no_grad": "with torch.no_grad():  # to blame\n        extra = h.std()\n    return fit + extra",
     "in place": "extra = penalty\n    return fit + extra.detach()  # to blame",
     "added on": "extra = penalty.data  # to blame\n    loss = fit.clone()\n    loss += extra\n    return loss",
-    "dict": "parts = {\n        'extra': penalty.item(),  # to blame\n        'fit': fit}\n    return sum(parts.values())",
+    "dict": "parts = {\n'extra': penalty.item(),  # to blame\n'fit': fit}\n    return sum(parts.values())",
     "list": "extra = penalty.detach()  # to blame\n    parts = [fit, extra]\n    return torch.stack(parts).sum()",
+    "dict from a helper": "def made():\n        return dict(fit=fit, extra=penalty.detach())  # to blame\n"
+    "    parts = {**made()}\n    return sum(parts.values())",
     "display": "extra = penalty.detach()  # to blame\n    return sum([extra, fit])",
 }
 
@@ -126,9 +130,9 @@ def test_a_summand_without_a_graph_is_a_constant_term(project, name):
 @pytest.mark.parametrize(
     "body",
     [
-        "return 1 - fit + 1e-8",
+        "return 1 - fit + 1e-8 + torch.tensor(2.0).log()",
         "return (h - x).pow(2).mean() + penalty",
-        "parts = dict(fit=fit, accuracy=0.5, penalty=penalty)\n    return sum(v for k, v in parts.items() if k in weights)",
+        "parts = dict(fit=fit, hits=0.5, penalty=penalty)\n    return sum(v for k, v in parts.items() if k in weights)",
     ],
 )
 def test_what_is_no_constant_term(project, body):

@@ -237,5 +237,7 @@ def test_a_failing_test_shows_the_parameters_without_a_gradient(project, name, s
         cut, freeze = (project.line(marker, "test_it.py") for marker in ("# to blame", "# freezes"))
         assert "7 of 9 weights got no gradient" in section and "bystander" not in section, section
         assert (
-            "net.gate" in section and f"`.detach()` on test_it.py:{cut}" in section and f"frozen on test_it.py:{freeze}" in section
+            "net.gate" in section
+            and f"`.detach()` on test_it.py:{cut}" in section
+            and f"frozen on test_it.py:{freeze}" in section
         )

@@ -81,6 +81,8 @@ class Mapping:
         recorder, calls = self._recorder, states.present.calls
         if recorder.inspection.too_large:
             yield f"{plural(recorder.inspection.too_large, 'graph was', 'graphs were')} too large to measure"
+        if recorder.inspection.transformed:
+            yield "gradients that `torch.func` takes cannot be measured"
         if not self._tally.in_trial:
             last = max((call.backward for call in calls), key=lambda backward: backward.tick, default=None)
             if last is not None and last.number < passes and last.step < self._records.ledger.step:
@@ -88,7 +90,7 @@ class Mapping:
             if recorder.compiled:
                 yield "a region under torch.compile is one operation to autograd: nothing inside it could be seen"
         elif calls:
-            yield from notes_on_unseen_calls(self._tally, states.places)
+            yield from notes_on_unseen_calls(self._tally, states.present.history, states.places)
             if recorder.mapper is not None and recorder.mapper.failure:
                 yield f"the terms could not all be measured apart, as an extra pass raised {recorder.mapper.failure}"
 

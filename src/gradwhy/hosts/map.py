@@ -18,6 +18,8 @@ from gradwhy.report.files import ReportFiles
 from gradwhy.report.terminal import Style
 from gradwhy.source.workspace import Workspace
 
+_DISTURBED = "the program does not survive an extra backward pass, so the terms were not measured apart"
+
 
 def show_map(request: Request, reports: ReportFiles) -> int:
     console = Console()
@@ -28,12 +30,9 @@ def show_map(request: Request, reports: ReportFiles) -> int:
         with contextlib.closing(Runner(request)) as runner:
             trial, notes = runner.run(), []
             if trial.disturbed:
-                request.measures_apart, first = False, trial
-                trial = runner.run()
-                if trial.error != first.error:
-                    notes.append(
-                        "the program does not survive an extra backward pass, so the terms were not measured apart"
-                    )
+                request.measures_apart = False
+                if (again := runner.run()).error != trial.error:
+                    trial, notes = again, [_DISTURBED]
     except KeyboardInterrupt:
         console.say("interrupted")
         return INTERRUPTED
@@ -58,5 +57,7 @@ def _how_it_ended(trial: Trial, request: Request) -> list[str]:
         return [f"the program was stopped after {request.timeout:g} s; --timeout gives it longer"]
     if trial.ending == "lost":
         return [f"the program's process ended abruptly{f': {trial.error}' * bool(trial.error)}"]
+    if not trial.crashed:
+        return []
     command = shlex.join(["gradwhy", "run", *request.program.words])
-    return [f"the program failed with {trial.error.rstrip('.')}; `{command}` shows where"] * trial.crashed
+    return [f"the program failed with {trial.error}", f"nothing after that was seen; `{command}` shows where"]

@@ -80,6 +80,7 @@ class Measured(NamedTuple):
     repeated: Collection[Leaf]  # these got several, and have the sum of their norms
     shares: Sequence[Mapping[Leaf, Norm]]  # for the plan's, as far as they could be measured
     nested: Mapping[Node, Sequence[Node]]  # the graphs that nodes ran themselves, as reentrant checkpoints do
+    nested_calls: Collection[Site]
     left_out: Collection[Leaf]  # in the graph, but not among the call's `inputs`
     flow: Flow | None
     scaled: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import re
@@ -25,6 +26,7 @@ _DEEPEST = 8
 _MOST_OBJECTS = 200_000
 _NAMES_A_VALUE = 4
 _FIELDS = 32
+_BINDING = ("STORE_", "UNPACK_", "EXTENDED_ARG")
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, types.BuiltinFunctionType})
 _CACHED = type(functools.cache(len))
 _NOTEBOOK_NAMES = re.compile(r"In|Out|_+|_\d+|_[odi]h|exit|quit|get_ipython")
@@ -73,15 +75,21 @@ def _is_users_module(module: object) -> bool:
 
 
 def search(
-    frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None, outermost_first: bool = False
+    frame: types.FrameType | None, width: int, namespace: dict[str, Any] | None = None, lasting_first: bool = False
 ) -> Iterator[Link]:
-    """Every object in reach, nearest first. Of a long container, only `width` items at each end."""
+    """Every object in reach, nearest first. Of a long container, only `width` items at each end.
+
+    `lasting_first` prefers outer variables to a helper's parameters, and any to a loop's: those hold others later.
+    """
     users, libraries = _variables(frame, namespace)
-    if outermost_first:  # a helper's parameter stands for another object in each call
-        scopes = list(dict.fromkeys(link.scope for link in users))
+    passing: list[Link] = []
+    if lasting_first:
+        scopes, looped = list(dict.fromkeys(link.scope for link in users)), _loop_variables(frame)
         users.sort(key=lambda link: -scopes.index(link.scope))
+        passing = [link for link in users if (link.scope and link.scope.function, link.key) in looped]
+        users = [link for link in users if (link.scope and link.scope.function, link.key) not in looped]
     visits: dict[int, int] = {}
-    for roots in (users, libraries):
+    for roots in (users, passing, libraries):
         queue = deque(roots)
         while queue and len(visits) < _MOST_OBJECTS:
             link = queue.popleft()
@@ -94,6 +102,20 @@ def search(
             yield link
             if link.depth < _DEEPEST:
                 queue.extend(Link(link, *inner, link.depth + 1) for inner in _links(link.value, width))
+
+
+def _loop_variables(frame: types.FrameType | None) -> set[tuple[str, str]]:
+    """Each with the name of its function."""
+    found = set()
+    while frame is not None:
+        is_target = False
+        for step in dis.get_instructions(frame.f_code) if is_users(frame.f_code.co_filename) else ():
+            if is_target and step.opname.startswith("STORE_"):
+                names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+                found |= {(frame.f_code.co_name, name) for name in names[: step.opname.count("STORE")]}
+            is_target = step.opname == "FOR_ITER" or (is_target and step.opname.startswith(_BINDING))
+        frame = frame.f_back
+    return found
 
 
 def values_of(frame: types.FrameType, variables: Iterable[Variable]) -> Iterator[tuple[Variable, Any]]:

@@ -41,7 +41,8 @@ class Inspection:
         self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
         self._weights, self._mapper = weights, mapper
         self._finished: RunningPass | None = None
-        self.passes = self.largest = self.too_large = 0
+        self.passes = self.largest = self.too_large = self.transformed = 0
+        self.is_unfinished = False  # the last pass that was inspected has not returned
 
     def install(self, patches: Patches) -> None:
         self.saved = torch_api.SavedTensors(patches)
@@ -50,7 +51,10 @@ class Inspection:
         self._outlet.running[running.backward.thread] = running
         self._records.stamps.close(running.backward)
         self._windows.stamp_nodes(False)  # in a backward pass, anomaly mode prints and keeps nodes alive
-        if not torch_api.inside_transform():
+        self.is_unfinished = True
+        if torch_api.inside_transform():
+            self.transformed += 1
+        else:
             self._look_before(running)
         return running
 
@@ -85,6 +89,7 @@ class Inspection:
                 self._mapper.nested(outer, inner, set(weights))
 
     def end(self, running: RunningPass, result: Any) -> None:
+        self.is_unfinished = False
         if self._mapper:
             self._mapper.after_pass(running, result)
         outlet, walk, graph = self._outlet, running.walk, running.graph

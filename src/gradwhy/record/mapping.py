@@ -13,6 +13,7 @@ from gradwhy.model.events import Update
 from gradwhy.model.facts import Leaf, Node, Optimizer
 from gradwhy.model.gradient_map import Norm
 from gradwhy.model.measurements import Effect, MapListener, Measured, Plan, Stepped
+from gradwhy.model.places import Site
 from gradwhy.record import compiling, torch_api
 from gradwhy.record.effects import Effects
 from gradwhy.record.extra_passes import ExtraPasses
@@ -39,6 +40,7 @@ class Measuring:
     shares: list[Mapping[Leaf, Norm]] = field(default_factory=list)
     nested: dict[Node, list[Node]] = field(default_factory=dict)
     nesting: Node | None = None
+    nested_calls: set[Site] = field(default_factory=set)
 
 
 class Mapper:
@@ -106,6 +108,7 @@ class Mapper:
         """Follow a pass that a node of the outer one runs."""
         if (measuring := outer.measuring) is not None and outer.walk is not None:
             measuring.nesting = outer.walk.facts.get(torch_api.current_node(), measuring.nesting)
+            measuring.nested_calls.add(self._records.sites.at(sys._getframe()))
             if measuring.nesting is not None:
                 nodes = walk.needed(())
                 measuring.nested.setdefault(measuring.nesting, []).extend(nodes)
@@ -126,7 +129,15 @@ class Mapper:
         left_out, scaled = walk.tensors.keys() - graph.leaves, measuring.scale is not None
         self._listener.measured(
             Measured(
-                graph, probe.norms, probe.repeated, measuring.shares, measuring.nested, left_out, probe.flow, scaled
+                graph,
+                probe.norms,
+                probe.repeated,
+                measuring.shares,
+                measuring.nested,
+                measuring.nested_calls,
+                left_out,
+                probe.flow,
+                scaled,
             )
         )
 

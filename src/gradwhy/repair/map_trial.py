@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import replace
-from typing import Any
 
 from gradwhy.analysis.gradient_map.progress import PATIENCE, Progress
 from gradwhy.analysis.gradient_map.tally import Tally
@@ -41,7 +40,9 @@ class MapTrial(ContainedRun):
         self._tally = _TrialTally(source, self, request.measures_apart)
         limit = UpdateLimit(request.steps or math.inf, self._enough)
         no_rules = replace(request.settings, select=frozenset())
-        super().__init__(request, scratch, Session(no_rules, source, limit=limit, tally=lambda _: self._tally))
+        # Once recording has failed, nothing else would stop an endless loop.
+        session = Session(no_rules, source, warn=lambda _: self._enough(), limit=limit, tally=lambda _: self._tally)
+        super().__init__(request, scratch, session)
         self._progress = Progress(self._tally)
         self._known: set[object] = set()
         self._namings = 0
@@ -52,32 +53,29 @@ class MapTrial(ContainedRun):
             self._session.recorder.look_closely(PATIENCE)
 
     def before_pass(self, graph: Graph) -> None:
-        recorder, steps = self._session.recorder, self._request.steps
+        recorder, steps, backward = self._session.recorder, self._request.steps, graph.backward
         assert recorder is not None
-        records, (step, passes) = recorder.records, (graph.backward.step, graph.backward.number)
-        if self._progress.has_news(step, passes) or not steps or not any(root.site for root in graph.roots):
-            records.schedule.held_until = step + PATIENCE
-        if steps and records.ledger.updates:
-            records.schedule.due_by = steps * (step - 1) // records.ledger.updates - _LAST_STEPS
-        if passes > PASSES_AN_UPDATE * steps if steps else self._progress.is_enough(step, passes, records.optimizers()):
-            if not (steps and records.ledger.updates):
-                self._enough()
-        present = {*(leaf for leaf in graph.leaves if leaf.is_weight or passes <= 2), *records.optimizers()}
-        if (not present <= self._known or passes == 1) and self._namings < _NAMINGS:
+        records, schedule, updates = recorder.records, recorder.records.schedule, recorder.records.ledger.updates
+        has_news = self._progress.has_news(backward)
+        if steps is None:
+            is_enough = self._progress.is_enough(backward, records.optimizers(), recorder.weights.present)
+        else:
+            is_enough = not updates and backward.number > PASSES_AN_UPDATE * steps
+            schedule.due_by = steps * (backward.step - 1) // updates - _LAST_STEPS if updates else 0
+        if is_enough:
+            self._enough()
+        if steps is None or has_news or not any(root.site for root in graph.roots):
+            schedule.held_until = backward.step + PATIENCE
+        present = {*(leaf for leaf in graph.leaves if leaf.is_weight or backward.number <= 2), *records.optimizers()}
+        if (not present <= self._known or backward.number == 1) and self._namings < _NAMINGS:
             self._known, self._namings = self._known | present, self._namings + 1
             Mapping(self._session).look_around(sys._getframe())
 
     def _completed(self, trial: Trial) -> Trial:
         session, recorder = self._session, self._session.recorder
-        if recorder is None or recorder.mapper is None:
-            return replace(trial, summary=session.summary())
-        records, latest = (
-            recorder.records,
-            max((c.backward.number for c in self._tally.calls.values() if c.passes), default=0),
-        )
-        unfinished = records.schedule.open and latest < records.ledger.passes and (trial.ending != "finished")
-        frame: Any = sys._getframe()
-        recorder.guard.attempt(recorder.weights.finish)
-        found = recorder.guard.attempt(Mapping(session).whole, frame, records.ledger.passes - unfinished)
-        disturbed = trial.ending == "failed" and recorder.mapper.disturbed == records.ledger.passes and unfinished
-        return replace(trial, summary=session.summary(), gradient_map=found, disturbed=disturbed)
+        if recorder is not None and recorder.mapper is not None:
+            passes = session.passes - recorder.inspection.is_unfinished
+            recorder.guard.attempt(recorder.weights.finish)
+            trial.gradient_map = recorder.guard.attempt(Mapping(session).whole, None, passes)
+            trial.disturbed = trial.crashed and recorder.mapper.disturbed == session.passes > passes
+        return replace(trial, summary=session.summary())

@@ -12,7 +12,7 @@ from gradwhy.model.facts import Node
 from gradwhy.model.measurements import LossDetails, Mention
 from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import SourceFile
-from gradwhy.source.resolver import Origin, origin_at, origins_of
+from gradwhy.source.resolver import Origin, library_name, origin_at, origins_of
 from gradwhy.source.syntax import Comprehension, brief, is_literal, keyword, last_name, targets_of
 from gradwhy.source.torch_syntax import REBUILDING, drops_graph
 from gradwhy.source.workspace import Workspace
@@ -45,9 +45,17 @@ class _Reader:
         for node in sums:
             if not self._is_inside_a_term(node, sums):
                 for operand in self._operands(node):
-                    if not is_literal(operand) and self._has_no_graph(operand) and not self._starts_a_total(operand):
+                    if (
+                        not self._is_number(operand)
+                        and self._has_no_graph(operand)
+                        and not self._starts_a_total(operand)
+                    ):
                         yield self._constant(operand)
                 yield from self._items(node) if isinstance(node, ast.Call) else ()
+
+    def _is_number(self, node: ast.expr) -> bool:
+        """`1e-8` or `math.log(3)`, which nobody takes for a term."""
+        return all(library_name(self._file, part) for part in ast.walk(node) if isinstance(part, ast.Name))
 
     def _is_inside_a_term(self, node: Sum, sums: list[Sum]) -> bool:
         """Without columns, the `a - b` of `(a - b).pow(2)` is among the sums of its line."""

@@ -114,7 +114,6 @@ class CutSearch:
             start = origin_at(self._source, stack, node)
         suspects = suspects_behind(start, self._cuts) if start else []
         found = [s for s in suspects if s.observed or s.kind == "no_grad"]
-        found += [s for s in suspects if s.kind in ("discrete", "rebuild") and may_be_unseen(s)]
         return self.cause(found[0]) if found else None
 
     def cause(self, suspect: Suspect) -> Cause:

@@ -43,4 +43,5 @@ class Places:
         if site.library is None or (nodes and last_name(nodes[0]) == operation):
             return self.spelled(site.frame, nodes[0]) if nodes else f"`{operation}`"
         call = call_at(self.source, site.frame) if site.frame.span else None
-        return f"`{operation}`" + (f" in `{brief(call, 32)}`" if call else "")
+        what = "the product" if operation in ("addmm", "mm", "bmm") else f"`{operation}`"
+        return what + (f" in `{brief(call, 32)}`" if call else "")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gradwhy.analysis.gradient_map.places import Places
 from gradwhy.analysis.gradient_map.tally import Tally
-from gradwhy.model.facts import Optimizer
-from gradwhy.model.places import Frame
+from gradwhy.model.events import History, Pass
+from gradwhy.model.facts import Leaf, Optimizer
+from gradwhy.model.places import Frame, Site
 from gradwhy.source.files import SourceFile, per_file
 from gradwhy.source.syntax import calls_in
 
@@ -31,12 +32,16 @@ def _backward_calls(file: SourceFile) -> list[tuple[Frame, range]]:
     ]
 
 
-def calls_not_seen(tally: Tally) -> Iterator[Frame]:
-    ran = {frame[:2] for site in tally.calls for frame in site.stack}
+def calls_not_seen(tally: Tally, also_ran: Iterable[Site] = ()) -> Iterator[Frame]:
+    ran = {frame[:2] for site in (*tally.calls, *tally.nested_calls, *also_ran) for frame in site.stack}
     for file in tally.source.files:
         for frame, lines in _backward_calls(file):
             if not any((file.path, line) in ran for line in lines):
                 yield frame
+
+
+def _time(backward: Pass) -> int:
+    return max(backward.step, backward.number // _PASSES_A_STEP)
 
 
 class Progress:
@@ -44,29 +49,29 @@ class Progress:
         self._tally = tally
         self._news = self._news_at = 0
 
-    def has_news(self, step: int, passes: int) -> bool:
+    def has_news(self, backward: Pass) -> bool:
         if self._news == self._tally.news:
             return False
-        self._news, self._news_at = self._tally.news, max(step, passes // _PASSES_A_STEP)
+        self._news, self._news_at = self._tally.news, _time(backward)
         return True
 
-    def is_enough(self, step: int, passes: int, optimizers: Sequence[Optimizer]) -> bool:
+    def is_enough(self, backward: Pass, optimizers: Sequence[Optimizer], living: Sequence[Leaf]) -> bool:
         tally = self._tally
-        if max(step, passes // _PASSES_A_STEP) - self._news_at >= PATIENCE:
+        if _time(backward) - self._news_at >= PATIENCE:
             return True
         fed = {optimizer for call in tally.calls.values() for leaf in call.fates for optimizer in leaf.optimizers}
         waiting = (o for o in optimizers if (o in fed or o.site) and o.updates < _STEPS_AN_OPTIMIZER)
         return (
-            step > (_DOUBTFUL_STEPS if self._some_wait_for_a_gradient(optimizers) else _STEPS)
+            backward.step > (_DOUBTFUL_STEPS if self._some_wait_for_a_gradient(living) else _STEPS)
             and all(call.passes >= _PASSES_A_CALL for call in tally.calls.values())
             and not any(waiting)
             and not any(self._waits_for_its_rate())
             and not any(calls_not_seen(tally))
         )
 
-    def _some_wait_for_a_gradient(self, optimizers: Sequence[Optimizer]) -> bool:
+    def _some_wait_for_a_gradient(self, living: Sequence[Leaf]) -> bool:
         fed = {leaf for call in self._tally.calls.values() for leaf, fate in call.fates.items() if fate.useful}
-        return any(leaf.requires_grad and leaf not in fed for optimizer in optimizers for leaf in optimizer.leaves)
+        return any(leaf.is_weight and leaf.name and leaf.requires_grad and leaf not in fed for leaf in living)
 
     def _waits_for_its_rate(self) -> Iterator[bool]:
         """A warm-up begins with steps that change nothing."""
@@ -74,7 +79,7 @@ class Progress:
             yield any(e.is_scheduled and e.gradient and leaf not in steps.learnt for leaf, e in steps.effects.items())
 
 
-def notes_on_unseen_calls(tally: Tally, places: Places) -> list[str]:
-    lines = [places.line(frame) for frame in calls_not_seen(tally)]
+def notes_on_unseen_calls(tally: Tally, history: History, places: Places) -> list[str]:
+    lines = [places.line(frame) for frame in calls_not_seen(tally, (one.site for one in history.passes()))]
     shown = ", ".join(lines[:4]) + f" and {len(lines) - 4} more" * (len(lines) > 4)
-    return [f"the backward call{'s' * (len(lines) > 1)} on {shown} did not run in this time"] if lines else []
+    return [f"the backward call{'s' * (len(lines) > 1)} on {shown} did not run in these steps"] if lines else []

@@ -146,6 +146,11 @@ class States:
             return led("zero-gradient", zeros.cause_of(fate.ending, call.backward.site, places))
         if is_useful and is_changed:
             return "trained", None
+        for call, fate in (
+            received if any(steps.effects[leaf].gradient == 0 for _, steps in present.steps(leaf)) else ()
+        ):
+            if not fate.useful and not fate.spoilt:  # its own loss gives it nothing, and another's is rightly cleared
+                return led("zero-gradient", zeros.cause_of(fate.ending, call.backward.site, places))
         return led("not-updated", updates.not_updated(leaf, present, places))
 
     def _remark(self, leaf: Leaf, state: State) -> str:

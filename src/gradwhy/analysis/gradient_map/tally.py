@@ -21,6 +21,7 @@ from gradwhy.source.workspace import Workspace
 
 RECENT = 4  # passes of a call, or steps of an optimizer, that a running program's map speaks of
 _EXTRA_ROUNDS = 2  # for one term; the second is for parameters that it reaches only later
+_MOST_MODELS = 8  # for which one term is measured, as a loop over an ensemble has it
 _EARLY = 8  # passes of a call, in each of which a zero is traced
 _SMALL_GRAPH, _LARGE_GRAPH = 300, 50_000  # nodes; a zero is always traced in the one, and never in the other
 
@@ -84,9 +85,10 @@ class Tally:
         self.calls: dict[Site, Call] = {}
         self.terms: dict[object, TermRecord] = {}
         self.steps: dict[Optimizer, Steps] = {}
+        self.nested_calls: set[Site] = set()
         self.inputs: set[Leaf] = set()  # the program takes derivatives by these, so they are data
         self.news = 0  # the number of the last pass that brought a new call or term
-        self._pending: dict[int, tuple[Split, list[FoundTerm]]] = {}  # by thread
+        self._pending: dict[int, tuple[Site, Split, list[FoundTerm]]] = {}  # by thread
         self._outdated = False
 
     def begin_anew(self) -> None:
@@ -95,6 +97,11 @@ class Tally:
 
     def is_recent(self, number: int, of: int) -> bool:
         return number > 0 and (self.in_trial or number > of - RECENT)
+
+    def failed_call_to(self, leaf: Leaf) -> Site | None:
+        """The call of a pass that was on its way to a leaf, and did not return."""
+        pending = self._pending.values()
+        return next((site for site, split, _ in pending if any(leaf in term.leaves for term in split.terms)), None)
 
     def plan(self, graph: Graph, details: LossDetails) -> Plan | None:
         backward = graph.backward
@@ -112,7 +119,7 @@ class Tally:
         if not self.in_trial or call.passes < RECENT:
             call.repetitions = repetitions_in(graph, details)
         wanted = self._unmeasured(call, graph, split, details) if self.in_trial else {}
-        self._pending[backward.thread] = split, list(wanted)
+        self._pending[backward.thread] = backward.site, split, list(wanted)
         edges = [edge for term in split.terms for edge in term.edges]
         return Plan(edges, [Share(term.edges, leaves) for term, leaves in wanted.items()], self._traces(call, graph))
 
@@ -125,7 +132,8 @@ class Tally:
             others = [other.leaves for other in split.terms if other is not term]
             new = [leaf for leaf in term.leaves if leaf not in record.norms and (leaf.is_weight or not record.norms)]
             needed = [leaf for leaf in new if details.is_scaled or any(leaf in leaves for leaves in others)]
-            if record.rounds < _EXTRA_ROUNDS and (needed or (nests and not record.rounds)):
+            rounds = _MOST_MODELS if record.norms.keys().isdisjoint(term.leaves) else _EXTRA_ROUNDS
+            if record.rounds < rounds and (needed or (nests and not record.rounds)):
                 record.rounds += 1
                 wanted[term] = needed
         return wanted
@@ -143,7 +151,7 @@ class Tally:
 
     def measured(self, event: Measured) -> None:
         graph = event.graph
-        backward, (split, shared) = graph.backward, self._pending.pop(graph.backward.thread)
+        backward, (_, split, shared) = graph.backward, self._pending.pop(graph.backward.thread)
         call = self.calls.setdefault(backward.site, Call(backward))
         call.backward, call.passes, call.size, call.scaled = (
             backward,
@@ -152,6 +160,7 @@ class Tally:
             call.scaled or event.scaled,
         )
         call.left_out = set(event.left_out)
+        self.nested_calls.update(event.nested_calls)
         began = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
         call.began_after = [*call.began_after[1 - RECENT :], began]
         reached = {term: _leaves_of(term, split, event) for term in split.terms}

@@ -63,6 +63,8 @@ def _freezing_lines(source: Workspace) -> list[Frame]:
 
 def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Places, saw_calls: bool) -> Cause:
     """The words after "no gradient:". `saw_calls`: no call of a module in those passes can have been missed."""
+    if failed := present.tally.failed_call_to(leaf):
+        return places.cause(failed.frame, "the backward pass on {line}, which leads to it, failed")
     for call in present.calls:
         if leaf in call.left_out:
             return places.cause(call.backward.site.frame, "the call on {line} does not have it among its inputs")
@@ -82,7 +84,7 @@ def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Pl
     if ran is not None and ran.site.stack:
         return places.cause(ran.site.frame, "its module is called on {line}, but no loss depends on it")
     made = creation_of(places.source, leaf)
-    what = "never called" if saw_calls and leaf.in_module and not leaf.calls else "no loss depends on it"
+    what = "never called in these steps" if saw_calls and leaf.in_module and not leaf.calls else "no loss depends on it"
     if made is None:
         return Cause(present.calls[0].backward.site.frame, what)
     return places.cause(made.frame, f"{what}; it is made on {{line}}")
