@@ -1,6 +1,7 @@
 """Measure what gradwhy costs, as ratios within one run: `bench.py [SECTION...]`. Fails if a target is missed."""
 
 import importlib.util
+import json
 import os
 import shutil
 import statistics
@@ -151,6 +152,21 @@ def fix():
     report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 5)
 
 
+def gradient_map():
+    script = HERE / "terms.py"
+    for model in ("transformer", "wide", "deep", "recurrent", "waiting"):
+        ratios = []
+        for _ in range(REPEATS):
+            with tempfile.TemporaryDirectory() as folder:
+                mapped = wall_time("-m", "gradwhy", "map", "--json", "map.json", script, model, 10**9, folder=folder)
+                found = json.loads(Path(folder, "map.json").read_text())["gradient_map"]
+            norms = [norm for row in found["parameters"] if not row["cause"] for norm in row["gradients"].values()]
+            if len(found["terms"]) != 5 or not norms or not all(isinstance(norm, float) for norm in norms):
+                raise SystemExit(f"the map of {model} has not measured five terms")
+            ratios.append(mapped / wall_time(script, model, found["updates"]))
+        report(f"map against its {found['updates']} plain steps: {model}", statistics.median(ratios), 2)
+
+
 def check():
     def cost(*words):
         return min(cpu_time(start(*words))[0] for _ in range(REPEATS))
@@ -167,7 +183,9 @@ def check():
     report("check on one file, with start-up", statistics.median(wall_time(*command, one) for _ in range(9)), 0.3, "s")
 
 
-SECTIONS = {section.__name__: section for section in (loops, stacks, startup, memory, scaling, fix, check)}
+SECTIONS = {
+    section.__name__: section for section in (loops, stacks, startup, memory, scaling, fix, gradient_map, check)
+}
 
 
 def main(names):

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from support import forking, internals
-from support.programs import FINITE, RECURRENT, REPAIR
+from support.programs import FINITE, LOOP, NET, RECURRENT, REPAIR
 from support.speed import slow_except
 
 WRITES = """
@@ -147,3 +147,26 @@ def test_a_stopped_fix_leaves_nothing(world, how):
     assert fix.returncode == {"SIGINT": 130, "SIGKILL": -signal.SIGKILL}[how]
     assert not any(is_alive(int(number)) for number in marks[0].split("-")[1:])
     assert world.snapshot() == before
+
+
+# Only the audit event of a connection to another machine is raised, so nothing is ever sent there.
+CONNECTS = """
+import socket, subprocess, sys
+ANNOUNCE = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 80))"
+with socket.create_server(("127.0.0.1", 0)) as server:
+    socket.create_connection(("localhost", server.getsockname()[1])).close()
+assert bool(subprocess.run([sys.executable, "-c", ANNOUNCE]).returncode) == ("offline" in sys.argv)
+try:
+    sys.audit("socket.getaddrinfo", "tracker.invalid", 443, 0, 0, 0)
+except PermissionError:
+    pass
+"""
+
+
+@pytest.mark.parametrize("verb", ["fix", "map"])
+@pytest.mark.parametrize("offline", [False, True])
+def test_offline_refuses_other_machines_and_allows_this_one(project, verb, offline):
+    words = ["--offline", "train.py", "offline"] if offline else ["train.py"]
+    done = project.write(CONNECTS + NET + LOOP).gradwhy(verb, *words)
+    named = [f"connecting to {host}" in done.out + done.err for host in ("192.0.2.1", "tracker.invalid")]
+    assert (done.status, named) == (0, [offline, offline]), done.err

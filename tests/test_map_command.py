@@ -203,3 +203,25 @@ def test_a_bug_of_ours_ends_the_trial_and_is_named(project):
         "map", "train.py", env={"GRADWHY_DEBUG": ""}
     )
     assert (done.status, done.out) == (1, "") and "a bug in gradwhy" in done.err
+
+
+# So many nodes that only some steps are inspected.
+HEAVY = LATE.replace("net(data).square()", "sum(net(data) for _ in range(400)).square()")
+
+
+@pytest.mark.parametrize(
+    ("late", "terms"),
+    [
+        (
+            "fit.backward()\n    if step % 30 == 29:\n        rare = side(data).sum()\n        rare.backward()",
+            ["fit", "rare"],
+        ),
+        ("rare = side(data).sum()\n    (fit + rare if step % 14 == 13 else fit).backward()", ["fit", "rare"]),
+        ("rare = side(data).sum()\n    loss = fit + rare if step == 11 else fit\n    loss.backward()", ["fit", "loss"]),
+    ],
+    ids=["a rare call", "a rare term", "a term that comes once"],
+)
+def test_what_is_rare_is_seen_between_windows_too(project, late, terms):
+    found = Map(project.write(NET + HEAVY.format(late)))
+    assert found.states() == {"trained"} and found.fed_by("side") and len(found.terms) == len(terms), found.done.out
+    assert list(found.terms)[1].startswith(terms[1]), found.done.out

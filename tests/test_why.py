@@ -37,6 +37,7 @@ def test_each_state_after_one_step(project):
         ("not-updated", project.line("SGD")),
         ("trained", None),
     ]
+    assert "\nnet.gate.weight " in got[2][2]
     assert "gate = net.gate(h).detach()" in got[2][2] and "^^^" in got[2][2]
     assert all(words in got[4][2] for words in ("fit", "penalty", "by `optimizer`"))
 
@@ -237,7 +238,8 @@ def test_a_failing_test_shows_the_parameters_without_a_gradient(project, name, s
         cut, freeze = (project.line(marker, "test_it.py") for marker in ("# to blame", "# freezes"))
         assert "7 of 9 weights got no gradient" in section and "bystander" not in section, section
         assert (
-            "net.gate" in section
+            "net.gate " in section
+            and "net.head.bias " in section
             and f"`.detach()` on test_it.py:{cut}" in section
             and f"frozen on test_it.py:{freeze}" in section
         )

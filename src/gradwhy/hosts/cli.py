@@ -48,6 +48,7 @@ def _add_trial_limits(command: argparse.ArgumentParser, steps: str) -> None:
     command.add_argument(
         "--timeout", metavar="SECONDS", type=_seconds, default=300.0, help="for each run (default: 300)"
     )
+    command.add_argument("--offline", action="store_true", help="refuse connections to other machines")
 
 
 def _add_program(command: argparse.ArgumentParser) -> None:
@@ -132,7 +133,12 @@ def _fix(options: argparse.Namespace) -> int:
 
     program = _program(options)
     request = Request(
-        program, _settings(options, program.folder), options.timeout, options.steps, options.html is not None
+        program,
+        _settings(options, program.folder),
+        options.timeout,
+        options.steps,
+        options.html is not None,
+        offline=options.offline,
     )
     return Fix(request, _reports(options), options.apply, options.pick).main()
 
@@ -141,7 +147,7 @@ def _map(options: argparse.Namespace) -> int:
     from gradwhy.hosts.map import show_map
     from gradwhy.repair.trial import Request
 
-    request = Request(_program(options), Settings(), options.timeout, options.steps, maps=True)
+    request = Request(_program(options), Settings(), options.timeout, options.steps, offline=options.offline, maps=True)
     return show_map(request, ReportFiles.checked(json=options.json, html=options.html))
 
 
@@ -165,7 +171,7 @@ def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namesp
     """Our own options, parsed. argparse would drop a `--`, and trip over options, among the program's."""
     if words[:1] not in (["run"], ["fix"], ["map"]):
         return parser.parse_args(words)
-    flags = ("--strict", "--apply", "--help", "-h")
+    flags = ("--strict", "--apply", "--offline", "--help", "-h")
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
         at += 1 if words[at] in flags or "=" in words[at] else 2

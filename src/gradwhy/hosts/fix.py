@@ -29,7 +29,7 @@ class Fix:
     def main(self) -> int:
         self._request.program.check()
         check_torch()
-        self._console.say(f"trials work on a private view of your files. {sandbox.limits()}")
+        self._console.say(f"trials work on a private view of your files. {sandbox.limits(self._request.offline)}")
         try:
             with contextlib.closing(Runner(self._request)) as self._runner:
                 self._console.say("running the program as it is")

@@ -25,7 +25,7 @@ def show_map(request: Request, reports: ReportFiles) -> int:
     console = Console()
     request.program.check()
     check_torch()
-    console.say(f"the program runs on a private view of your files. {sandbox.limits()}")
+    console.say(f"the program runs on a private view of your files. {sandbox.limits(request.offline)}")
     try:
         with contextlib.closing(Runner(request)) as runner:
             trial, notes = runner.run(), []

@@ -110,9 +110,8 @@ class Recorder:
             part.stop()
         self._patches.undo()
 
-    def look_closely(self, steps: int = 0) -> None:
-        """Open a window now, and have it stamp the nodes of at least so many steps."""
-        self.records.schedule.held_until = self.records.ledger.step + steps
+    def look_closely(self) -> None:
+        """Open a window now."""
         self.guard.attempt(self._windows.reopen)
 
     def _fail(self, error: Exception) -> None:

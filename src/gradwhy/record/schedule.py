@@ -18,7 +18,9 @@ _MOST_SHAPES = 4096
 class Schedule:
     def __init__(self) -> None:
         self.open = self.stamping = True
-        self.due_step = self.due_pass = self.held_until = self.due_by = 0
+        self.due_step = self.due_pass = 0
+        self.is_held = False  # the window stays open, as a trial may ask
+        self.due_by = 0  # and the next opens in this step at the latest
         self.stamps_throughout = False
         self._opened = 1, 0
         self._work = _FIRST_WORK
@@ -44,7 +46,7 @@ class Schedule:
         age = max(step - self._opened[0], (passes - self._opened[1]) // _PASSES_A_STEP)
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0
-        self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or step < self.held_until
+        self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or self.is_held
         self.stamping = self.open and (self._work > 0 or suspicious or age < _STAMPED_STEPS or self.stamps_throughout)
         gap = min(3 * max(step, passes // _PASSES_A_STEP), _WIDEST_GAP)
         self.due_step, self.due_pass = step + gap, passes + gap * _PASSES_A_STEP

@@ -6,13 +6,13 @@ import math
 import sys
 from dataclasses import replace
 
-from gradwhy.analysis.gradient_map.progress import PATIENCE, Progress
+from gradwhy.analysis.gradient_map.progress import Progress
 from gradwhy.analysis.gradient_map.tally import Tally
 from gradwhy.engine.mapping import Mapping
 from gradwhy.engine.session import Session
 from gradwhy.launch.imports import after_import
 from gradwhy.model.errors import UpdateLimit
-from gradwhy.model.events import Graph
+from gradwhy.model.events import Graph, Pass
 from gradwhy.model.measurements import LossDetails, Plan
 from gradwhy.model.trials import Trial
 from gradwhy.record import compiling
@@ -20,7 +20,7 @@ from gradwhy.repair.trial import PASSES_AN_UPDATE, ContainedRun, Request
 from gradwhy.source.workspace import Workspace
 
 _NAMINGS = 16  # searches of the heap
-_LAST_STEPS = 5  # before the limit of `--steps`, which are measured too
+_LAST_STEPS = 2  # before the trial may end, from which on it is inspected again
 
 
 class _TrialTally(Tally):
@@ -49,23 +49,21 @@ class MapTrial(ContainedRun):
 
     def _started(self) -> None:
         after_import("torch._dynamo", compiling.switch_off)  # a compiled region would hide its terms and its cuts
-        if self._session.recorder is not None:
-            self._session.recorder.look_closely(PATIENCE)
 
     def before_pass(self, graph: Graph) -> None:
         recorder, steps, backward = self._session.recorder, self._request.steps, graph.backward
         assert recorder is not None
         records, schedule, updates = recorder.records, recorder.records.schedule, recorder.records.ledger.updates
-        has_news = self._progress.has_news(backward)
+        schedule.is_held = self._progress.wants_a_close_look(graph)
         if steps is None:
-            is_enough = self._progress.is_enough(backward, records.optimizers(), recorder.weights.present)
+            passes = [row.event for row in list(records.ledger.rows) if isinstance(row.event, Pass)]
+            is_enough = self._progress.is_enough(passes, records.optimizers(), recorder.weights.present)
+            schedule.due_by = self._progress.deadline - _LAST_STEPS
         else:
             is_enough = not updates and backward.number > PASSES_AN_UPDATE * steps
             schedule.due_by = steps * (backward.step - 1) // updates - _LAST_STEPS if updates else 0
         if is_enough:
             self._enough()
-        if steps is None or has_news or not any(root.site for root in graph.roots):
-            schedule.held_until = backward.step + PATIENCE
         present = {*(leaf for leaf in graph.leaves if leaf.is_weight or backward.number <= 2), *records.optimizers()}
         if (not present <= self._known or backward.number == 1) and self._namings < _NAMINGS:
             self._known, self._namings = self._known | present, self._namings + 1

@@ -40,6 +40,7 @@ class Request:
     texts: dict[str, str] = field(default_factory=dict)  # of edited files and cells
     contents: dict[str, bytes] = field(default_factory=dict)  # of edited files, encoded
     seeds: list[int] = field(default_factory=list)
+    offline: bool = False
     maps: bool = False  # it is for `gradwhy map`, and not for `fix`
     measures_apart: bool = True  # a map may run extra passes
 
@@ -62,7 +63,7 @@ class ContainedRun(ABC):
 
     def main(self) -> NoReturn:
         request, session = self._request, self._session
-        sandbox.contain(self._scratch, request.contents)
+        sandbox.contain(self._scratch, request.contents, request.offline)
         for path, text in request.texts.items():
             session.source.supply(path, text)
         self._seeds.pin()

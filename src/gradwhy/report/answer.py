@@ -13,6 +13,8 @@ from gradwhy.report.terminal import Style
 from gradwhy.source.workspace import Workspace
 
 _STYLE = Style(gradient_table.UNWRAPPED)
+_STARVED: tuple[State, ...] = ("frozen", "no-gradient", "zero-gradient")
+_MOST_EXCERPTS = 4
 _COMPUTED = "it is computed, and so has no `.grad` and is not updated itself; the table has what it is computed from"
 
 
@@ -60,12 +62,14 @@ def excerpt(cause: Cause, source: Workspace) -> list[str]:
 
 def starved_report(found: GradientMap, source: Workspace) -> str:
     """The parameters that got no gradient, each cause with its line; empty if there are none."""
-    rows = tuple(row for row in found.parameters if row.state in ("frozen", "no-gradient", "zero-gradient"))
-    if not rows:
+    causes = {row.cause.frame[:2]: row.cause for row in found.parameters if row.cause and row.state in _STARVED}
+    if not causes:
         return ""
-    part = found._replace(parameters=rows)
-    got_none, whole = amounts(part.weights(), found.weights())
-    lines = [f"{got_none} of {whole} weights got no gradient, or only zeros:", *gradient_table.table(part, _STYLE)]
-    for cause in list({row.cause.frame[:2]: row.cause for row in rows if row.cause}.values())[:4]:
+    starved, whole = amounts(found.weights(*_STARVED), found.weights())
+    lines = [
+        f"{starved} of {whole} weights got no gradient, or only zeros:",
+        *gradient_table.table(found, _STYLE, _STARVED),
+    ]
+    for cause in list(causes.values())[:_MOST_EXCERPTS]:
         lines += excerpt(cause, source)
-    return "\n".join([*lines, *gradient_table.legend(part, _STYLE)]) + "\n"
+    return "\n".join([*lines, *gradient_table.legend(found, _STYLE)]) + "\n"

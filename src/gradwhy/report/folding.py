@@ -54,6 +54,8 @@ def parts_of(name: str) -> list[str]:
 
 def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
     """At most `room` rows if that can be done, in the order of the model."""
+    if len(parameters) == 1:
+        return [Row(parameters[0].name, tuple(parameters))]
     fates = {parameter.name: _fate(parameter) for parameter in parameters}
     rows: list[Row] = []
     pending = _children(Row("", tuple(parameters)))[::-1]
@@ -80,12 +82,12 @@ def _children(row: Row) -> list[Row]:
 
 
 def _opened(rows: list[Row], room: int) -> list[Row]:
-    """Show the modules inside a trained row, outermost first, while they fit. A layer is not split into its tensors."""
+    """Show the modules inside trained rows, or inside the only one, while they fit. A layer stays whole."""
     queue = list(rows)
     for row in queue:
         children = _children(row)
         has_modules = any(child.name != child.first.name for child in children)
-        if has_modules and row.first.state == "trained" and len(rows) + len(children) - 1 <= room:
+        if has_modules and (row.first.state == "trained" or len(rows) == 1) and len(rows) + len(children) - 1 <= room:
             at = rows.index(row)
             rows = [*rows[:at], *children, *rows[at + 1 :]]
             queue += children

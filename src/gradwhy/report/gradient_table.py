@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from gradwhy.model.gradient_map import GradientMap, Norm, Term
+from gradwhy.model.gradient_map import GradientMap, Norm, State, Term
 from gradwhy.model.places import Frame
 from gradwhy.model.words import amounts, line_of, plural
 from gradwhy.report.folding import Row, common_start, fold, parts_of
@@ -83,8 +83,9 @@ def _headings(terms: Sequence[Term]) -> list[str]:
     return [printable(t.name) if cells(t.name) <= _LONGEST_HEADING else f"[{at}]" for at, t in enumerate(terms, 1)]
 
 
-def table(found: GradientMap, style: Style) -> Iterator[str]:
-    rows = fold(found.parameters, _ROOM)
+def table(found: GradientMap, style: Style, states: Collection[State] = ()) -> Iterator[str]:
+    """With `states`, only the rows in those."""
+    rows = [row for row in fold(found.parameters, _ROOM) if not states or row.first.state in states]
     hidden = sorted(rows, key=lambda row: (row.first.state in ("trained", "frozen"), -row.elements))[_MOST_ROWS:]
     rows = [row for row in rows if row not in hidden]
     names = _names(rows)

@@ -16,6 +16,7 @@ from gradwhy.sandbox import (
     databases,
     landlock,
     libraries,
+    network,
     real,
     refusals,
     standard,
@@ -26,13 +27,15 @@ from gradwhy.sandbox.file_functions import FileFunctions
 from gradwhy.sandbox.view import View
 
 
-def contain(scratch: str, replaced: Mapping[str, bytes]) -> None:
+def contain(scratch: str, replaced: Mapping[str, bytes], offline: bool = False) -> None:
     """From now on, send this process's changes to `scratch`, and show it `replaced` in place of those files."""
     sys.dont_write_bytecode = True
     view = View(os.path.realpath(scratch))
     usual_temporary = temporary.usual_folder()
     for path, contents in replaced.items():
         _replace_source(view, path, contents)
+    if offline:
+        network.forbid(view.home)
     kernel_guards = landlock.restrict(view.scratch)
     children.prepare(view, usual_temporary, kernel_guards)
     _enter(view, usual_temporary, kernel_guards)
@@ -43,8 +46,13 @@ def join(scratch: str, usual_temporary: str, kernel_guards: bool) -> None:
     _enter(View(scratch), usual_temporary, kernel_guards)
 
 
-def limits() -> str:
-    shared = "Trials can still reach the network and databases on servers, and most external commands are refused."
+def limits(offline: bool) -> str:
+    reach = (
+        "Only native code can reach other machines"
+        if offline
+        else "Trials can still reach the network and databases on servers"
+    )
+    shared = f"{reach}, and most external commands are refused."
     if landlock.available():
         return f"{shared} Native code that gradwhy does not know cannot write files in a trial, except in /dev/shm."
     return (
@@ -62,6 +70,7 @@ def _enter(view: View, usual_temporary: str, kernel_guards: bool) -> None:
     standard.install(calls)
     libraries.install(calls)
     databases.install(calls)
+    network.install(view.home)
     policy.install()
     backstop.install(view, policy)
 

@@ -29,7 +29,8 @@ class Places:
     def spelled(self, frame: Frame, node: ast.expr) -> str:
         """`.detach()`, `torch.argmax()`, `.data`, or a short expression whole."""
         if isinstance(node, ast.Attribute):
-            return f"`.{node.attr}`"
+            is_called = getattr(self.source.file(frame.file).parents.get(node), "func", None) is node
+            return f"`.{node.attr}{'()' * is_called}`"
         if not isinstance(node, ast.Call):
             return f"`{brief(node, 32)}`"
         is_method = isinstance(node.func, ast.Attribute) and not library_name(self.source.file(frame.file), node)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gradwhy.analysis.gradient_map.places import Places
-from gradwhy.analysis.gradient_map.tally import Tally
-from gradwhy.model.events import History, Pass
+from gradwhy.analysis.gradient_map.tally import Tally, has_lines
+from gradwhy.model.events import Graph, History, Pass
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Frame, Site
 from gradwhy.source.files import SourceFile, per_file
 from gradwhy.source.syntax import calls_in
 
 _PASSES_A_CALL = 3
-_STEPS = 5  # over so many, the extra passes of five terms cost less than the steps themselves
+_PASSES = 5  # of the most frequent call; the extra passes of five terms cost less than so many steps
 _DOUBTFUL_STEPS = 16  # while a parameter has had no gradient, as some get one only now and then
 _STEPS_AN_OPTIMIZER = 3
 PATIENCE = 64  # steps without anything new, in which a rare call, an update or a late term may still come
+_AFFORDABLE_NODES = 15_000  # inspecting them costs less than starting torch
 _PASSES_A_STEP = 4  # stand in for steps, where no update is seen
 
 
@@ -48,35 +50,53 @@ class Progress:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._news = self._news_at = 0
+        self._nodes = 0
+        self._awaited: dict[Site, int] = {}  # calls that brought news without lines, and their graph's size then
+        self.deadline = _DOUBTFUL_STEPS  # the next step in which `is_enough` may change its mind unprompted
 
-    def has_news(self, backward: Pass) -> bool:
-        if self._news == self._tally.news:
-            return False
-        self._news, self._news_at = self._tally.news, _time(backward)
-        return True
+    def wants_a_close_look(self, graph: Graph) -> bool:
+        """Whether to inspect the next steps too. Where operations are small, that doubles their time."""
+        backward, call = graph.backward, self._tally.calls.get(graph.backward.site)
+        if self._news != self._tally.news:
+            self._news, self._news_at = self._tally.news, _time(backward)
+        self._awaited = {site: size for site, size in self._awaited.items() if self._tally.calls[site].lined != size}
+        if not has_lines(graph) and (call is None or graph.size != call.lined):
+            self._awaited.setdefault(backward.site, graph.size)
+        self._nodes += graph.size
+        self.deadline = _DOUBTFUL_STEPS if backward.step <= _DOUBTFUL_STEPS else self._news_at + PATIENCE
+        is_recent = _time(backward) - self._news_at < PATIENCE
+        return is_recent and (self._nodes < _AFFORDABLE_NODES or bool(self._awaited))
 
-    def is_enough(self, backward: Pass, optimizers: Sequence[Optimizer], living: Sequence[Leaf]) -> bool:
-        tally = self._tally
-        if _time(backward) - self._news_at >= PATIENCE:
+    def is_enough(self, history: Sequence[Pass], optimizers: Sequence[Optimizer], living: Sequence[Leaf]) -> bool:
+        """`history` ends with the pass that is about to run."""
+        tally, now = self._tally, _time(history[-1])
+        if now - self._news_at >= PATIENCE:
             return True
+        runs = Counter(backward.site for backward in history[:-1])
         fed = {optimizer for call in tally.calls.values() for leaf in call.fates for optimizer in leaf.optimizers}
-        waiting = (o for o in optimizers if (o in fed or o.site) and o.updates < _STEPS_AN_OPTIMIZER)
         return (
-            backward.step > (_DOUBTFUL_STEPS if self._some_wait_for_a_gradient(living) else _STEPS)
-            and all(call.passes >= _PASSES_A_CALL for call in tally.calls.values())
-            and not any(waiting)
-            and not any(self._waits_for_its_rate())
-            and not any(calls_not_seen(tally))
+            max(runs.values(), default=0) >= _PASSES
+            and all(runs[site] >= _PASSES_A_CALL for site in tally.calls)
+            and history[-1].site in runs
+            and not self._awaited
+            and all(o.updates >= _STEPS_AN_OPTIMIZER for o in optimizers if o in fed or o.site)
+            and history[-1].step > _STEPS_AN_OPTIMIZER
+            and (now > _DOUBTFUL_STEPS or not self._some_wait_for_a_gradient(living))
+            and not self._some_wait_for_their_rate()
+            and not any(calls_not_seen(tally, runs))
         )
 
     def _some_wait_for_a_gradient(self, living: Sequence[Leaf]) -> bool:
         fed = {leaf for call in self._tally.calls.values() for leaf, fate in call.fates.items() if fate.useful}
         return any(leaf.is_weight and leaf.name and leaf.requires_grad and leaf not in fed for leaf in living)
 
-    def _waits_for_its_rate(self) -> Iterator[bool]:
+    def _some_wait_for_their_rate(self) -> bool:
         """A warm-up begins with steps that change nothing."""
-        for steps in self._tally.steps.values():
-            yield any(e.is_scheduled and e.gradient and leaf not in steps.learnt for leaf, e in steps.effects.items())
+        return any(
+            effect.is_scheduled and effect.gradient and leaf not in steps.learnt
+            for steps in self._tally.steps.values()
+            for leaf, effect in steps.effects.items()
+        )
 
 
 def notes_on_unseen_calls(tally: Tally, history: History, places: Places) -> list[str]:

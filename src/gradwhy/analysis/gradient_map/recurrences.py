@@ -16,7 +16,7 @@ from gradwhy.model.places import Site
 from gradwhy.operations import SEQUENCE_NODES
 
 _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
-_MOST_FOLLOWED = 48  # parameters; each takes a walk of the graph
+_MOST_FOLLOWED, _MOST_A_SITE = 48, 8  # parameters; each takes a walk of the graph
 
 
 class Repetition(NamedTuple):
@@ -50,7 +50,9 @@ def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]
         if len(found) < _MOST_FOLLOWED:
             # Of a cell's weights, only those for its state are used on one another's results.
             times = max(member[2] for member in members)
-            chained = max(length * _longest_chain(order, uses) for _, uses, _, length in members[:8])
+            chained = 0
+            for _, uses, _, length in members[:_MOST_A_SITE]:
+                chained = chained if chained >= times else max(chained, length * _longest_chain(order, uses))
             found |= dict.fromkeys((member[0] for member in members), Repetition(site, times, min(chained, times)))
     return found
 

@@ -36,6 +36,12 @@ class States:
             for record in tally.terms.values()
             if record.call in calls and tally.is_recent(record.last_pass, record.call.passes)
         ]
+        told = {(record.call, leaf) for record in self._records if not record.is_whole for leaf in record.norms}
+        self._records = [
+            r
+            for r in self._records
+            if not r.is_whole or any(leaf.is_weight and (r.call, leaf) not in told for leaf in r.norms) or not told
+        ]
         losses = [*(call.backward.site.stack for call in calls), *(record.stack for record in self._records)]
         self.search = CutSearch(self.places, losses, present.history.cuts)
 

@@ -23,7 +23,7 @@ RECENT = 4  # passes of a call, or steps of an optimizer, that a running program
 _EXTRA_ROUNDS = 2  # for one term; the second is for parameters that it reaches only later
 _MOST_MODELS = 8  # for which one term is measured, as a loop over an ensemble has it
 _EARLY = 8  # passes of a call, in each of which a zero is traced
-_SMALL_GRAPH, _LARGE_GRAPH = 300, 50_000  # nodes; a zero is always traced in the one, and never in the other
+_SMALL_GRAPH, _MIDDLE_GRAPH, _LARGE_GRAPH = 100, 2000, 50_000  # nodes; zeros are traced always, at once, and at all
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class Fate:
 class Call:
     backward: Pass
     passes: int = 0
-    size: int = 0
+    lined: int = 0  # the size of its last graph that had lines
     has_zeros: bool = False
     scaled: bool = False
     began_after: list[int] = field(default_factory=list)  # the tick before each recent forward pass
@@ -62,6 +62,7 @@ class TermRecord:
     stack: Stack
     constant: Constant | None = None
     summands: int = 1
+    is_whole: bool = False  # it stands for a loss whose terms could not be told
     last_pass: int = 0
     rounds: int = 0
     norms: dict[Leaf, Norm] = field(default_factory=dict)
@@ -108,17 +109,15 @@ class Tally:
         if not backward.accumulates and backward.creates_graph and not any(leaf.is_weight for leaf in graph.leaves):
             self.inputs = {leaf for leaf in self.inputs if leaf.requires_grad and len(self.inputs) < 64} | graph.leaves
             return None
-        if self.in_trial and self.calls and not any(root.site or root.leaf for root in graph.roots):
-            return None  # its window opened after the forward pass, so its terms cannot be told
         if self._outdated:
             self.calls, self.terms, self._outdated = {}, {}, False
         if backward.site not in self.calls:
             self.news = backward.number
         call = self.calls.setdefault(backward.site, Call(backward))
         split = terms.split(graph, details, self.source)
-        if not self.in_trial or call.passes < RECENT:
+        if graph.size != call.lined and has_lines(graph) and (not self.in_trial or call.passes < RECENT):
             call.repetitions = repetitions_in(graph, details)
-        wanted = self._unmeasured(call, graph, split, details) if self.in_trial else {}
+        wanted = self._unmeasured(call, graph, split, details) if self.in_trial and has_lines(graph) else {}
         self._pending[backward.thread] = backward.site, split, list(wanted)
         edges = [edge for term in split.terms for edge in term.edges]
         return Plan(edges, [Share(term.edges, leaves) for term, leaves in wanted.items()], self._traces(call, graph))
@@ -141,7 +140,9 @@ class Tally:
     def _traces(self, call: Call, graph: Graph) -> bool:
         if graph.size <= _SMALL_GRAPH or graph.size > _LARGE_GRAPH:
             return graph.size <= _SMALL_GRAPH
-        return not call.passes or (call.has_zeros and (call.passes < _EARLY or not call.passes % RECENT))
+        if not call.passes:  # a trial can wait and see whether there is a zero
+            return not self.in_trial or graph.size <= _MIDDLE_GRAPH
+        return call.has_zeros and (call.passes < _EARLY or not call.passes % RECENT)
 
     def _record(self, call: Call, name: str, frame: Frame, stack: Stack) -> TermRecord:
         key = tuple(caller[:2] for caller in call.backward.site.stack), name, frame[:2]
@@ -153,12 +154,8 @@ class Tally:
         graph = event.graph
         backward, (_, split, shared) = graph.backward, self._pending.pop(graph.backward.thread)
         call = self.calls.setdefault(backward.site, Call(backward))
-        call.backward, call.passes, call.size, call.scaled = (
-            backward,
-            call.passes + 1,
-            graph.size,
-            call.scaled or event.scaled,
-        )
+        call.backward, call.passes, call.scaled = backward, call.passes + 1, call.scaled or event.scaled
+        call.lined = graph.size if has_lines(graph) else call.lined
         call.left_out = set(event.left_out)
         self.nested_calls.update(event.nested_calls)
         began = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
@@ -169,7 +166,7 @@ class Tally:
             others = [theirs for other, theirs in reached.items() if other is not term]
             norms = _norms_of(leaves, others, shares.get(term, {}), event)
             record = self._enter(call, term.name, term.frame, term.stack)
-            record.constant, record.summands = None, len(term.edges)
+            record.constant, record.summands, record.is_whole = None, len(term.edges), not has_lines(graph)
             earlier = {leaf: norm for leaf, norm in record.norms.items() if norm is not None} if self.in_trial else {}
             record.norms = (record.norms if self.in_trial else {}) | norms | earlier
         for constant in split.constants:
@@ -179,7 +176,7 @@ class Tally:
 
     def _enter(self, call: Call, name: str, frame: Frame, stack: Stack) -> TermRecord:
         record = self._record(call, name, frame, stack)
-        if not record.last_pass:
+        if not record.last_pass and stack:
             self.news = call.backward.number
         record.call, record.last_pass = call, call.passes
         return record
@@ -216,6 +213,11 @@ class Tally:
                 steps.effects[leaf] = effect
         while len(self.steps) > 64:
             del self.steps[next(iter(self.steps))]
+
+
+def has_lines(graph: Graph) -> bool:
+    """False where the window opened only after the forward pass."""
+    return any(root.site or root.leaf for root in graph.roots)
 
 
 def _leaves_of(term: FoundTerm, split: Split, event: Measured) -> set[Leaf]:
