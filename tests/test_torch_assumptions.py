@@ -169,3 +169,47 @@ def test_ddp_syncs_its_buffers_through_one_method():
 def test_spawn_starts_each_worker_through_one_function():
     start = importlib.import_module("torch.multiprocessing.spawn")._wrap
     assert list(inspect.signature(start).parameters)[:3] == ["fn", "i", "args"]
+
+
+def test_a_hook_can_close_an_edge_and_knows_its_node_without_using_a_handle_number():
+    x = torch.zeros(2, requires_grad=True)
+    loss, seen, hooks = x.exp().sum() + (x + 0).sqrt().sum(), [], torch_api.NodeHooks()
+    before = torch.utils.hooks.RemovableHandle.next_id
+    hooks.after(loss.grad_fn, lambda given, got: (seen.append(torch_api.current_node()), (given[0], None))[1])
+    assert torch.autograd.grad(loss, x, retain_graph=True)[0].tolist() == [1, 1]
+    assert seen == [loss.grad_fn] and torch.utils.hooks.RemovableHandle.next_id == before
+    hooks.remove()
+    assert torch.autograd.grad(loss, x)[0].isinf().all()
+
+
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean, lambda x: x.sum(0), lambda x: x.mean(1)])
+def test_a_reduction_keeps_the_shape_of_its_input(reduce):
+    assert torch_api.input_shape_of(reduce(torch.ones(2, 3, requires_grad=True)).grad_fn) == (2, 3)
+
+
+def test_a_scaler_keeps_its_factor():
+    scaler = torch.amp.GradScaler("cpu", 8.0)
+    assert scaler.scale(torch.ones(())) == torch_api.scale_of(scaler) == 8
+
+
+def test_a_zero_without_storage_is_known():
+    assert torch_api.is_symbolic_zero(torch._efficientzerotensor(2)) and not torch_api.is_symbolic_zero(torch.zeros(2))
+
+
+ASKS_FOR_THE_COMPILER = """
+from gradwhy.record import compiling
+torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1).zero_grad()
+assert not compiling.was_asked_for()
+compiled = torch.compile(torch.sin, backend=lambda *_: 1 / 0, fullgraph=True)
+assert compiling.was_asked_for() and not compiling.compiles_autograd()
+import torch._dynamo.compiled_autograd as autograd
+with (getattr(autograd, "_enable", None) or autograd.enable)(lambda graph: graph):
+    assert compiling.compiles_autograd()
+compiling.switch_off()
+assert compiled(torch.zeros(())) == 0
+"""
+
+
+def test_the_compiler_can_be_noticed_and_switched_off(project):
+    done = project.write(ASKS_FOR_THE_COMPILER).python("train.py")
+    assert done.status == 0, done.err

@@ -66,13 +66,17 @@ def test_tensors(project):
     optimizer.step()
     for tensor in (used, aside, copy, w, x, net.head(x)):
         ask(gradwhy.why(tensor))
+    with torch.no_grad():  # off
+        guess = net.head(x)
+    ask(gradwhy.why(guess))
     """
-    used, aside, copy, w, x, late = answers(project, body)
+    used, aside, copy, w, x, late, alone = answers(project, body)
     assert used[0] == "trained" and "net.head" in used[2] and "it is computed" in used[2]
     assert aside[:2] == ("no-gradient", project.line("# cut"))
     assert copy[:2] == ("no-gradient", project.line("# copied"))
     assert w[:2] == ("not-updated", project.line("SGD"))
-    assert x[0] == "no-gradient" and "has no graph" in x[2]
+    assert x[0] == "no-gradient" and "no gradient: it has no graph" in x[2]
+    assert alone[:2] == ("no-gradient", project.line("# off"))
     assert late[0] == "no-gradient" and "no backward pass has run since" in late[2]
 
 
@@ -113,6 +117,7 @@ def test_outside_it_says_how_to_call_it():
         ("gradwhy.why(net.head)", "RuntimeError: gradwhy.why() has no answer: no backward pass has run"),
         ("gradwhy.why('net')", "TypeError: gradwhy.why() takes a parameter, a tensor or a module, not str"),
         ("gradwhy.why(net.head.weight.grad)", "pass the parameter itself"),
+        ("net.head.bias.register_hook(lambda _: gradwhy.why(net)); objective().backward()", "still running"),
         ("objective().backward(); gradwhy.why(nn.ReLU())", "it has no weights"),
     ],
 )
@@ -154,6 +159,10 @@ print(dict(counters["stats"]))
         "net",
         "lambda x: checkpoint(net, x, use_reentrant=True)",
         "lambda x: checkpoint(net, x, use_reentrant=False)",
+        pytest.param(
+            "torch.compile(lambda x: net(x) * net[0].weight.requires_grad, backend='aot_eager', fullgraph=True)",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("torch.compile(net, backend='aot_eager')", marks=pytest.mark.slow),
     ],
 )

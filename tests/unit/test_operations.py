@@ -348,3 +348,37 @@ def test_a_method_that_leaves_the_weights_trainable(name):
     weights = list(layer.parameters())
     getattr(layer, name)(*[layer.state_dict()] * (name == "load_state_dict"))
     assert all(a is b and b.requires_grad for a, b in zip(weights, layer.parameters(), strict=True))
+
+
+def kind_and_slope(function, start):
+    x = start.clone().requires_grad_()
+    result = function(x)
+    return type(result.grad_fn).__name__, torch.autograd.grad(result.sum(), x)[0]
+
+
+ZEROS = torch.zeros(3, 3)
+ENDINGS = {
+    operations.FLAT_NODES: [torch.round, torch.floor, torch.ceil, torch.trunc, torch.sign],
+    operations.SATURATING_NODES: [torch.sigmoid, torch.tanh],
+    operations.BOUNDED_NODES: [
+        *(torch.relu, functional.hardtanh, lambda x: functional.threshold(x, 0, 1), lambda x: x.clamp(0, 1)),
+        *(lambda x: x.clamp_min(0), lambda x: (-x).clamp_max(0)),
+    ],
+    operations.PRODUCT_NODES: [
+        *(ZEROS.mul, ZEROS.mm, lambda x: functional.linear(x, ZEROS, ZEROS[0]), lambda x: x[None].bmm(ZEROS[None])),
+        *(lambda x: x.mv(ZEROS[0]), lambda x: functional.conv1d(x[None], ZEROS[..., None])),
+    ],
+}
+
+
+@pytest.mark.parametrize("kinds", ENDINGS, ids=lambda kinds: kinds[0])
+def test_each_kind_of_node_in_which_a_gradient_may_end(kinds):
+    found = [kind_and_slope(function, torch.full((3, 3), -200.3)) for function in ENDINGS[kinds]]
+    assert all(kind.startswith(kinds) and not slope.any() for kind, slope in found)
+    assert all(any(kind.startswith(start) for kind, _ in found) for start in kinds)
+
+
+@pytest.mark.parametrize("function", [torch.Tensor.double, torch.clone, lambda x: x[...]])
+def test_nodes_that_keep_the_values(function):
+    kind, slope = kind_and_slope(function, ZEROS)
+    assert kind.startswith(operations.VALUE_KEEPING_NODES) and slope.eq(1).all()

@@ -14,7 +14,7 @@ from gradwhy.model.facts import Leaf
 from gradwhy.model.gradient_map import Cause, GradientMap, Parameter, State
 from gradwhy.model.places import Site
 from gradwhy.model.words import plural
-from gradwhy.record import naming, subjects
+from gradwhy.record import naming, subjects, torch_api
 from gradwhy.record.subjects import Subject
 from gradwhy.report.answer import Answer
 from gradwhy.source.stacks import call_at
@@ -97,6 +97,8 @@ class Mapping:
     def about(self, value: Any, frame: FrameType | None, spelled: str | None) -> Answer | str:
         """The answer, or why there is none."""
         records = self._records
+        if torch_api.inside_backward():
+            return "the backward pass is still running; call it afterwards"
         subject, here = subjects.subject_of(value, records), records.sites.at(frame)
         argument = None if spelled else self._argument(here)
         name = brief(argument) if argument else spelled
@@ -129,12 +131,10 @@ class Mapping:
         return call.args[0] if call and call.args and (here.frame.span or last_name(call) == "why") else None
 
     def _without_graph(self, subject: Subject, states: States, here: Site, argument: ast.expr | None) -> Cause:
-        search = states.search
-        if argument is not None:
-            frame = self._tally.source.file(here.frame.file).frame_of(argument)
-            if cause := search.behind_expression(here.stack, frame):
-                return cause
-        return search.of_address(subject.address) or Cause(here.frame, "it has no graph, and does not require one")
+        cause = states.search.of_address(subject.address)
+        if cause is None and argument is not None:
+            cause = states.search.behind_argument(here.stack, argument)
+        return cause or Cause(here.frame, "it has no graph, and does not require one")
 
     def _not_entered(self, subject: Subject, leaves: Sequence[Leaf], states: States, here: Site) -> Cause | None:
         """Why no pass went through a computed tensor, if none did."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import torch
@@ -22,9 +23,11 @@ from gradwhy.record.guard import Guard
 from gradwhy.record.layer_calls import LayerCalls
 from gradwhy.record.mentions import LiveLoss, Mentions
 from gradwhy.record.patches import Patches
-from gradwhy.record.probes import Probe, scale_of
+from gradwhy.record.probes import Probe
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.scalers import Scalers
+from gradwhy.record.stamps import Stamp
 from gradwhy.record.torch_api import SavedTensors
 from gradwhy.record.walks import Walk
 
@@ -50,10 +53,15 @@ class Mapper:
             Mentions(records, listener.summed_at),
             LayerCalls(records, guard, listener.in_trial),
         )
+        self._scalers = Scalers()
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
         self.failure: str | None = None  # of an extra pass
-        records.stamps.annotate, records.schedule.stamps_throughout = self._mentions.annotate, True
+        records.stamps.annotate, records.schedule.stamps_throughout = self._annotate, True
+
+    def _annotate(self, stamp: Stamp, frame: FrameType) -> None:
+        self._mentions.annotate(stamp, frame)
+        self._scalers.note(stamp.site, frame)
 
     def install(self, patches: Patches, saved: SavedTensors) -> None:
         self._saved = saved
@@ -83,7 +91,7 @@ class Mapper:
         if walk is None or graph is None or len(graph.roots) != len(running.roots) or compiling.compiles_autograd():
             return None
         at_call = self._mentions.seen_from(sys._getframe(), self._listener.handed_to(graph.backward.site.frame))
-        scale = scale_of(walk, self._saved)
+        scale = self._scalers.scale_of(graph)
         loss = LiveLoss(running, at_call, scale is not None)
         plan = self._listener.plan(graph, loss)
         return Measuring(plan, loss, Probe(self._saved, plan.finds_stops, scale or 1.0), scale) if plan else None

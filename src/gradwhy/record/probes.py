@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -83,15 +81,3 @@ class Probe:
         return any(
             tensor.numel() and values.is_zero(tensor) for item in self._saved.of(live) for tensor in item.tensors
         )
-
-
-def scale_of(walk: Walk, saved: SavedTensors) -> float | None:
-    """The factor by which a `GradScaler` has multiplied the loss, if one has."""
-    live: Any
-    for live, node in walk.facts.items():
-        library = node.site and node.site.library
-        if library and library.file.endswith("grad_scaler.py") and node.kind.startswith("Mul"):
-            with values.unseen():
-                norms = [values.norm_of(tensor) for item in saved.of(live) for tensor in item.tensors]
-            return next((norm for norm in norms if norm and math.isfinite(norm)), None)
-    return None

@@ -89,6 +89,10 @@ def is_symbolic_zero(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
+def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor | None:
+    return scaler._scale
+
+
 def is_custom(node: AutogradNode) -> bool:
     return isinstance(node, torch.autograd.function.BackwardCFunction)
 

@@ -60,6 +60,7 @@ class _Reader:
     def _is_inside_a_term(self, node: Sum, sums: list[Sum]) -> bool:
         """Without columns, the `a - b` of `(a - b).pow(2)` is among the sums of its line."""
         around = (outer for outer in self._file.ancestors(node) if isinstance(outer, ast.expr))
+        around = (outer for outer in around if not isinstance(outer, ast.Attribute))  # the call of a method counts
         weighing = (ast.Mult, ast.Div, ast.USub)
         return len(sums) > 1 and any(o not in sums and not isinstance(getattr(o, "op", None), weighing) for o in around)
 

@@ -12,8 +12,9 @@ from gradwhy.analysis.gradient_map.places import Places
 from gradwhy.model.facts import Cut, Leaf
 from gradwhy.model.gradient_map import Cause
 from gradwhy.model.places import Frame, Site, Stack
+from gradwhy.source.files import Function
 from gradwhy.source.resolver import Origin, origin_at, origins_of
-from gradwhy.source.syntax import last_name
+from gradwhy.source.syntax import last_name, loops_around
 
 _MOST_EXPRESSIONS = 6000
 _DETACHES = ("detach", "detach_", "data")
@@ -115,6 +116,15 @@ class CutSearch:
         suspects = suspects_behind(start, self._cuts) if start else []
         found = [s for s in suspects if s.observed or s.kind == "no_grad"]
         return self.cause(found[0]) if found else None
+
+    def behind_argument(self, stack: Stack, node: ast.expr) -> Cause | None:
+        """The same, unless a loop or a caller may have given its variables other values each time."""
+        file = self._source.file(stack[-1].file)
+        varying: list[ast.AST] = [outer.args for outer in file.ancestors(node) if isinstance(outer, Function)]
+        varying += [loop.target for loop in loops_around(file, node) if isinstance(loop, ast.For)]
+        names = {getattr(part, "arg", None) or last_name(part) for group in varying for part in ast.walk(group)}
+        is_fixed = isinstance(node, ast.Name) and node.id not in names
+        return self.behind_expression(stack, file.frame_of(node)) if is_fixed else None
 
     def cause(self, suspect: Suspect) -> Cause:
         doubt = "" if suspect.observed or suspect.kind == "no_grad" else ", as far as the source shows"
