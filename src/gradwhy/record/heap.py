@@ -170,6 +170,11 @@ def _locals(frame: types.FrameType) -> list[tuple[str, Any]]:
     return items
 
 
+def _is_ours(cls: type) -> bool:
+    """The program may hold its `watch()` block, through which all its tensors can be reached."""
+    return str(vars(cls).get("__module__")).startswith("gradwhy.")
+
+
 def _ends(items: Iterable[Any], size: int, width: int) -> Iterator[tuple[int, Any]]:
     numbered = enumerate(items)
     return chain(islice(numbered, width), islice(numbered, max(0, size - 2 * width), None))
@@ -178,7 +183,7 @@ def _ends(items: Iterable[Any], size: int, width: int) -> Iterator[tuple[int, An
 def _links(value: Any, width: int) -> list[tuple[str, Any, Any]]:
     cls = type(value)
     links: list[tuple[str, Any, Any]] = []
-    if issubclass(cls, torch.Tensor | torch.optim.Optimizer) or cls.__name__.endswith("Shell"):
+    if issubclass(cls, torch.Tensor | torch.optim.Optimizer) or cls.__name__.endswith("Shell") or _is_ours(cls):
         return links
     if issubclass(cls, dict):
         pairs = _ends(list(dict.items(value)), dict.__len__(value), width)
