@@ -67,7 +67,7 @@ def test_a_count_from_a_sample_says_so_and_misses_no_change(project):
     )
     assert words.startswith("about ") and summary["weights_changed"] == pytest.approx(200_000, rel=0.05)
     words, summary = closing(project, TABLE.format("torch.tensor([77])") + LOOP)
-    assert words.startswith("about ") and 0 < summary["weights_changed"] < 400
+    assert words == "under 1% of 800,000 weights changed" and 0 < summary["weights_changed"] < 400
 
 
 def test_a_model_that_is_gone_before_the_end_is_counted_as_last_seen(project):

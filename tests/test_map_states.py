@@ -153,6 +153,25 @@ CAUSES = {
             | {"update": f"optimizer.zero_grad(set_to_none=False){BLAME}\n        optimizer.step()"},
             "clears its gradient before",
         ),
+        "zeroed by hand": (
+            {"update": f"for p in net.part.parameters(): p.grad *= 0{BLAME}\n        optimizer.step()"},
+            "clears its",
+        ),
+        "clipped to nothing": (
+            {"update": "nn.utils.clip_grad_norm_(net.parameters(), 0)\n        optimizer.step()" + BLAME},
+            "gone, or zero",
+        ),
+        "made after the optimizer": (
+            {"optimizer": BLAME, "schedule": "net.part = nn.Linear(4, 4)"},
+            "it was made later",
+        ),
+        "only logged and decayed": (
+            {"held": OTHERS, "backward": "loss.backward(); size = [p.grad.norm() for p in net.parameters()]"}
+            | {
+                "update": "for p in net.part.parameters():\n            if p.grad is not None: p.data.mul_(0.9)" + BLAME
+            },
+            "without using its gradient",
+        ),
         "no step": ({"update": "pass", "optimizer": BLAME}, "did not step"),
         "step not reached": ({"update": "if step < 0: optimizer.step()" + BLAME}, "did not run"),
         "every step skipped": (
@@ -167,7 +186,7 @@ CAUSES = {
                 "held": OTHERS,
                 "update": "optimizer.step()\n        for p in net.part.parameters(): p.data.mul_(0.9)" + BLAME,
             },
-            "without reading its gradient",
+            "without using its gradient",
         ),
     },
 }

@@ -68,6 +68,7 @@ SPELLINGS = {
         ["loss"],
     ),
     "a copy to add to": ("loss = fit.clone()\n    loss += penalty\n    return loss", BOTH),
+    "added to in place": ("loss = fit\n    loss += penalty\n    return loss", BOTH),
     "handed to a helper": ("def total(a, b):\n        return a + 0.1 * b\n    return total(fit, penalty)", BOTH),
     "one term": ("return 0.5 * fit", ["fit"]),
     "one line, the same weights": (

@@ -167,3 +167,13 @@ def test_the_magics_and_why(kernel):
     kernel.run("for _ in range(500): optimizer.zero_grad(); objective().backward(); optimizer.step()")
     kernel.run("optimizer.zero_grad(); net.head(net.gate(x).round()).sum().backward()")
     assert f"`.round()` on line 1 of cell {kernel.count}" in text("%gradwhy why net.gate")
+
+
+def test_a_model_whose_cell_is_run_again_without_the_optimizers(kernel):
+    model, train = "net = nn.Linear(2, 1)", "net(torch.ones(2)).sum().backward(); optimizer.step()"
+    kernel.reports(model, "optimizer = torch.optim.SGD(net.parameters(), 0.1)", train, model, train)
+    ((_, shown),) = kernel.run("%gradwhy map")
+    rows = shown["data"]["text/plain"].splitlines()
+    wanted = f"of cell {kernel.count - 4} does not hold it; it was made later, on line 1 of cell {kernel.count - 2}"
+    assert any(row.startswith("net ") and wanted in row for row in rows), rows
+    assert any(row.startswith("earlier net ") and "trained" in row for row in rows), rows

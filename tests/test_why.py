@@ -64,20 +64,20 @@ def test_tensors(project):
     w = torch.ones(4, requires_grad=True)
     ((used * w).sum() + aside.detach().sum()).backward()  # cut
     optimizer.step()
-    for tensor in (used, aside, copy, w, x, net.head(x)):
+    for tensor in (used, aside, copy, w, x, net.head(x), net.head.weight[1]):
         ask(gradwhy.why(tensor))
     with torch.no_grad():  # off
         guess = net.head(x)
     ask(gradwhy.why(guess))
     """
-    used, aside, copy, w, x, late, alone = answers(project, body)
+    used, aside, copy, w, x, late, row, alone = answers(project, body)
     assert used[0] == "trained" and "net.head" in used[2] and "it is computed" in used[2]
     assert aside[:2] == ("no-gradient", project.line("# cut"))
     assert copy[:2] == ("no-gradient", project.line("# copied"))
     assert w[:2] == ("not-updated", project.line("SGD"))
     assert x[0] == "no-gradient" and "no gradient: it has no graph" in x[2]
     assert alone[:2] == ("no-gradient", project.line("# off"))
-    assert late[0] == "no-gradient" and "no backward pass has run since" in late[2]
+    assert late[0] == row[0] == "trained" and "net.head.weight" in row[2]
 
 
 def test_a_model_that_was_made_before_the_block(project):
@@ -104,6 +104,58 @@ def test_the_answer_follows_a_program_that_moves_on(project):
         ("trained", None),
         ("frozen", project.line("# at last")),
     ]
+
+
+TRAIN = """
+def train(layer, steps, optimizer=optimizer, updates=True):
+    for _ in range(steps):
+        net.zero_grad()
+        layer(x).pow(2).mean().backward()
+        if updates:
+            optimizer.step()  # steps
+"""
+HISTORIES = {
+    "a rare loss on one optimizer": (
+        "for step in range(23):\n    train(net.gate, 1)\n    if step % 6 == 0: train(net.head, 1)",
+        ("trained", "by `optimizer`"),
+    ),
+    "another model since": ("for layer in (net.head, net.gate): train(layer, 10)", ("trained", "came in step 10")),
+    "evaluated since": (
+        "train(net.head, 10); train(net.gate, 10)\nwith torch.no_grad(): net.head(x)",
+        ("trained", "came in step 10"),
+    ),
+    "cut in the last pass": (
+        "for cuts in (0, 0, 0, 1): train(lambda x: net.gate(net.head(x).detach() if cuts else net.head(x)), 1)",
+        ("no-gradient", "`.detach()`"),
+    ),
+    "no more steps": (
+        "for updates in (1, 0): train(net.head, 20, updates=updates)",
+        ("not-updated", "last ran in step 20"),
+    ),
+    "a new optimizer leaves it out": (
+        "train(net.head, 5); train(net.head, 10, torch.optim.SGD(net.gate.parameters(), 0.1))",
+        ("not-updated", "does not hold it"),
+    ),
+    "its weights are NaN by now": (
+        "train(net.head, 300); net.head.weight.data[0] = torch.nan",
+        ("not-updated", "have become NaN"),
+    ),
+    "frozen in turns": (
+        "for _ in range(3): net.head.requires_grad_(); train(net.head, 1); net.head.requires_grad_(False)",
+        ("trained", "by `optimizer`"),
+    ),
+    "a layer in a plain list": (
+        "net.head.more = [nn.Linear(4, 4)]; train(lambda x: net.head(net.head.more[0](x)), 2)",
+        ("not-updated", "net.head.more[0]"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_what_was_seen_earlier_holds_until_something_says_otherwise(project, name):
+    history, (state, words) = HISTORIES[name]
+    ((got, _, report),) = answers(project, f"{TRAIN}{history}\nask(gradwhy.why(net.head))")
+    assert got == state and words in report, report
 
 
 def test_outside_it_says_how_to_call_it():
@@ -219,6 +271,27 @@ def test_asks(net):
     net(torch.ones(2)).sum().backward()
     assert gradwhy.why(net.gate).state == "no-gradient"
 
+def test_asks_after_a_block(net):
+    with gradwhy.watch():
+        net(torch.ones(2)).sum().backward()
+    assert gradwhy.why(net.gate).state == "no-gradient"
+
+def test_cut_in_the_last_pass(net):
+    net.head.bias.requires_grad = True
+    net.head(net.gate(torch.ones(2))).sum().backward()
+    net.zero_grad()
+    net(torch.ones(2)).sum().backward()
+    assert net.gate.weight.grad is not None
+
+def test_a_bare_tensor():
+    w, v = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+    (w.detach() * v).sum().backward()
+    assert w.grad is not None
+
+def test_derivative_by_the_input(net):
+    x = torch.ones(2, requires_grad=True)
+    assert torch.autograd.grad(net.gate(x).sum(), x)[0].shape == (3,)
+
 def test_fails_without_a_pass(net):
     assert net is None
 
@@ -235,6 +308,7 @@ def test_fails_with_all_fed():
         ("all_learn", 1, True),
         ("in_a_block", 1, True),
         ("asks", 0, False),
+        ("derivative", 1, False),
         ("without_a_pass", 1, False),
         ("all_fed", 1, False),
     ],
@@ -258,3 +332,9 @@ def test_no_name_leads_through_the_watch_block(project):
     labelled.stage(labelled.CASES / "parameter-cast-after-wrapping" / "bug.py", project.folder)
     done = project.write(WATCHED, "main.py", prelude="").python("main.py")
     assert "`field[1].omega` gets gradients" in done.err and "`w." not in done.err
+
+
+@pytest.mark.parametrize(("name", "row"), [("last_pass", "net.gate "), ("bare_tensor", "w ")])
+def test_the_section_covers_the_last_pass_and_plain_tensors(project, name, row):
+    done = project.write(TESTS, "test_it.py").python("-m", "pytest", "--gradwhy", "-k", name)
+    assert any(line.startswith(row) and "no gradient: `.detach()`" in line for line in done.out.splitlines()), done.out

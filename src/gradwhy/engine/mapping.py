@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from gradwhy.analysis.gradient_map.assembly import Assembly
 from gradwhy.analysis.gradient_map.present import Present
 from gradwhy.analysis.gradient_map.progress import notes_on_unseen_calls
-from gradwhy.analysis.gradient_map.states import States, led
+from gradwhy.analysis.gradient_map.states import Verdict, led
 from gradwhy.model.facts import Leaf
-from gradwhy.model.gradient_map import Cause, GradientMap, Parameter, State
+from gradwhy.model.gradient_map import STARVED, Cause, GradientMap, Parameter, State
 from gradwhy.model.places import Site
 from gradwhy.model.words import plural
 from gradwhy.record import naming, subjects, torch_api
@@ -53,32 +54,45 @@ class Mapping:
                     leaf.site, leaf.frozen_at = leaf.site or theirs.fact.site, leaf.frozen_at or theirs.fact.frozen_at
             outer = outer.outer
 
-    def _states(self, here: Site) -> States:
+    def _assembly(self, here: Site, last_only: bool = False) -> Assembly:
         records, mapper = self._records, self._recorder.mapper
         optimizers = [*records.optimizers(), *(o for leaf in self._recorder.weights.present for o in leaf.optimizers)]
-        present = Present(self._tally, records.history(), list(dict.fromkeys(optimizers)))
-        return States(present, here.frame, mapper is not None and mapper.calls.sees_all)
+        present = Present(self._tally, records.history(), list(dict.fromkeys(optimizers)), last_only)
+        self._recorder.weights.check_that_finite()
+        return Assembly(present, here.frame, mapper is not None and mapper.calls.sees_all)
 
-    def now(self, frame: FrameType | None, only_used: bool = False) -> GradientMap:
+    def now(self, frame: FrameType | None) -> GradientMap:
         """The map of a running program."""
         self.look_around(frame)
-        return self.whole(frame, self._records.ledger.passes, only_used)
+        return self.whole(frame, self._records.ledger.passes)
 
-    def whole(self, frame: FrameType | None, passes: int, only_used: bool = False) -> GradientMap:
-        """`only_used` leaves out the networks that took no part, such as those of other tests."""
-        states = self._states(self._records.sites.at(frame))
-        leaves = states.weights_among(self._recorder.weights.present) if states.present.calls else []
-        if only_used:
-            used = {
-                leaf.network
-                for leaf in leaves
-                if leaf.site or leaf.calls or leaf.optimizers or states.present.fates(leaf)
-            }
-            leaves = [leaf for leaf in leaves if leaf.network in used]
-        return states.map_of(leaves, passes, self._records.ledger.updates, list(self._notes(states, passes)))
+    def of_a_test(self, frame: FrameType) -> GradientMap | None:
+        """The map of the networks that a test has used: by its last pass alone, if all have had some gradient."""
+        self.look_around(frame)
+        ledger = self._records.ledger
+        for last_only in (False, True):
+            assembly = self._assembly(self._records.sites.at(frame), last_only)
+            calls, leaves = assembly.present.calls, assembly.weights_among(self._recorder.weights.present)
+            if not any(call.backward.accumulates or any(leaf.is_weight for leaf in call.fates) for call in calls):
+                return None  # it took derivatives by its inputs only
+            reached = {leaf for call in calls for leaf in call.fates}
+            used = {leaf.network for leaf in leaves if leaf.site or leaf.calls or leaf.optimizers or leaf in reached}
+            own = [leaf for leaf in leaves if leaf.network in used or not leaf.is_weight]
+            found = assembly.map_of(own, ledger.passes, ledger.updates, list(self._notes(assembly, ledger.passes)))
+            if found.weights(*STARVED):
+                return found
+        return None
 
-    def _notes(self, states: States, passes: int) -> Iterator[str]:
-        recorder, calls = self._recorder, states.present.calls
+    def whole(self, frame: FrameType | None, passes: int) -> GradientMap:
+        assembly = self._assembly(self._records.sites.at(frame))
+        leaves = assembly.weights_among(self._recorder.weights.present) if assembly.present.calls else []
+        notes = list(self._notes(assembly, passes))
+        if assembly.present.calls and not leaves:
+            notes.append("no weights were found: the gradients end in tensors that are made anew in each step")
+        return assembly.map_of(leaves, passes, self._records.ledger.updates, notes)
+
+    def _notes(self, assembly: Assembly, passes: int) -> Iterator[str]:
+        recorder, calls = self._recorder, assembly.present.calls
         if recorder.inspection.too_large:
             yield f"{plural(recorder.inspection.too_large, 'graph was', 'graphs were')} too large to measure"
         if recorder.inspection.transformed:
@@ -90,7 +104,7 @@ class Mapping:
             if recorder.compiled:
                 yield "a region under torch.compile is one operation to autograd: nothing inside it could be seen"
         elif calls:
-            yield from notes_on_unseen_calls(self._tally, states.present.history, states.places)
+            yield from notes_on_unseen_calls(self._tally, assembly.present.history, assembly.places)
             if recorder.mapper is not None and recorder.mapper.failure:
                 yield f"the terms could not all be measured apart, as an extra pass raised {recorder.mapper.failure}"
 
@@ -104,20 +118,20 @@ class Mapping:
         name = brief(argument) if argument else spelled
         self.look_around(frame)
         subjects.name_if_unnamed(value, subject, name, records)
-        states = self._states(here)
+        assembly = self._assembly(here)
         leaves = list(subject.tensors)
-        if not states.present.calls and subject.kind != "constant" and any(leaf.requires_grad for leaf in leaves):
+        if not assembly.present.calls and subject.kind != "constant" and any(leaf.requires_grad for leaf in leaves):
             if records.ledger.passes:
                 return "no backward pass so far could be measured"
-            return "no backward pass has run under gradwhy yet; call it after `loss.backward()`"
+            return "no backward pass has run in this block, test or notebook; call it after `loss.backward()`"
         if subject.kind == "computed":
             leaves = [leaf for leaf in leaves if leaf.is_weight] or leaves
         ledger = records.ledger
-        part = states.map_of(leaves, ledger.passes, ledger.updates, list(self._notes(states, ledger.passes)))
-        verdict: tuple[State, Cause | None]
+        part = assembly.map_of(leaves, ledger.passes, ledger.updates, list(self._notes(assembly, ledger.passes)))
+        verdict: Verdict
         if subject.kind == "constant":
-            verdict = led("no-gradient", self._without_graph(subject, states, here, argument))
-        elif subject.kind == "computed" and (cause := self._not_entered(subject, leaves, states, here)):
+            verdict = led("no-gradient", self._without_graph(subject, assembly, here, argument))
+        elif subject.kind == "computed" and (cause := self._not_entered(subject, leaves, assembly, here)):
             verdict = led("no-gradient", cause)
         elif part.parameters:
             verdict = _verdict(part.parameters)
@@ -130,27 +144,25 @@ class Mapping:
         call = call_at(self._tally.source, here.frame, "why") if here.stack and not here.library else None
         return call.args[0] if call and call.args and (here.frame.span or last_name(call) == "why") else None
 
-    def _without_graph(self, subject: Subject, states: States, here: Site, argument: ast.expr | None) -> Cause:
-        cause = states.search.of_address(subject.address)
+    def _without_graph(self, subject: Subject, assembly: Assembly, here: Site, argument: ast.expr | None) -> Cause:
+        cause = assembly.search.of_address(subject.address)
         if cause is None and argument is not None:
-            cause = states.search.behind_argument(here.stack, argument)
+            cause = assembly.search.behind_argument(here.stack, argument)
         return cause or Cause(here.frame, "it has no graph, and does not require one")
 
-    def _not_entered(self, subject: Subject, leaves: Sequence[Leaf], states: States, here: Site) -> Cause | None:
-        """Why no pass went through a computed tensor, if none did."""
-        passes = states.present.history.passes()
+    def _not_entered(self, subject: Subject, leaves: Sequence[Leaf], assembly: Assembly, here: Site) -> Cause | None:
+        """Why no pass went through a computed tensor, if none did though one has run since."""
+        passes = assembly.present.history.passes()
         later = [backward for backward in passes if backward.sequence > subject.sequence]
-        if subject.entered or not states.present.history.inspected.issuperset(later):
+        if subject.entered or not later or not assembly.present.history.inspected.issuperset(later):
             return None
         made = (subject.site or here).frame
         where = "it was computed" + " on {line}" * (subject.site is not None)
-        if not later:
-            return states.places.cause(made, f"no backward pass has run since {where}")
-        cut = states.search.before([], subject.site) or states.search.before(leaves, None)
-        return cut or states.places.cause(made, f"{where}, but no loss depends on it")
+        cut = assembly.search.before([], subject.site) or assembly.search.before(leaves, None)
+        return cut or assembly.places.cause(made, f"{where}, but no loss depends on it")
 
 
-def _verdict(rows: Sequence[Parameter]) -> tuple[State, Cause | None]:
+def _verdict(rows: Sequence[Parameter]) -> Verdict:
     """A module is trained only if all of it is."""
     row = min(rows, key=lambda row: _MOST_TELLING_FIRST.index(row.state))
     return row.state, row.cause

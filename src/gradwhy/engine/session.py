@@ -49,7 +49,7 @@ class Session:
         self.settings, self.source = settings, source
         self._make_tally = tally
         self.tally: Tally | None = None
-        self.last_inner: Session | None = None  # that saw a backward pass
+        self._last_inner: Session | None = None  # that saw a backward pass
         self._warn, self._limit, self._pictures = warn, limit, pictures
         self._collector, self._raised = Collector(settings, announce), RaisedErrors()
         self._watching: Watching | None = None
@@ -78,6 +78,11 @@ class Session:
     @property
     def updates(self) -> int:
         return self.recorder.records.ledger.updates if self.recorder else 0
+
+    @property
+    def with_passes(self) -> Session:
+        """This session, or if it has seen no backward pass, the last one inside it that has."""
+        return self if self.passes else self._last_inner or self
 
     def search_also(self, namespace: dict[str, Any]) -> None:
         """Look for names among these variables too, which belong to no running frame between a notebook's cells."""
@@ -120,7 +125,7 @@ class Session:
             self.recorder.start()
         self._raised.take_over(inner._raised)
         self._inner.absorb(inner.summary())
-        self.last_inner = inner if inner.passes else self.last_inner
+        self._last_inner = inner if inner.passes else self._last_inner
 
     def abandon(self) -> None:
         """Stop recording, and tell no other session."""

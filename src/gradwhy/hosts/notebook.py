@@ -48,10 +48,10 @@ def _magic(shell: Any, line: str) -> None:
         raise UsageError("write `%gradwhy map`, or `%gradwhy why` and a parameter, a tensor or a module")
     if session is None and id(shell) not in _loaded:
         raise UsageError("gradwhy is not watching; run `%load_ext gradwhy`, and then a backward pass")
-    if session is None or (verb == "map" and not session.passes):
+    if session is None or (verb == "map" and not session.with_passes.passes):
         raise UsageError("no backward pass has run since `%load_ext gradwhy`; run one, and ask again")
     if verb == "map":
-        _show_map(shell, session)
+        _show_map(shell, session.with_passes)
         return
     subject = eval(expression, shell.user_ns)
     try:

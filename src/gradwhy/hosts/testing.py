@@ -88,13 +88,13 @@ def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
 
 def _starved(session: Session, traceback: TracebackType) -> str:
     """The parameters of a failed test that got no gradient. The frames of its traceback still have their names."""
-    asked = session if session.passes else session.last_inner
-    if asked is None:
+    asked = session.with_passes
+    if not asked.passes:
         return ""
     from gradwhy.report.answer import starved_report
 
     while traceback.tb_next is not None:
         traceback = traceback.tb_next
     frame = traceback.tb_frame
-    found = asked.ask(lambda mapping: mapping.now(frame, only_used=True))
+    found = asked.ask(lambda mapping: mapping.of_a_test(frame))
     return starved_report(found, asked.source) if found else ""

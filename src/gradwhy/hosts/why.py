@@ -31,7 +31,7 @@ def why(subject: object, frame: FrameType | None, spelled: str | None = None) ->
     if not is_subject(subject):
         hint = ", as a `.grad` is before it has a value; pass the parameter itself" * (subject is None)
         raise TypeError(f"gradwhy.why() takes a parameter, a tensor or a module, not {type(subject).__name__}{hint}")
-    answer = session.ask(lambda mapping: mapping.about(subject, frame, spelled))
+    answer = session.with_passes.ask(lambda mapping: mapping.about(subject, frame, spelled))
     if answer is None or isinstance(answer, str):
         raise RuntimeError(f"gradwhy.why() has no answer: {answer or 'recording has stopped, after a bug in gradwhy'}")
     return answer

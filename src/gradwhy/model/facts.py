@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from gradwhy.model.frozen import Frozen
@@ -13,6 +14,8 @@ from gradwhy.model.places import Frame, Site
 
 if TYPE_CHECKING:
     from gradwhy.model.events import Pass, Update
+
+_serials = count()  # the order in which optimizers and leaves became known
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -23,6 +26,7 @@ class Optimizer:
     name: str | None = None
     updates: int = 0
     last_update: Update | None = None
+    serial: int = field(default_factory=_serials.__next__)
 
 
 CallMode = Literal["with-grad", "without-grad", "frozen"]
@@ -55,16 +59,20 @@ class Leaf:
     last_write: Update | None = None  # by the program itself, not by an optimizer
     silent_update: Update | None = None  # the last update that autograd's version check missed
     called_without_grad: Site | None = None
-    gradient_read: bool = False  # by the program's own code
-    cleared_at: Site | None = None  # where its gradient last was, in a window
+    serial: int = field(default_factory=_serials.__next__)
+    gradient_reads: tuple[Site, ...] = ()  # in windows
+    cleared: tuple[Site, int] | None = None  # where its gradient last was, in a window, and after which tick
     position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them
     frozen_at: Site | None = None  # what last could have frozen it
+    times_frozen: int = 0  # there
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
     # As last seen in a window:
     elements: int = 0
     precision: str = ""
     requires_grad: bool = False
     trainable: bool = False  # it has required a gradient at some time
+    is_gone: bool = False
+    is_finite: bool = True
     readable: bool = False  # its values could be compared
     changed: int = 0  # how many of them have changed
     sampled: bool = False  # and that is an estimate

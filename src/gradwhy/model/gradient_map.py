@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from gradwhy.model.places import Frame
 
 State = Literal["trained", "frozen", "no-gradient", "zero-gradient", "not-updated"]
+STARVED: tuple[State, ...] = ("frozen", "no-gradient", "zero-gradient")  # the states without a gradient to learn from
 Norm = float | None  # None: there is a path, but the size of its gradient was not measured
 
 

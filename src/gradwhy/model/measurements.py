@@ -90,7 +90,7 @@ class Effect(NamedTuple):
     """What one update found and did, for one parameter."""
 
     gradient: Norm  # 0 where there was none
-    cleared_at: Site | None  # what had last cleared it
+    cleared: tuple[Site, int] | None  # what had last cleared it, and after which tick
     rate: float | None
     is_scheduled: bool  # its rate began as another
     changed: bool
@@ -99,6 +99,7 @@ class Effect(NamedTuple):
 
 class Stepped(NamedTuple):
     update: Update
+    previous_tick: int  # of the same optimizer's step before it, measured or not
     effects: Mapping[Leaf, Effect]
 
 

@@ -59,7 +59,8 @@ class Cuts:
             return
         node = torch_api.quiet_grad_fn(tensor)
         if node is None:
-            if len(cut.leaves) < _LEAVES_A_CUT and (tracked := records.leaves.find(tensor)):
+            find = records.leaves.track if records.tracks_inputs and records.schedule.open else records.leaves.find
+            if len(cut.leaves) < _LEAVES_A_CUT and (tracked := find(tensor)):
                 cut.leaves = cut.leaves if tracked.fact in cut.leaves else cut.leaves | {tracked.fact}
         elif MARK_KEY in node.metadata:
             cut.spent = True

@@ -18,17 +18,19 @@ from gradwhy.record.leaves import Leaves
 class Effects:
     """One step. It starts before the closure runs, where there is one."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, leaves: Leaves, known: dict[Leaf, Effect]) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, leaves: Leaves, known: dict[Leaf, Effect], previous_tick: int
+    ) -> None:
         """`known` has what earlier steps of this window showed. A parameter that learnt then is not read again."""
-        self._known = known
+        self._known, self.previous_tick = known, previous_tick
         self._members = [(leaves.track(tensor).fact, tensor, rates) for tensor, rates in _members(optimizer)]
         self._gradients: dict[Leaf, float | None] = {}
-        self._cleared: dict[Leaf, Site | None] = {}
+        self._cleared: dict[Leaf, tuple[Site, int] | None] = {}
         with values.unseen():
             self._before = {leaf: values.checksum(tensor) for leaf, tensor, _ in self._members if leaf not in known}
 
     def read_gradients(self) -> None:
-        self._cleared = {leaf: leaf.cleared_at for leaf, _, _ in self._members}
+        self._cleared = {leaf: leaf.cleared for leaf, _, _ in self._members}
         with values.unseen():
             for leaf, tensor, _ in self._members:
                 gradient = torch_api.read_grad(tensor)

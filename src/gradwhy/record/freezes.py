@@ -20,7 +20,8 @@ def watch_freezes(patches: Patches, records: Records, guard: Guard) -> None:
 
     def note(parameter: torch.Tensor, operation: str, frame: FrameType) -> None:
         if parameter.requires_grad:
-            records.leaves.track(parameter).fact.frozen_at = records.sites.at(frame)
+            leaf, site = records.leaves.track(parameter).fact, records.sites.at(frame)
+            leaf.frozen_at, leaf.times_frozen = site, 1 + leaf.times_frozen * (leaf.frozen_at is site)
 
     def set_flag(parameter: torch.Tensor, value: bool) -> None:
         if not is_traced():

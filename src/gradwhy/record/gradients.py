@@ -18,6 +18,8 @@ from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 
+_READS_KEPT = 8
+
 
 class Gradients:
     def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
@@ -69,13 +71,13 @@ class Gradients:
         site = self._site_of_sweep(frame)
         if tracked and "clear" in site.via:
             if torch_api.read_grad(tensor) is not None:
-                tracked.fact.cleared_at = site
+                tracked.fact.cleared = site, self._records.ledger.tick
             if self._reports:
                 self._outlet.emit(Cleared(frozenset([tracked.fact]), site))
         elif site.via.isdisjoint(("clip", "move")):
             self.last_read = site
-            if tracked:
-                tracked.fact.gradient_read = True
+            if tracked and site not in tracked.fact.gradient_reads:
+                tracked.fact.gradient_reads = (*tracked.fact.gradient_reads[-_READS_KEPT:], site)
             if self._reports:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site))
 

@@ -54,6 +54,7 @@ class Mapper:
             LayerCalls(records, guard, listener.in_trial),
         )
         self._scalers = Scalers()
+        records.tracks_inputs = True
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
         self.failure: str | None = None  # of an extra pass
@@ -150,7 +151,12 @@ class Mapper:
         )
 
     def before_step(self, optimizer: torch.optim.Optimizer, fact: Optimizer) -> Effects:
-        return Effects(optimizer, self._records.leaves, self._learning.setdefault(fact, {}))
+        return Effects(
+            optimizer,
+            self._records.leaves,
+            self._learning.setdefault(fact, {}),
+            fact.last_update.tick if fact.last_update else 0,
+        )
 
     def after_step(self, update: Update, effects: Effects) -> None:
-        self._listener.stepped(Stepped(update, effects.after_step()))
+        self._listener.stepped(Stepped(update, effects.previous_tick, effects.after_step()))

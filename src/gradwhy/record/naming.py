@@ -150,7 +150,8 @@ def name_leaves(
 def _can_be_typed(links: list[Link]) -> bool:
     """Whether a name starts at a variable of the user's, and goes through no private attribute of a library."""
     private = (owner for owner, link in pairwise(links) if link.kind == "attribute" and link.key.startswith("_"))
-    return links[0].scope is not None and all(heap.is_users_class(type(owner.value)) for owner in private)
+    has_keys = all(link.key is not Ellipsis for link in links)
+    return links[0].scope is not None and has_keys and all(heap.is_users_class(type(owner.value)) for owner in private)
 
 
 def _name_source(link: Link, leaves: Leaves) -> None:

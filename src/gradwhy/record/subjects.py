@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import torch
 
 from gradwhy.model.facts import Leaf
 from gradwhy.model.places import Site
-from gradwhy.record import naming, torch_api
+from gradwhy.record import heap, naming, torch_api
 from gradwhy.record.records import Records
 from gradwhy.record.walks import Walk
+
+_ITEMS = 500
 
 
 class Subject(NamedTuple):
@@ -29,7 +32,9 @@ def is_subject(value: object) -> bool:
 def subject_of(value: torch.Tensor | torch.nn.Module, records: Records) -> Subject:
     leaves = records.leaves
     if isinstance(value, torch.nn.Module):
-        return Subject("leaves", {leaves.track(parameter).fact: parameter for parameter in value.parameters()})
+        return Subject("leaves", {leaves.track(parameter).fact: parameter for parameter in _parameters_in(value)})
+    if (base := torch_api.base_of(value)) is not None and leaves.find(base):  # such as `weight[3]`
+        value = base
     if (live := torch_api.quiet_grad_fn(value)) is not None:
         walk = Walk(leaves)
         node = walk.add(live)
@@ -37,6 +42,21 @@ def subject_of(value: torch.Tensor | torch.nn.Module, records: Records) -> Subje
     if value.requires_grad or isinstance(value, torch.nn.Parameter) or leaves.find(value):
         return Subject("leaves", {leaves.track(value).fact: value})
     return Subject("constant", {}, address=torch_api.address_of(value))
+
+
+def _parameters_in(module: torch.nn.Module) -> Iterator[torch.Tensor]:
+    """With those that it keeps in plain lists and dicts, which `parameters()` misses."""
+    yield from module.parameters()
+    boxes = (
+        box for inner in module.modules() for key, box in vars(inner).items() if key not in torch_api.MODULE_TABLES
+    )
+    for _, item in (
+        pair for box in boxes if isinstance(box, list | tuple | dict) for pair in heap.items_of(box, _ITEMS)
+    ):
+        if isinstance(item, torch.nn.Module):
+            yield from item.parameters()
+        elif isinstance(item, torch.nn.Parameter):
+            yield item
 
 
 def name_if_unnamed(value: object, subject: Subject, name: str | None, records: Records) -> None:

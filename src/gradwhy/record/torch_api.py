@@ -80,6 +80,10 @@ def quiet_grad_fn(tensor: torch.Tensor) -> AutogradNode:
     return tensor._base.grad_fn if is_written_view(tensor) else tensor.grad_fn  # type: ignore[union-attr]
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
 def is_written_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None and bool(tensor._version)
 

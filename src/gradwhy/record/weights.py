@@ -39,6 +39,7 @@ class WeightChanges:
         elif new:
             with values.unseen():
                 for leaf, tensor in new:
+                    self._present[leaf] = None
                     self._look_at(leaf, tensor)
 
     def after_update(self) -> None:
@@ -61,6 +62,8 @@ class WeightChanges:
     def survey(self) -> None:
         """Look at every leaf that is alive."""
         living = dict(self._records.leaves.living())
+        for leaf in self._present.keys() - living.keys():
+            leaf.is_gone = True
         self._present = dict.fromkeys(living)
         for leaf in self._before.keys() - living.keys():
             self._forget(leaf)
@@ -73,6 +76,12 @@ class WeightChanges:
         """Compare once more. What the program has dropped by now keeps its last figures."""
         if self._records.ledger.passes:
             self._compare()
+
+    def check_that_finite(self) -> None:
+        """Read all the weights that have changed. It is costly."""
+        with values.unseen():
+            for leaf, tensor in self._records.leaves.living():
+                leaf.is_finite = not leaf.changed or math.isfinite(values.norm_of(tensor) or 0.0)
 
     def _compare(self) -> None:
         living = {leaf: tensor for leaf, tensor in self._records.leaves.living() if leaf in self._before}

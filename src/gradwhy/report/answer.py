@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.gradient_map import Cause, GradientMap, Parameter, State, Term
+from gradwhy.model.gradient_map import STARVED, Cause, GradientMap, Parameter, State, Term
 from gradwhy.model.words import amounts
 from gradwhy.report import gradient_table, terminal
 from gradwhy.report.folding import Row
@@ -13,7 +13,6 @@ from gradwhy.report.terminal import Style
 from gradwhy.source.workspace import Workspace
 
 _STYLE = Style(gradient_table.UNWRAPPED)
-_STARVED: tuple[State, ...] = ("frozen", "no-gradient", "zero-gradient")
 _MOST_EXCERPTS = 4
 _COMPUTED = "it is computed, and so has no `.grad` and is not updated itself; the table has what it is computed from"
 
@@ -61,14 +60,12 @@ def excerpt(cause: Cause, source: Workspace) -> list[str]:
 
 
 def starved_report(found: GradientMap, source: Workspace) -> str:
-    """The parameters that got no gradient, each cause with its line; empty if there are none."""
-    causes = {row.cause.frame[:2]: row.cause for row in found.parameters if row.cause and row.state in _STARVED}
-    if not causes:
-        return ""
-    starved, whole = amounts(found.weights(*_STARVED), found.weights())
+    """The parameters that got no gradient, each cause with its line."""
+    causes = {row.cause.frame[:2]: row.cause for row in found.parameters if row.cause and row.state in STARVED}
+    starved, whole = amounts(found.weights(*STARVED), found.weights())
     lines = [
         f"{starved} of {whole} weights got no gradient, or only zeros:",
-        *gradient_table.table(found, _STYLE, _STARVED),
+        *gradient_table.table(found, _STYLE, STARVED),
     ]
     for cause in list(causes.values())[:_MOST_EXCERPTS]:
         lines += excerpt(cause, source)

@@ -61,10 +61,12 @@ def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
     pending = _children(Row("", tuple(parameters)))[::-1]
     while pending:
         row = pending.pop()
-        if len({fates[member.name] for member in row.members}) == 1:
+        children = _children(row)
+        is_a_wrapper = len(children) == 1 and children[0].name != row.first.name
+        if len({fates[member.name] for member in row.members}) == 1 and not is_a_wrapper:
             rows.append(row)
         else:
-            pending += _children(row)[::-1]
+            pending += children[::-1]
     if 2 * len(rows) <= room:
         return _opened(rows, 2 * room // 3)
     rows = _joined(rows, 0, lambda row: (_INDEX.sub("[]", row.name), fates[row.first.name]), _with_ranges)

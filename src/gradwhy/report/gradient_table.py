@@ -44,7 +44,9 @@ def verdict(row: Row) -> str:
     if first.reach is not None:
         reached, time_steps, cut = first.reach
         reach = f"{reached:,} of {time_steps:,} time steps"
-        parts.append(f"the gradient reaches {reach}" + (f", because of {cut.message}" if cut else ""))
+        parts.append(
+            f"the gradient reaches {reach}, because of {cut.message}" if cut else f"it has a path through {reach}"
+        )
     return "; ".join(filter(None, [*parts, first.remark]))
 
 
@@ -147,7 +149,7 @@ def legend(found: GradientMap, style: Style) -> Iterator[str]:
     for backward, terms in by_call(found.terms):
         listed = ", ".join(_introduced(headings[term], term) for term in terms)
         yield from style.paragraph("loss: ", f"{place(backward)} backpropagates {listed}")
-    unmeasured = f"`{UNMEASURED}` is a path whose share was not measured apart from the other terms'"
+    unmeasured = f"`{UNMEASURED}` is a path whose own norm was not measured"
     for note in (*remarks_on_terms(found.terms), *[unmeasured] * has_unmeasured(found), *found.notes):
         yield from style.paragraph("note: ", note)
 

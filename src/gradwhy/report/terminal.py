@@ -177,6 +177,8 @@ def _weights_seen(summary: Summary) -> str:
     about = "about " * (
         summary.weights_estimated and summary.weights_changed < summary.weights - summary.weights_frozen
     )
+    if about and 100 * summary.weights_changed < summary.weights - summary.weights_frozen:
+        about, changed = "", "under 1%"  # too few for a sample to count
     until = f" by step {summary.weights_compared_in:,}" if summary.weights_compared_in else ""
     parts = [f"{about}{changed} of {whole} weights changed{until}"] * bool(summary.weights)
     if summary.weights_frozen:

@@ -83,10 +83,15 @@ class CutSearch:
                 return self.cause(suspect)
         return None
 
-    def inside_a_model(self, leaf: Leaf) -> Cause | None:
-        """The only cut of a leaf in a forward pass, where the source could not be followed to it."""
-        inside = {cut.site.frame: cut for cut in self._cuts if leaf in cut.leaves and "module" in cut.site.via}
-        return self._of_cut(*inside.values()) if len(inside) == 1 else None
+    def only_one_of(self, leaf: Leaf, called: Site | None) -> Cause | None:
+        """Where the source could not be followed: the only cut of a leaf in a model, or of its module's own result."""
+        own = [cut for cut in self._cuts if leaf in cut.leaves]
+        inside = [cut for cut in own if "module" in cut.site.via]
+        direct = [
+            c for c in own if called and c.made_at and c.made_at.stack == called.stack and c.operation in _DETACHES
+        ]
+        found = {cut.site.frame: cut for cut in inside or direct}
+        return self._of_cut(*found.values()) if len(found) == 1 else None
 
     def of_address(self, address: int) -> Cause | None:
         """The detach that last gave a tensor with these values."""

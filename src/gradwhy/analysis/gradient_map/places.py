@@ -44,5 +44,7 @@ class Places:
         if site.library is None or (nodes and last_name(nodes[0]) == operation):
             return self.spelled(site.frame, nodes[0]) if nodes else f"`{operation}`"
         call = call_at(self.source, site.frame) if site.frame.span else None
-        what = "the product" if operation in ("addmm", "mm", "bmm") else f"`{operation}`"
+        if call is not None and last_name(call) == "apply":  # of a custom `Function`
+            return f"`{brief(call.func, 40)}()`"
+        what = "the product" if operation in ("addmm", "mm", "bmm", "t") else f"`{operation}`"
         return what + (f" in `{brief(call, 32)}`" if call else "")

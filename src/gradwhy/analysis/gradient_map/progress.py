@@ -56,10 +56,13 @@ class Progress:
 
     def wants_a_close_look(self, graph: Graph) -> bool:
         """Whether to inspect the next steps too. Where operations are small, that doubles their time."""
-        backward, call = graph.backward, self._tally.calls.get(graph.backward.site)
+        backward, calls = graph.backward, self._tally.calls
+        call = calls.get(backward.site)
         if self._news != self._tally.news:
             self._news, self._news_at = self._tally.news, _time(backward)
-        self._awaited = {site: size for site, size in self._awaited.items() if self._tally.calls[site].lined != size}
+        self._awaited = {
+            site: size for site, size in self._awaited.items() if site in calls and calls[site].lined != size
+        }
         if not has_lines(graph) and (call is None or graph.size != call.lined):
             self._awaited.setdefault(backward.site, graph.size)
         self._nodes += graph.size
@@ -93,9 +96,9 @@ class Progress:
     def _some_wait_for_their_rate(self) -> bool:
         """A warm-up begins with steps that change nothing."""
         return any(
-            effect.is_scheduled and effect.gradient and leaf not in steps.learnt
-            for steps in self._tally.steps.values()
-            for leaf, effect in steps.effects.items()
+            one.effect.is_scheduled and one.effect.gradient and not one.learns
+            for known in self._tally.treatments.values()
+            for one in known.values()
         )
 
 

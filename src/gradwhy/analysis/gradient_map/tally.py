@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any, NamedTuple
 
 from gradwhy.analysis.gradient_map import sums, terms
 from gradwhy.analysis.gradient_map.constants import Constant
@@ -19,9 +20,10 @@ from gradwhy.model.measurements import Effect, LossDetails, Measured, Plan, Shar
 from gradwhy.model.places import Frame, Site, Stack
 from gradwhy.source.workspace import Workspace
 
-RECENT = 4  # passes of a call, or steps of an optimizer, that a running program's map speaks of
+RECENT = 4  # passes or steps, for which a running program's gradient or update still counts
 _EXTRA_ROUNDS = 2  # for one term; the second is for parameters that it reaches only later
 _MOST_MODELS = 8  # for which one term is measured, as a loop over an ensemble has it
+_MOST_KEPT = 256  # calls, and optimizers
 _EARLY = 8  # passes of a call, in each of which a zero is traced
 _SMALL_GRAPH, _MIDDLE_GRAPH, _LARGE_GRAPH = 100, 2000, 50_000  # nodes; zeros are traced always, at once, and at all
 
@@ -35,8 +37,11 @@ class Fate:
     useful: int = 0  # finite, and not zero
     spoilt: int = 0  # not finite
     times: int = 0
+    first_tick: int = 0
+    tick: int = 0  # of the last pass that reached it
+    fed_tick: int = 0  # and of the last that gave it more than zeros
     norm: Norm = None
-    useful_steps: tuple[int, int] | None = None  # the first and the last
+    useful_steps: tuple[int, int] = 0, 0  # the first and the last
     began_at_zero: bool = False
     ending: Ending | None = None
 
@@ -48,7 +53,8 @@ class Call:
     lined: int = 0  # the size of its last graph that had lines
     has_zeros: bool = False
     scaled: bool = False
-    began_after: list[int] = field(default_factory=list)  # the tick before each recent forward pass
+    began_after: int = 0  # the tick before its last forward pass
+    chapter: int = 0
     fates: dict[Leaf, Fate] = field(default_factory=dict)
     left_out: set[Leaf] = field(default_factory=set)
     repetitions: dict[Leaf, Repetition] = field(default_factory=dict)
@@ -68,14 +74,17 @@ class TermRecord:
     norms: dict[Leaf, Norm] = field(default_factory=dict)
 
 
-@dataclass(eq=False, repr=False)
-class Steps:
-    """The measured steps of one optimizer."""
+class Treatment(NamedTuple):
+    """What an optimizer did with a leaf, in the last measured step before which that had a gradient."""
 
     update: Update
-    count: int = 0
-    learnt: dict[Leaf, int] = field(default_factory=dict)  # the last step that changed it by a gradient
-    effects: dict[Leaf, Effect] = field(default_factory=dict)  # the last with a gradient, if there was one
+    effect: Effect
+    cleared_at: Site | None  # after the gradient came
+    misses: int | None  # such steps since one changed it; None if none has
+
+    @property
+    def learns(self) -> bool:
+        return self.misses is not None and self.misses < RECENT
 
 
 class Tally:
@@ -85,16 +94,18 @@ class Tally:
         self.handed_to = cache(partial(sums.handed_to, source))
         self.calls: dict[Site, Call] = {}
         self.terms: dict[object, TermRecord] = {}
-        self.steps: dict[Optimizer, Steps] = {}
+        self.treatments: dict[Optimizer, dict[Leaf, Treatment]] = {}
         self.nested_calls: set[Site] = set()
-        self.inputs: set[Leaf] = set()  # the program takes derivatives by these, so they are data
+        self.inputs: set[Leaf] = (
+            set()
+        )  # the program takes derivatives by these, so they are data unless it updates them
         self.news = 0  # the number of the last pass that brought a new call or term
         self._pending: dict[int, tuple[Site, Split, list[FoundTerm]]] = {}  # by thread
-        self._outdated = False
+        self._chapter = 0
 
     def begin_anew(self) -> None:
-        """Forget the passes so far when the next one comes, as it does in another cell of a notebook."""
-        self._outdated = True
+        """The calls so far are over once another pass runs, as in the next cell of a notebook."""
+        self._chapter += 1
 
     def is_recent(self, number: int, of: int) -> bool:
         return number > 0 and (self.in_trial or number > of - RECENT)
@@ -106,11 +117,10 @@ class Tally:
 
     def plan(self, graph: Graph, details: LossDetails) -> Plan | None:
         backward = graph.backward
-        if not backward.accumulates and backward.creates_graph and not any(leaf.is_weight for leaf in graph.leaves):
-            self.inputs = {leaf for leaf in self.inputs if leaf.requires_grad and len(self.inputs) < 64} | graph.leaves
-            return None
-        if self._outdated:
-            self.calls, self.terms, self._outdated = {}, {}, False
+        if not backward.accumulates:
+            self.inputs = {leaf for leaf in self.inputs if not leaf.is_gone} | graph.leaves
+            if backward.creates_graph and not any(leaf.is_weight for leaf in graph.leaves):
+                return None
         if backward.site not in self.calls:
             self.news = backward.number
         call = self.calls.setdefault(backward.site, Call(backward))
@@ -158,21 +168,26 @@ class Tally:
         call.lined = graph.size if has_lines(graph) else call.lined
         call.left_out = set(event.left_out)
         self.nested_calls.update(event.nested_calls)
-        began = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
-        call.began_after = [*call.began_after[1 - RECENT :], began]
+        call.began_after = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
+        call.chapter = self._chapter
         reached = {term: _leaves_of(term, split, event) for term in split.terms}
-        shares = dict(zip(shared, event.shares, strict=False))
+        shares, leaves_of_all = dict(zip(shared, event.shares, strict=False)), set().union(*reached.values())
+        for record in self.terms.values():
+            if record.call is call and not self.in_trial:  # a running program's map has the latest norms
+                record.norms = {k: v for k, v in record.norms.items() if k in call.fates and k not in leaves_of_all}
         for term, leaves in reached.items():
             others = [theirs for other, theirs in reached.items() if other is not term]
             norms = _norms_of(leaves, others, shares.get(term, {}), event)
             record = self._enter(call, term.name, term.frame, term.stack)
             record.constant, record.summands, record.is_whole = None, len(term.edges), not has_lines(graph)
             earlier = {leaf: norm for leaf, norm in record.norms.items() if norm is not None} if self.in_trial else {}
-            record.norms = (record.norms if self.in_trial else {}) | norms | earlier
+            record.norms = record.norms | norms | earlier
         for constant in split.constants:
             record = self._enter(call, constant.name, constant.frame, constant.stack)
             record.constant = None if record.norms else constant
-        self._note_fates(call, set().union(*reached.values()), event)
+        self._note_fates(call, leaves_of_all, event)
+        if _keep_the_newest(self.calls):
+            self.terms = {key: one for key, one in self.terms.items() if one.call.backward.site in self.calls}
 
     def _enter(self, call: Call, name: str, frame: Frame, stack: Stack) -> TermRecord:
         record = self._record(call, name, frame, stack)
@@ -182,37 +197,50 @@ class Tally:
         return record
 
     def _note_fates(self, call: Call, reached: set[Leaf], event: Measured) -> None:
-        now, step = call.passes, call.backward.step
+        now, step, tick = call.passes, call.backward.step, call.backward.tick
         call.has_zeros = any(event.norms.get(leaf, 0) == 0 for leaf in reached)
         endings = endings_of(event, event.flow) if call.has_zeros and event.flow else {}
         for leaf in reached:
-            fate = call.fates.setdefault(leaf, Fate())
+            fate = call.fates.setdefault(leaf, Fate(first_tick=tick))
+            fate.tick = tick
             fate.reached, fate.times, fate.ending = now, fate.times + 1, endings.get(leaf, fate.ending)
             if leaf not in event.norms:
                 continue
             norm = event.norms[leaf]
             fate.began_at_zero |= not fate.received and norm == 0
             fate.received, fate.norm = now, None if leaf in event.repeated and norm else norm
+            fate.fed_tick = fate.fed_tick if norm == 0 else tick
             if norm is not None and not math.isfinite(norm):
                 fate.spoilt = now
             elif norm != 0:
-                fate.useful, fate.useful_steps = now, ((fate.useful_steps or (step,))[0], step)
+                fate.useful, fate.useful_steps = now, (fate.useful_steps[0] or step, step)
         for leaf, fate in list(call.fates.items()):
-            if fate.reached <= now - RECENT and not (self.in_trial and leaf.is_weight):
+            if fate.reached <= now - RECENT and not (leaf.is_weight and (self.in_trial or not leaf.is_gone)):
                 del call.fates[leaf]
 
     def stepped(self, event: Stepped) -> None:
-        optimizer = event.update.optimizer
-        assert optimizer is not None
-        steps = self.steps.setdefault(optimizer, Steps(event.update))
-        steps.update, steps.count = event.update, steps.count + 1
+        assert event.update.optimizer is not None
+        known = self.treatments.setdefault(event.update.optimizer, {})
         for leaf, effect in event.effects.items():
+            fed = max((call.fates[leaf].fed_tick for call in self.calls.values() if leaf in call.fates), default=0)
+            if effect.gradient == 0 and fed <= event.previous_tick:
+                continue  # this step was not meant for it
+            misses = known[leaf].misses if leaf in known else None
             if effect.changed and effect.gradient != 0 and math.isfinite(effect.gradient or 0):
-                steps.learnt[leaf] = steps.count
-            if effect.gradient != 0 or leaf not in steps.effects or not self.in_trial:
-                steps.effects[leaf] = effect
-        while len(self.steps) > 64:
-            del self.steps[next(iter(self.steps))]
+                misses = 0
+            elif misses is not None and not self.in_trial:
+                misses += 1
+            cleared_at = effect.cleared[0] if effect.cleared and effect.cleared[1] >= fed else None
+            known[leaf] = Treatment(event.update, effect, cleared_at, misses)
+        _keep_the_newest(self.treatments)
+
+
+def _keep_the_newest(records: dict[Any, Any]) -> bool:
+    """Whether one was dropped."""
+    is_full = len(records) > _MOST_KEPT
+    if is_full:
+        del records[next(iter(records))]
+    return is_full
 
 
 def has_lines(graph: Graph) -> bool:

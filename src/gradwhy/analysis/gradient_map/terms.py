@@ -102,7 +102,7 @@ class _Splitter:
         for node, link in zip(chain, edges, strict=True):
             name = names.mentioned(mentions, self._details.result_at(link))
             is_handed_in = divergence(stack_of(node), used) < len(used) - 1
-            if name is None or name.of_container or (name.is_local and is_handed_in):
+            if name is None or name.of_container or (name.is_local and (is_handed_in or self._is_total(name, used))):
                 own = names.assigned(self._source, stack_of(node), user, _looks_inside(edge, used))
                 name = own if own and not (name and own.of_container) else name
             # In `loss = fit.clone(); loss += penalty` the first term is `fit`.

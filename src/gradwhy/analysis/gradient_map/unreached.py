@@ -77,7 +77,7 @@ def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Pl
     cut = (
         search.before([leaf], ran and ran.site)
         or search.before_variable(leaf.name or "")
-        or search.inside_a_model(leaf)
+        or search.only_one_of(leaf, ran and ran.site)
     )
     if cut is not None:
         return cut
@@ -86,5 +86,5 @@ def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Pl
     made = creation_of(places.source, leaf)
     what = "never called in these steps" if saw_calls and leaf.in_module and not leaf.calls else "no loss depends on it"
     if made is None:
-        return Cause(present.calls[0].backward.site.frame, what)
+        return Cause(present.calls[-1].backward.site.frame, what)
     return places.cause(made.frame, f"{what}; it is made on {{line}}")
