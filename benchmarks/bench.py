@@ -80,6 +80,8 @@ def loops():
         alone = [*WATCHED, "--select", "needless-retain", script, model, steps]
         plain, selected = together([script, model, steps], alone)
         print(f"{name + ': one cheap rule':58}{selected / plain:8.3f} x", flush=True)
+        plain, block = together([script, model, steps], [script, model, steps, "--watch"])
+        print(f"{name + ': watch()':58}{block / plain:8.3f} x", flush=True)
         plain, anomaly = together([script, model, steps // 4], [script, model, steps // 4, "--anomaly"])
         print(f"{name + ': set_detect_anomaly':58}{anomaly / plain:8.3f} x", flush=True)
 

@@ -1,6 +1,7 @@
-"""A training loop to measure: `loops.py MODEL STEPS [--anomaly] [--meet FOLDER COUNT]`. Prints its CPU time."""
+"""A training loop to measure: `loops.py MODEL STEPS [--anomaly] [--watch] [--meet FOLDER COUNT]`. Prints CPU time."""
 
 import argparse
+import importlib
 import itertools
 import os
 import time
@@ -48,8 +49,11 @@ def main():
     parser.add_argument("model", choices=["mlp", "recurrent", "transformer"])
     parser.add_argument("steps", type=int)
     parser.add_argument("--anomaly", action="store_true")
+    parser.add_argument("--watch", action="store_true")
     parser.add_argument("--meet", nargs=2)
     options = parser.parse_args()
+    if options.watch:
+        importlib.import_module("gradwhy").watch().__enter__()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     net, loss = globals()[options.model]()

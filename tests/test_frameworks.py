@@ -1,9 +1,7 @@
 """Real frameworks with tiny models: correct programs are left alone, and planted faults are blamed and repaired."""
 
-import importlib.util
-
 import pytest
-from support.programs import HUGGING_FACE
+from support.frameworks import needing
 from support.speed import slow_except
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
@@ -135,7 +133,7 @@ STACKS = {
     "trainer": ("transformers", GPT, WHOLE | {"options": "gradient_accumulation_steps=2, gradient_checkpointing=True"}),
     "lora": ("peft", GPT, WHOLE | {"adapt": LORA}),
     "accelerate": ("accelerate", ACCELERATE, {"options": "gradient_accumulation_steps=2"}),
-    "scaler": ("torch", SCALER, {}),
+    "scaler": (None, SCALER, {}),
 }
 FAULTS = {
     "carried-state": {"state": "self.h = h  # to blame"},
@@ -143,17 +141,12 @@ FAULTS = {
     "untrained-parameter": {"held": "self.head.parameters()", "blame": "  # to blame"},
     "shared-graph": {"extra": "loss.backward()  # to blame"},
 }
-PRELOAD = {"torch": (), "lightning": ("lightning",)} | dict.fromkeys(
-    ("transformers", "peft", "accelerate"), HUGGING_FACE
-)
 LEFT_OUT = {"trainer": "net.transformer.h.parameters()", "lora": "net.transformer.h[0].attn.parameters()"}
 
 
 def stage(project, stack, **changes):
     package, program, parts = STACKS[stack]
-    if importlib.util.find_spec(package) is None:
-        pytest.skip(f"{package} is not installed")
-    project.preload = PRELOAD[package]
+    needing(project, package)
     return project.write(program.format(**SOUND | parts | changes) + RESULT)
 
 

@@ -1,10 +1,8 @@
 """`gradwhy map` on the shapes of real training, with norms held against `torch.autograd.grad`."""
 
-import importlib.util
-
 import pytest
+from support.frameworks import needing
 from support.maps import REFERENCE, Map, reference_of
-from support.programs import HUGGING_FACE
 
 GAN = """
 import torch.nn.functional as F
@@ -34,13 +32,11 @@ for step in range(1, 40):
 """
 
 
-def mapped(project, source, package=None, tolerance=1e-4):
-    if package and importlib.util.find_spec(package) is None:
-        pytest.skip(f"{package} is not installed")
-    project.preload = {None: (), "lightning": ("lightning",)}.get(package, HUGGING_FACE)
+def mapped(project, source, package=None):
+    needing(project, package)
     found, wanted = Map(project.write(REFERENCE + source)), reference_of(project)
     assert set(found.terms) == set(wanted), found.done.out
-    found.assert_norms(wanted, tolerance)
+    found.assert_norms(wanted)
     return found
 
 
@@ -198,9 +194,7 @@ def test_lora_under_the_trainer(project):
 
 @pytest.mark.slow
 def test_the_loss_of_a_library_model_is_one_term(project):
-    if importlib.util.find_spec("peft") is None:
-        pytest.skip("peft is not installed")
-    project.preload = HUGGING_FACE
+    needing(project, "peft")
     found = Map(
         project.write(
             LORA.replace("Mine(net", "Trainer(net").replace("steps=4,", "steps=4, gradient_checkpointing=True,")

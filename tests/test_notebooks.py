@@ -163,6 +163,7 @@ def test_the_magics_and_why(kernel):
     assert "20 of 100 weights are trained" in shown["data"]["text/plain"] and "heat-" in shown["data"]["text/html"]
     assert re.search(r"net.head +20 +\+ +\+ +0\.\d+ +trained", shown["data"]["text/plain"])
     assert "`%gradwhy map`" in text("%gradwhy what") and "not int" in text("%gradwhy why 3")
+    assert "cannot evaluate `nope`: NameError" in text("%gradwhy why nope")
 
     kernel.run("for _ in range(500): optimizer.zero_grad(); objective().backward(); optimizer.step()")
     kernel.run("optimizer.zero_grad(); net.head(net.gate(x).round()).sum().backward()")

@@ -140,6 +140,7 @@ HISTORIES = {
         "train(net.head, 300); net.head.weight.data[0] = torch.nan",
         ("not-updated", "have become NaN"),
     ),
+    "made since": ("train(net.head, 1); net.head = nn.Linear(4, 4)", ("no-gradient", "newer than the last")),
     "frozen in turns": (
         "for _ in range(3): net.head.requires_grad_(); train(net.head, 1); net.head.requires_grad_(False)",
         ("trained", "by `optimizer`"),

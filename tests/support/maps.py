@@ -31,12 +31,12 @@ class Map:
         assert len(found) == 1, self.done.out
         return found.pop()
 
-    def assert_norms(self, wanted, tolerance=1e-4):
+    def assert_norms(self, wanted):
         """`wanted` has, for each term, the norm for each parameter's name, or None."""
         for term, norms in wanted.items():
             for name, norm in norms.items():
                 got = self.parameters[name]["gradients"][term]
-                assert got == (norm and pytest.approx(norm, rel=tolerance, abs=1e-7)), (term, name, self.done.out)
+                assert got == (norm and pytest.approx(norm, rel=1e-4, abs=1e-7)), (term, name, self.done.out)
                 assert norm is None or math.isfinite(norm)
 
 

@@ -62,7 +62,6 @@ SAVED_AS = {
     "form feed": lambda text: text.replace("\ncell,", "\x0c\ncell,").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
 }
-HUGGING_FACE = ("accelerate", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2", "peft")  # to preload
 # One part in each state of the gradient map.
 PARTS = """
 net = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("stem", "coder", "gate", "spare", "head")})

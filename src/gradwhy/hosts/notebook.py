@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import re
@@ -20,6 +21,7 @@ from gradwhy.model.places import cell_path
 from gradwhy.report import terminal
 from gradwhy.source import ownership
 from gradwhy.source.files import SourceFile
+from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 
 _TRAINING = 8  # passes in one cell; after fewer, its graphs and gradients may be meant for the next cell
@@ -53,9 +55,12 @@ def _magic(shell: Any, line: str) -> None:
     if verb == "map":
         _show_map(shell, session.with_passes)
         return
-    subject = eval(expression, shell.user_ns)
     try:
-        print(why(subject, sys._getframe(), expression))
+        subject, name = eval(expression, shell.user_ns), brief(ast.parse(expression))
+    except Exception as error:
+        raise UsageError(f"cannot evaluate `{expression}`: {type(error).__name__}: {error}") from None
+    try:
+        print(why(subject, sys._getframe(), name))
     except (RuntimeError, TypeError) as error:
         raise UsageError(str(error)) from None
 

@@ -60,6 +60,7 @@ class Leaf:
     silent_update: Update | None = None  # the last update that autograd's version check missed
     called_without_grad: Site | None = None
     serial: int = field(default_factory=_serials.__next__)
+    made_after: int = 0  # the tick before a parameter was made
     gradient_reads: tuple[Site, ...] = ()  # in windows
     cleared: tuple[Site, int] | None = None  # where its gradient last was, in a window, and after which tick
     position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them

@@ -28,10 +28,13 @@ class Parameters:
         make: Any = torch.nn.Parameter.__new__
         swap: Any = torch.utils.swap_tensors
 
+        def note(parameter: torch.Tensor, frame: FrameType) -> None:
+            leaves.track(parameter, sites.at(frame)).fact.made_after = self._records.ledger.tick
+
         @wraps(make)
         def make_parameter(cls: type, *arguments: Any, **options: Any) -> Any:
             parameter = make(cls, *arguments, **options)
-            attempt(lambda frame: leaves.track(parameter, sites.at(frame)), sys._getframe(1))
+            attempt(note, parameter, sys._getframe(1))
             return parameter
 
         @wraps(swap)

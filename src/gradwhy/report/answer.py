@@ -42,7 +42,7 @@ class Answer:
             words = gradient_table.verdict(Row("", found.parameters)) if len(found.parameters) == 1 else "trained"
         else:
             words = cause.message
-        like = [row for row in found.parameters if row.cause == cause]
+        like = [row for row in found.parameters if str(row.cause) == str(cause)]
         part = f"{sum(row.elements for row in like):,} of its {found.weights():,} weights: "
         lines = _STYLE.paragraph(
             "", f"`{self.name}`: {part * (0 < len(like) < len(found.parameters))}{words}", indent=4

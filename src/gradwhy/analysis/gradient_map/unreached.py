@@ -85,6 +85,8 @@ def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Pl
         return places.cause(ran.site.frame, "its module is called on {line}, but no loss depends on it")
     made = creation_of(places.source, leaf)
     what = "never called in these steps" if saw_calls and leaf.in_module and not leaf.calls else "no loss depends on it"
+    if leaf.made_after >= present.calls[-1].backward.tick:
+        what = "it is newer than the last measured backward pass"
     if made is None:
         return Cause(present.calls[-1].backward.site.frame, what)
     return places.cause(made.frame, f"{what}; it is made on {{line}}")

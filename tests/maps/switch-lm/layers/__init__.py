@@ -1,0 +1,3 @@
+from .moe import SwitchFeedForward
+
+__all__ = ["SwitchFeedForward"]
