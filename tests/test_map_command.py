@@ -225,3 +225,10 @@ def test_what_is_rare_is_seen_between_windows_too(project, late, terms):
     found = Map(project.write(NET + HEAVY.format(late)))
     assert found.states() == {"trained"} and found.fed_by("side") and len(found.terms) == len(terms), found.done.out
     assert list(found.terms)[1].startswith(terms[1]), found.done.out
+
+
+def test_a_first_pass_that_fails_still_shows_what_is_frozen(project):
+    body = NET + "net.requires_grad_(False)  # to blame" + LOOP
+    found = Map(project.write("def main():" + body.replace("\n", "\n    ") + "\nmain()"))
+    assert (found.done.status, found.cause("net[")[:2]) == (1, ("frozen", project.line()))
+    assert f"frozen on line {project.line()}" in found.done.out

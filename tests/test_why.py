@@ -339,3 +339,22 @@ def test_no_name_leads_through_the_watch_block(project):
 def test_the_section_covers_the_last_pass_and_plain_tensors(project, name, row):
     done = project.write(TESTS, "test_it.py").python("-m", "pytest", "--gradwhy", "-k", name)
     assert any(line.startswith(row) and "no gradient: `.detach()`" in line for line in done.out.splitlines()), done.out
+
+
+QUIET_LOOKS = """
+import contextlib, os, gradwhy
+net = nn.Linear(2, 2)
+def objective(x, offset):
+    options = locals()
+    fit = net(x).sum()
+    return fit + offset, sorted(options)
+with gradwhy.watch() if os.environ.get("ASK") else contextlib.nullcontext():
+    print(objective(torch.ones(2), torch.ones(()))[1])
+    offset = torch.zeros(())
+    print(torch.jit.trace(lambda x: x.sum() + offset, torch.ones(2, requires_grad=True), check_trace=False).code)
+"""
+
+
+def test_looking_at_a_sum_changes_neither_locals_nor_a_trace(project):
+    asked, alone = (project.write(QUIET_LOOKS).python("train.py", env=env) for env in ({"ASK": "1"}, {}))
+    assert (asked.status, asked.out, asked.err) == (0, alone.out, alone.err)

@@ -85,7 +85,9 @@ class Mapping:
 
     def whole(self, frame: FrameType | None, passes: int) -> GradientMap:
         assembly = self._assembly(self._records.sites.at(frame))
-        leaves = assembly.weights_among(self._recorder.weights.present) if assembly.present.calls else []
+        leaves = assembly.weights_among(self._recorder.weights.present)
+        if not assembly.present.calls:  # only this is known without a pass, and it may be why the first one failed
+            leaves = [leaf for leaf in leaves if not leaf.requires_grad]
         notes = list(self._notes(assembly, passes))
         if assembly.present.calls and not leaves:
             notes.append("no weights were found: the gradients end in tensors that are made anew in each step")

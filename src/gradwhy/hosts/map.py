@@ -41,12 +41,15 @@ def show_map(request: Request, reports: ReportFiles) -> int:
     notes += trial.summary.blind_spots if trial.summary.recording_failed else []
     found = found._replace(notes=(*notes, *found.notes))
     trial.summary.blind_spots = ["`gradwhy map` does not look for faults", *found.notes]
+    style = Style.of(sys.stdout, gradient_table.UNWRAPPED)
     if found.terms:
-        write_text(gradient_table.render(found, Style.of(sys.stdout, gradient_table.UNWRAPPED)))
+        write_text(gradient_table.render(found, style))
     else:
         what = "could be measured" if found.passes or trial.summary.recording_failed else "ran in this process"
         for line in (f"no backward pass {what}, so there is no map", *(f"note: {note}" for note in found.notes)):
             console.say(line)
+        if found.parameters:
+            write_text("".join(f"{row}\n" for row in gradient_table.table(found, style)))
     for problem in reports.write([], trial.summary, Workspace(trial.sources), gradient_map=found):
         console.say(problem)
     return int(not found.terms)

@@ -120,6 +120,8 @@ def _loop_variables(frame: types.FrameType | None) -> set[tuple[str, str]]:
 
 def values_of(frame: types.FrameType, variables: Iterable[Variable]) -> Iterator[tuple[Variable, Any]]:
     """What these variables hold in a frame, where that can be told without running any code."""
+    if not {"locals", "vars"}.isdisjoint(frame.f_code.co_names) and frame.f_code.co_name != "<module>":
+        return  # before Python 3.13, a look would refresh the dict that the program got from that call
     local = frame.f_locals if frame.f_code.co_name == "<module>" else dict(_locals(frame))
     for variable in variables:
         value = local.get(variable[0], frame.f_globals.get(variable[0]))

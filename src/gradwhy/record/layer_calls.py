@@ -54,7 +54,7 @@ class LayerCalls:
             own += [
                 parameter for parameter in torch_api.parameters_of(module.out_proj).values() if parameter is not None
             ]
-        if not own or compiling.is_compiling() or torch_api.inside_transform():
+        if not own or compiling.is_compiling() or torch_api.is_tracing():
             return
         records, enabled, length = self._records, torch.is_grad_enabled(), _time_steps(module, arguments)
         tick, site = records.ledger.tick, None

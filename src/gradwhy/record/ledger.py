@@ -96,9 +96,8 @@ class Ledger:
         """Count no update for writes since this tick, which were an optimizer's own after its closure."""
         last = self.latest.get(get_ident())
         if last and isinstance(last.event, Update) and last.event.optimizer is None and last.event.tick > since:
-            self.updates -= self.previous is not None and isinstance(
-                self.previous.event, Pass
-            )  # else it was not counted
+            was_counted = self.previous is not None and isinstance(self.previous.event, Pass)
+            self.updates -= was_counted
 
     def shape_of(self, previous: LedgerRow | None, event: Pass | Update) -> Shape:
         if previous is None:

@@ -32,7 +32,7 @@ class Mentions:
 
     def annotate(self, stamp: Stamp, frame: FrameType) -> None:
         site = stamp.site
-        if site.library is None and (variables := self._summed_at(site.frame)):
+        if site.library is None and (variables := self._summed_at(site.frame)) and not torch_api.is_tracing():
             if self._tick != stamp.interval.tick:
                 self._tick, self._looks = stamp.interval.tick, Counter()
             self._looks[site] += 1

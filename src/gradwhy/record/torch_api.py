@@ -44,6 +44,11 @@ def inside_transform() -> bool:
     return _in_transform()
 
 
+def is_tracing() -> bool:
+    """Whether what we did with a tensor would become part of a trace or a transform."""
+    return _in_transform() or torch._C._is_tracing()
+
+
 def sequence_of(node: AutogradNode) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
 

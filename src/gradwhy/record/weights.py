@@ -102,6 +102,12 @@ class WeightChanges:
         leaf.trainable |= tensor.requires_grad
         if not leaf.trainable or leaf.changed == leaf.elements or not values.is_readable(tensor):
             return
+        try:
+            self._count_changes(leaf, tensor)
+        except RuntimeError:  # a device may lack an operation for this type, which must not end the recording
+            leaf.readable = False
+
+    def _count_changes(self, leaf: Leaf, tensor: torch.Tensor) -> None:
         before = self._before.get(leaf)
         if before is None or before.form != snapshots.form_of(tensor):
             self._remember(leaf, tensor)

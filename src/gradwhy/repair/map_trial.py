@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import traceback
 from dataclasses import replace
 
 from gradwhy.analysis.gradient_map.progress import Progress
@@ -73,6 +74,9 @@ class MapTrial(ContainedRun):
         session, recorder = self._session, self._session.recorder
         if recorder is not None and recorder.mapper is not None:
             passes = session.passes - recorder.inspection.is_unfinished
+            if self._error is not None and session.passes and not passes:
+                frames = [frame for frame, _ in traceback.walk_tb(self._error.__traceback__)]
+                recorder.guard.attempt(Mapping(session).look_around, frames[-1] if frames else None)
             recorder.guard.attempt(recorder.weights.finish)
             trial.gradient_map = recorder.guard.attempt(Mapping(session).whole, None, passes)
             trial.disturbed = trial.crashed and recorder.mapper.disturbed == session.passes > passes

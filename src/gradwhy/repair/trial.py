@@ -51,6 +51,7 @@ class ContainedRun(ABC):
     def __init__(self, request: Request, scratch: str, session: Session) -> None:
         self._request, self._scratch, self._session = request, scratch, session
         self._seeds = Seeds(request.seeds)
+        self._error: BaseException | None = None  # that ended the program
         self._process, self._ending = os.getpid(), threading.RLock()
 
     @abstractmethod
@@ -89,6 +90,7 @@ class ContainedRun(ABC):
             self._fail(error)
 
     def _fail(self, error: BaseException) -> NoReturn:
+        self._error = error
         if os.getpid() == self._process and not self._session.explain(error):
             self._session.explain_failure()
         self._end("failed", f"{type(error).__name__}: {error}".partition("\n")[0][:300])
