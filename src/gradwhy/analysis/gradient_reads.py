@@ -18,7 +18,10 @@ _ONLY_SHOWING = having(Trait.STATISTIC) | {"print", "add_histogram", "Histogram"
 
 def purpose_of(source: Workspace, frame: Frame) -> Purpose:
     file = source.file(frame.file)
-    reads = [node for node in file.expressions_at(frame) if isinstance(node, ast.Attribute) and node.attr == "grad"]
+    nodes = file.expressions_at(frame)
+    if frame.span is None:  # the line may hold an `if` and its body
+        nodes += [node for one in file.statements if one.lineno == frame.line for node in own_expressions(one)]
+    reads = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr == "grad"]
     purposes = {_purpose(file, node) for node in reads}
     return next((purpose for purpose in _WEIGHTIEST_FIRST if purpose in purposes), "use")
 
