@@ -11,6 +11,7 @@ from support.maps import Map
 from support.speed import slow_except
 
 MAPS = Path(__file__).parent / "maps"
+FRAMEWORKS = "lightning", "peft", "transformers", "accelerate"
 QUICK = ["vq-tokenizer", "seq2seq-reverse", "ppo-pointmass"]
 
 
@@ -22,7 +23,7 @@ def dotted(name):
 def test_terms_states_and_lines_are_as_labelled(project, name):
     shutil.copytree(MAPS / name, project.folder, dirs_exist_ok=True)
     text = "".join(file.read_text() for file in project.folder.rglob("*.py"))
-    needing(project, next((package for package in ("lightning", "peft", "transformers") if package in text), None))
+    needing(project, next((package for package in FRAMEWORKS if package in text), None))
     found, wanted = Map(project), json.loads(project.read("expected.json"))
     for key, is_constant in (("terms", False), ("constants", True)):
         assert {name for name, term in found.terms.items() if term["constant"] == is_constant} == set(wanted[key])
