@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Iterable
-from itertools import takewhile
 from typing import NamedTuple
 
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Frame
+from gradwhy.model.words import common_start
 from gradwhy.source.resolver import all_stores
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
@@ -50,8 +50,7 @@ def _listing(leaves: Iterable[Leaf]) -> str:
 
 def _common_name(leaves: Iterable[Leaf]) -> str | None:
     names = [leaf.name or "" for leaf in leaves]
-    columns = zip(*(name.replace("[", ".[").split(".") for name in names), strict=False)
-    parts = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+    parts = common_start(name.replace("[", ".[").split(".") for name in names)
     return ".".join(parts).replace(".[", "[") or None
 
 

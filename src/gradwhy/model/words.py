@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from itertools import takewhile
 
 from gradwhy.model.places import Frame, cell_of
 
@@ -27,6 +29,11 @@ def amounts(*counts: int) -> list[str]:
 def _rounded(count: int, digits: int) -> tuple[str, str]:
     size, unit = (1e9, " billion") if count >= 1e9 else (1e6, " million")
     return (f"{count / size:.{digits}f}", unit) if count >= size else (f"{count:,}", "")
+
+
+def common_start(lists: Iterable[list[str]]) -> list[str]:
+    """The parts with which all these names begin."""
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]
 
 
 def quoted(name: str | None, otherwise: str = "a tensor") -> str:

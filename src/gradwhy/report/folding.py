@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from gradwhy.model.gradient_map import Norm, Parameter
-from gradwhy.model.words import plural
+from gradwhy.model.words import common_start, plural
 
 _PART = re.compile(r"\(.*|\[[^\]]*\]|\.?[^.\[]+|.")
 _INDEX = re.compile(r"\[(\d+)\]")
@@ -126,10 +125,6 @@ def _ranges(indices: list[int]) -> str:
     ends = [index for index in indices if index + 1 not in indices]
     spans = [str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True)]
     return ",".join(spans) if len(spans) <= _MOST_RANGES else "*"
-
-
-def common_start(lists: list[list[str]]) -> list[str]:
-    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]
 
 
 def _with_a_gap(names: list[str]) -> str:

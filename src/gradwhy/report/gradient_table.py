@@ -8,8 +8,8 @@ from itertools import groupby
 
 from gradwhy.model.gradient_map import GradientMap, Norm, State, Term
 from gradwhy.model.places import Frame
-from gradwhy.model.words import amounts, line_of, plural
-from gradwhy.report.folding import Row, common_start, fold, parts_of
+from gradwhy.model.words import amounts, common_start, line_of, plural
+from gradwhy.report.folding import Row, fold, parts_of
 from gradwhy.report.terminal import Style
 from gradwhy.report.text import cells, place, printable
 
@@ -157,6 +157,5 @@ def legend(found: GradientMap, style: Style) -> Iterator[str]:
 def _introduced(heading: str, term: Term) -> str:
     line = line_of(term.frame, term.backward)
     facts = [line] * (line not in term.name) + [f"{term.summands:,} summands"] * (term.summands > 1)
-    return f"{heading + ' ' if heading != printable(term.name) else ''}`{term.name}`" + f" ({', '.join(facts)})" * bool(
-        facts
-    )
+    number = f"{heading} " if heading != printable(term.name) else ""
+    return f"{number}`{term.name}`" + (f" ({', '.join(facts)})" if facts else "")

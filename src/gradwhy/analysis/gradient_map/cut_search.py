@@ -12,12 +12,13 @@ from gradwhy.analysis.gradient_map.places import Places
 from gradwhy.model.facts import Cut, Leaf
 from gradwhy.model.gradient_map import Cause
 from gradwhy.model.places import Frame, Site, Stack
+from gradwhy.operations import Gives, giving
 from gradwhy.source.files import Function
 from gradwhy.source.resolver import Origin, origin_at, origins_of
 from gradwhy.source.syntax import last_name, loops_around
 
 _MOST_EXPRESSIONS = 6000
-_DETACHES = ("detach", "detach_", "data")
+_DETACHES = giving(Gives.DETACHED)
 
 
 class CutSearch:

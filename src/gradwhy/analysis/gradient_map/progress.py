@@ -18,7 +18,7 @@ _PASSES_A_CALL = 3
 _PASSES = 5  # of the most frequent call; the extra passes of five terms cost less than so many steps
 _DOUBTFUL_STEPS = 16  # while a parameter has had no gradient, as some get one only now and then
 _STEPS_AN_OPTIMIZER = 3
-PATIENCE = 64  # steps without anything new, in which a rare call, an update or a late term may still come
+_PATIENCE = 64  # steps without anything new, in which a rare call, an update or a late term may still come
 _AFFORDABLE_NODES = 15_000  # inspecting them costs less than starting torch
 _PASSES_A_STEP = 4  # stand in for steps, where no update is seen
 
@@ -66,14 +66,14 @@ class Progress:
         if not has_lines(graph) and (call is None or graph.size != call.lined):
             self._awaited.setdefault(backward.site, graph.size)
         self._nodes += graph.size
-        self.deadline = _DOUBTFUL_STEPS if backward.step <= _DOUBTFUL_STEPS else self._news_at + PATIENCE
-        is_recent = _time(backward) - self._news_at < PATIENCE
+        self.deadline = _DOUBTFUL_STEPS if backward.step <= _DOUBTFUL_STEPS else self._news_at + _PATIENCE
+        is_recent = _time(backward) - self._news_at < _PATIENCE
         return is_recent and (self._nodes < _AFFORDABLE_NODES or bool(self._awaited))
 
     def is_enough(self, history: Sequence[Pass], optimizers: Sequence[Optimizer], living: Sequence[Leaf]) -> bool:
         """`history` ends with the pass that is about to run."""
         tally, now = self._tally, _time(history[-1])
-        if now - self._news_at >= PATIENCE:
+        if now - self._news_at >= _PATIENCE:
             return True
         runs = Counter(backward.site for backward in history[:-1])
         fed = {optimizer for call in tally.calls.values() for leaf in call.fates for optimizer in leaf.optimizers}
