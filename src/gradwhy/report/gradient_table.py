@@ -40,7 +40,7 @@ def verdict(row: Row) -> str:
     changed = sum(member.changed for member in row.members)
     if first.state == "trained" and 0 < 2 * changed < row.elements:
         percent = 100 * changed / row.elements
-        parts.append(f"{f'{percent:.0f}' if percent >= 1 else 'under 1'}% of its weights changed")
+        parts.append(f"{f'about {percent:.0f}' if percent >= 1 else 'under 1'}% of its weights changed")
     if first.reach is not None:
         reached, time_steps, cut = first.reach
         reach = f"{reached:,} of {time_steps:,} time steps"

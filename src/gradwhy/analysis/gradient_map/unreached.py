@@ -24,7 +24,7 @@ def frozen(leaf: Leaf, places: Places, otherwise: Frame) -> Cause:
     if site is None or not site.stack:
         lines = _freezing_lines(source)
         if len(lines) == 1:
-            return places.cause(lines[0], "frozen before gradwhy began to watch; only {line} freezes anything")
+            return places.cause(lines[0], "frozen before gradwhy began to watch, on {line} as far as the source shows")
         return Cause(otherwise, "frozen before gradwhy began to watch")
     call = call_at(source, site.frame) if site.library else None
     if call is not None and last_name(call) not in ("requires_grad_", "Parameter"):
