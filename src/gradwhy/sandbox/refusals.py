@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable
+from typing import NoReturn
 
 from gradwhy.sandbox import real
 
@@ -22,6 +24,15 @@ def refuse(action: str) -> PermissionError:
         with real.open(_path, "a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(action + "\n")
     return PermissionError(errno.EACCES, f"a gradwhy trial does not allow {action}")
+
+
+def refusing(action: str) -> Callable[..., NoReturn]:
+    """What to put in place of a function that a trial may not call."""
+
+    def call(*arguments: object, **options: object) -> NoReturn:
+        raise refuse(action)
+
+    return call
 
 
 def refused() -> list[str]:

@@ -36,6 +36,7 @@ def contain(scratch: str, replaced: Mapping[str, bytes], offline: bool = False) 
         _replace_source(view, path, contents)
     if offline:
         network.forbid(view.home)
+    trackers.forget_inherited()
     kernel_guards = landlock.restrict(view.scratch)
     children.prepare(view, usual_temporary, kernel_guards)
     _enter(view, usual_temporary, kernel_guards)

@@ -7,9 +7,12 @@ import sys
 from types import ModuleType
 
 from gradwhy.launch.imports import after_import
+from gradwhy.sandbox import tracker_mlflow, tracker_wandb
 
 _SWITCHES = {
     "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "COMET_AUTO_LOG_DISABLE": "1",
     "COMET_DISABLE_AUTO_LOGGING": "1",
     "COMET_START_ONLINE": "0",
@@ -21,19 +24,23 @@ _SWITCHES = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# These lead to a run, a store or a process that the user has outside the trial.
+_INHERITED = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "WANDB_SERVICE")
+
+
+def forget_inherited() -> None:
+    """For the trial's first process only: what a child inherits, the program chose."""
+    for name in _INHERITED:
+        os.environ.pop(name, None)
 
 
 def switch_off(scratch: str) -> None:
-    os.environ.update(_SWITCHES)
-    # These have no switch, so they get a store that goes away with the trial.
     store = os.path.join(scratch, "trackers")
     os.makedirs(store, exist_ok=True)
-    os.environ.update(
-        MLFLOW_TRACKING_URI="sqlite:///" + os.path.join(store, "mlflow.db"),
-        COMET_OFFLINE_DIRECTORY=os.path.join(store, "comet"),
-    )
-    for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI"):
-        os.environ.pop(name, None)
+    os.environ.update(_SWITCHES, COMET_OFFLINE_DIRECTORY=os.path.join(store, "comet"))
+    # A program's own settings win over variables, so these two are changed from within.
+    tracker_mlflow.install(os.path.join(store, "mlflow"))
+    tracker_wandb.install()
     after_import("tensorboard.compat", _keep_tensorboard_in_python)
 
 
