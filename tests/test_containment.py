@@ -170,3 +170,39 @@ def test_offline_refuses_other_machines_and_allows_this_one(project, verb, offli
     done = project.write(CONNECTS + NET + LOOP).gradwhy(verb, *words)
     named = [f"connecting to {host}" in done.out + done.err for host in ("192.0.2.1", "tracker.invalid")]
     assert (done.status, named) == (0, [offline, offline]), done.err
+
+
+# Nothing is sent: events are only announced, and the "names" are spellings of addresses that need no name server.
+ASKS = """
+import socket, subprocess, sys
+from gradwhy import sandbox
+assert sandbox.connections() == []
+sandbox.contain(sys.argv[1], {}, offline="offline" in sys.argv)
+def attempt(function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except PermissionError:
+        pass
+def connect(name):
+    for *_, address in socket.getaddrinfo(name, 80, flags=socket.AI_NUMERICHOST):
+        sys.audit("socket.connect", None, address)
+with socket.create_server(("127.0.0.1", 0)) as server:
+    socket.create_connection(("localhost", server.getsockname()[1])).close()
+sys.audit("socket.connect", None, "/run/some.socket")
+assert sandbox.connections() == []
+for name in ("Tracker.invalid", b"tracker.invalid"):
+    attempt(sys.audit, "socket.getaddrinfo", name, 443, 0, 0, 0)
+attempt(connect, "192.0.513")
+attempt(sys.audit, "socket.sendto", None, ("2001:db8::1", 53, 0, 0))
+subprocess.run([sys.executable, "-c", "import sys; sys.audit('socket.connect', None, ('192.0.2.9', 80))"])
+if "offline" not in sys.argv:
+    connect("127.1")
+print(*sandbox.connections())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the short spellings of addresses")
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_other_machines_are_listed_once_as_the_program_spelled_them(project, tmp_path_factory, mode):
+    done = project.write(ASKS, prelude="").spawn("train.py", tmp_path_factory.mktemp("scratch"), mode)
+    assert done.out.split() == ["Tracker.invalid", "192.0.513", "2001:db8::1", "192.0.2.9"], done.err
