@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
+import stat
+import sys
 from builtins import open as _open  # programs and their tests replace `open`
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding, Summary
@@ -103,8 +107,15 @@ def _scratch(path: str) -> str:
     return os.path.join(os.path.dirname(path), f".gradwhy-{os.getpid()}.tmp")
 
 
+class HalfWrittenError(OSError):
+    """A write in place failed and could not be undone. The message says where the earlier text is."""
+
+
 def replace_file(path: str, data: bytes) -> None:
-    """Write so that a reader, or a kill, never meets half a file. Links and modes survive."""
+    """Write so that neither a kill nor a full disk loses the earlier text. Links, owner, mode and attributes survive.
+
+    A new file takes the old one's name where it can be its equal, so that a reader never meets half of it.
+    """
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
         with _open(path, "wb") as stream:
             stream.write(data)
@@ -112,11 +123,92 @@ def replace_file(path: str, data: bytes) -> None:
     real = os.path.realpath(path)
     scratch = _scratch(real)
     try:
-        with _open(scratch, "wb") as stream:
-            stream.write(data)
-        if os.path.exists(real):
-            os.chmod(scratch, os.stat(real).st_mode)
-        os.replace(scratch, real)
+        if not os.path.exists(real):
+            with _created(scratch, 0o666) as new:
+                new.write(data)
+            os.replace(scratch, real)
+        elif os.stat(real).st_nlink > 1 or not _swap(real, scratch, data):
+            _write_in_place(real, scratch, data)
     finally:
         if os.path.exists(scratch):
             os.remove(scratch)
+
+
+def _created(path: str, mode: int) -> BinaryIO:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(path)
+    return _open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def _swap(path: str, scratch: str, data: bytes) -> bool:
+    """Put a new file in the old one's place, unless more than the text would differ."""
+    with _created(scratch, 0o600) as new:
+        new.write(data)
+        new.flush()
+        try:
+            _make_alike(new.fileno() if os.chmod in os.supports_fd else scratch, path)
+        except OSError:
+            return False
+        os.fsync(new.fileno())
+    try:
+        os.replace(scratch, path)
+    except OSError as error:
+        if error.errno == errno.EBUSY:  # the file itself is mounted, as into a container
+            return False
+        raise
+    return True
+
+
+def _make_alike(new: int | str, old: str) -> None:
+    has, wanted = os.stat(new), os.stat(old)
+    if (has.st_uid, has.st_gid) != (wanted.st_uid, wanted.st_gid):
+        os.chown(new, wanted.st_uid, wanted.st_gid)
+    present, attributes = _attributes(new), _attributes(old)
+    if sys.platform == "linux":
+        for name in present.keys() - attributes.keys():  # such as the folder's default access list
+            os.removexattr(new, name)
+        for name, value in attributes.items() - present.items():
+            os.setxattr(new, name, value)
+    os.chmod(new, stat.S_IMODE(wanted.st_mode))  # last, as a change of owner clears some bits
+
+
+def _attributes(file: int | str) -> dict[str, bytes]:
+    if sys.platform == "linux":
+        try:
+            return {name: os.getxattr(file, name) for name in os.listxattr(file)}
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+    return {}
+
+
+def _write_in_place(path: str, scratch: str, data: bytes) -> None:
+    """While the file may be half written, its earlier text is on disk beside it, under a name that is easy to see."""
+    folder, name = os.path.split(path)
+    backup = os.path.join(folder, f"{name[:50]}.gradwhy-{os.urandom(4).hex()}.orig")
+    with _open(path, "r+b", buffering=0) as stream:
+        before = stream.read()
+        with _created(scratch, 0o600) as copy:
+            copy.write(before)
+            copy.flush()
+            os.fsync(copy.fileno())
+        os.replace(scratch, backup)
+        try:
+            _overwrite(stream, data)
+        except BaseException:
+            try:
+                _overwrite(stream, before)
+            except OSError as error:
+                raise HalfWrittenError(error.errno, f"{error.strerror}; its earlier text is in {backup}") from None
+            os.remove(backup)
+            raise
+    os.remove(backup)
+
+
+def _overwrite(stream: BinaryIO, data: bytes) -> None:
+    """The file is cut last, so that it keeps the room to take its earlier text back."""
+    done = stream.seek(0)
+    while done < len(data):
+        done += stream.write(data[done:])
+    stream.truncate()
+    os.fsync(stream.fileno())
