@@ -6,12 +6,14 @@ import difflib
 import io
 import os
 import re
+import shlex
+import subprocess
 import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gradwhy.model.errors import UsageError
-from gradwhy.report.files import replace_file
+from gradwhy.report.files import HalfWrittenError, replace_file
 from gradwhy.source import notebooks, ownership
 from gradwhy.source.files import decode
 
@@ -85,23 +87,84 @@ def write(pending: list[Change]) -> None:
             replace_file(change.path, change.after)
             done.append(change)
     except BaseException as error:
-        for written in done:
-            replace_file(written.path, written.before)
-        if isinstance(error, OSError):
-            raise UsageError(f"cannot write {change.path}: {error.strerror}; nothing was changed") from None
-        raise
+        kept = [written.path for written in done if not _undo(written)]
+        if not isinstance(error, OSError):
+            raise
+        outcome = "no other file was changed" if isinstance(error, HalfWrittenError) else "nothing was changed"
+        if kept:
+            outcome = f"the edit of {', '.join(kept)} could not be undone"
+        raise UsageError(f"cannot write {change.path}: {error.strerror}; {outcome}") from None
+
+
+def _undo(change: Change) -> bool:
+    try:
+        replace_file(change.path, change.before)
+    except OSError:
+        return False
+    return True
 
 
 def diff(pending: list[Change]) -> bytes:
-    return b"".join(line for change in pending for line in _diff(change))
+    """For `git apply` in the working folder, or for the command that `apply_command` gives."""
+    folder = _base_folder(pending)
+    names = [_name(change.path, folder) for change in pending]
+    # Below a repository's root, git guesses that a name which starts like the way there is meant from the root.
+    # Its own header ends the guessing: such a name always is.
+    prefix = _way_from_root(folder) if pending else ""
+    misread = bool(prefix) and any((side + name).startswith(prefix) for name in names for side in ("", "a/", "b/"))
+    return b"".join(
+        line
+        for change, name in zip(pending, names, strict=True)
+        for line in _diff(change, prefix + name if misread else name, git_header=misread)
+    )
 
 
-def _diff(change: Change) -> Iterator[bytes]:
+def apply_command(pending: list[Change]) -> str | None:
+    """The shell command that takes the diff on its input, or None where plain `git apply` does."""
+    folder = _base_folder(pending)
+    if folder == os.path.realpath(os.getcwd()):
+        return None
+    words = ["git", "-C", _name(folder, os.path.realpath(os.getcwd())), "apply"]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _base_folder(pending: list[Change]) -> str:
+    """Where the diff's names start. However a name is spelled, git patches nothing outside the folder it runs in."""
+    here = os.path.realpath(os.getcwd())
+    folders = [os.path.dirname(os.path.realpath(change.path)) for change in pending]
     try:
-        name = os.path.relpath(os.path.realpath(change.path), os.path.realpath(os.getcwd()))
+        base = os.path.commonpath([here, *folders])
     except ValueError:  # another drive
-        name = change.path
-    spelled = os.fsencode(name.replace(os.sep, "/"))
+        return os.path.splitdrive(folders[0])[0] + os.sep
+    # A plain `git apply` must fail, and not patch a namesake in the working folder.
+    while base not in (here, os.path.dirname(base)) and any(
+        os.path.lexists(os.path.join(here, _name(change.path, base))) for change in pending
+    ):
+        base = os.path.dirname(base)
+    return base
+
+
+def _name(path: str, folder: str) -> str:
+    try:
+        return os.path.relpath(os.path.realpath(path), folder).replace(os.sep, "/")
+    except ValueError:  # another drive
+        return path.replace(os.sep, "/")
+
+
+def _way_from_root(folder: str) -> str:
+    """Such as `src/`. It is empty at a repository's root, and outside any."""
+    command = ["git", "-C", folder, "rev-parse", "--show-prefix"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _diff(change: Change, name: str, git_header: bool) -> Iterator[bytes]:
+    spelled = os.fsencode(name)
+    if git_header and change.before != change.after:
+        yield b"diff --git a/%s b/%s\n" % (spelled, spelled)
     end = b"\t" * (b" " in spelled)  # as git marks the end of a name with spaces
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (change.before, change.after))
     for line in difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + spelled + end, b"b/" + spelled + end):
