@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import _random
 import functools
+import os
 import random
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradwhy.launch.imports import after_import
+from gradwhy.source import ownership
 
 _SEEDS_KEPT = 4096
 
@@ -27,6 +30,8 @@ class Seeds:
         generator: Any = random.Random
         generator.seed = self._replaying(generator.seed, 1, "a", fill=True)
         vars(random)["seed"] = vars(random)["_inst"].seed
+        _pin_system_random()
+        after_import("tempfile", _free_temporary_names)
         after_import("torch", self._pin_torch)
         after_import("numpy.random", self._pin_numpy)
 
@@ -72,3 +77,43 @@ class Seeds:
             self.chosen.append(self._earlier[len(self.chosen)] if len(self.chosen) < len(self._earlier) else seed)
             return self.chosen[-1]
         return seed
+
+
+def _free_temporary_names() -> None:
+    """`tempfile` uses an unseeded `Random`, which would be pinned with the program's."""
+    vars(sys.modules["tempfile"]).update(_Random=random.SystemRandom, _name_sequence=None)
+
+
+def _pin_system_random() -> None:
+    """Only the program's own generators are pinned: `secrets` and libraries make keys and unique names with theirs."""
+    system: Any = random.SystemRandom
+    initialize = system.__init__
+    draws, forks = _random.Random(1), _random.Random(2)  # the base class, whose seeds are not noted as the program's
+
+    @functools.wraps(initialize)
+    def create(self: Any, *arguments: Any, **options: Any) -> None:
+        initialize(self, *arguments, **options)
+        self._gradwhy_pinned = ownership.is_users(sys._getframe(1).f_code.co_filename)
+
+    def pin(name: str, pinned: Callable[..., Any]) -> None:
+        original = getattr(system, name)
+
+        @functools.wraps(original)
+        def draw(self: Any, *arguments: Any, **options: Any) -> Any:
+            if getattr(self, "_gradwhy_pinned", False):
+                return pinned(*arguments, **options)
+            return original(self, *arguments, **options)
+
+        setattr(system, name, draw)
+
+    system.__init__ = create
+    pin("random", draws.random)
+    pin("getrandbits", lambda k: draws.getrandbits(k))
+    pin("randbytes", lambda n: draws.getrandbits(8 * n).to_bytes(n, "little"))
+    if hasattr(os, "register_at_fork"):  # DataLoader workers must not all draw the same numbers
+
+        def part_ways() -> None:
+            draws.seed(forks.getrandbits(64))
+            forks.seed(draws.getrandbits(64))
+
+        os.register_at_fork(before=forks.random, after_in_child=part_ways)
