@@ -4,10 +4,13 @@ import pytest
 
 import gradwhy
 
-pytest.register_assert_rewrite("support.maps", "support.projects", "support.runs", "support.notebook_tools")
+pytest.register_assert_rewrite(
+    "support.maps", "support.projects", "support.runs", "support.notebook_tools", "support.repairs"
+)
 
 from support import forking, labelled  # noqa: E402
 from support.projects import Project  # noqa: E402
+from support.repairs import is_accepted  # noqa: E402, F401
 from support.runs import Runs  # noqa: E402
 
 

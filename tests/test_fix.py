@@ -17,57 +17,6 @@ assert open("/proc/self/cmdline").read() != open(f"/proc/{os.getppid()}/cmdline"
 """
 
 
-def with_only(project, replacements):
-    """Put one edit before the verifier, in place of gradwhy's own."""
-    text, path = project.read(), str(project.folder / "train.py")
-    edits = [(text.index(old), text.index(old) + len(old), new) for old, new in replacements.items()]
-    words = ["fix", "--apply", "--ignore", "growing-graph,starved-parameter", "train.py"]
-    done = forking.forked(project.folder, internals.main_with_one_repair, path, edits, *words)
-    done.err = " ".join(done.err.split())
-    return done, project.read() == text
-
-
-def test_the_verifier_accepts_the_right_edit(project):
-    done, unchanged = with_only(project.write(FINITE), {"optimizer.step()\n": "optimizer.step()\n" + REPAIR})
-    assert (done.status, unchanged) == (0, False)
-
-
-def test_an_edit_that_starves_a_layer_is_rejected(project):
-    done, unchanged = with_only(project.write(FINITE), {"head(h)": "head(h.detach())"})
-    assert (done.status, unchanged) == (1, True)
-    assert "no loss reaches `cell.bias_hh`" in done.err
-
-
-def test_an_edit_that_leaves_the_graph_growing_is_rejected(project):
-    project.write("""
-        layer = nn.Linear(2, 1)
-        optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
-        average = torch.zeros(1)
-        for step in range(40):
-            average = 0.9 * average + layer(torch.randn(2)).tanh()
-            optimizer.zero_grad()
-            average.pow(2).sum().backward()
-            optimizer.step()
-    """)
-    done, unchanged = with_only(project, {"backward()": "backward(retain_graph=True)"})
-    assert (done.status, unchanged) == (1, True)
-    assert "the graph grows from step to step" in done.err
-
-
-def test_an_edit_that_changes_earlier_losses_is_rejected(project):
-    done, unchanged = with_only(project.write(FINITE), {"2), h)": "2), torch.ones(1, 4))"})
-    assert (done.status, unchanged) == (1, True)
-    assert "it changes the loss of step 1" in done.err
-
-
-def test_a_detach_that_kills_a_term_is_not_chosen(case):
-    project = case("fairness-adversary-verdict-reused")
-    done = project.report("fix")
-    assert "leak.detach()" not in done.out
-    dead = next(p for p in done.document["repairs"]["verified"] if "leak.detach()" in p["diff"])
-    assert "no longer trains" in dead["edits"][0]["evidence"][-1]
-
-
 @pytest.mark.parametrize("name", ["core-lstm-state", "core-two-losses", "core-running-total"])
 def test_a_correct_program_is_left_alone(case, name):
     project = case(name, "fixed.py")

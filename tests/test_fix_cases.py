@@ -1,55 +1,88 @@
 """`fix` on every labelled program: it trains like an accepted repair afterwards, or nothing has changed."""
 
-import math
 import re
 
 import pytest
-from support import labelled
+from support import labelled, repairs
 from support.speed import slow_except
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
-    "bayesian-layer-kl-tally",
     "center-loss-steps-itself",
     "engine-retains-by-default",
     "hand-update-skips-last-bias",
     "keypoint-from-heatmap-argmax",
+    "learnable-delay-used-as-index",
     "output-layer-made-in-forward",
     "quantiser-backward-omits-step-size",
     "second-block-never-called",
 }
-PARTLY_REPAIRED = {"maddpg-joint-action"}
-QUICK = [
-    *labelled.CORE,
-    *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *PARTLY_REPAIRED)),
-]
+OFFERED = {"hf-layerwise-rates-skip-pooler", "microbatch-manual-sgd"}  # as `--pick 1`: only the author can want it
+# Each shows a way in which an edit can end the crash, and be wrong.
+TEMPTING = (
+    "archive-of-scored-plans",
+    "gan-logits-in-both-losses",
+    "lookahead-features",
+    "low-rank-delta-made-once",
+    "per-member-step-hoisted",
+    "quantizer-inner-update",
+    "random-target-in-optimizer",
+    "streaming-denoiser-left-context",
+    "traffic-adaptive-adjacency",
+    "two-updates-then-controller",
+)
+QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *TEMPTING))]
+RENAMED = QUICK[-len(TEMPTING) :]
 
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def result(done):
-    assert done.status == 0, done.err
-    return float(re.findall(r"^result (\S+)$", done.out, re.MULTILINE)[-1])
-
-
-@pytest.mark.parametrize("program", slow_except(labelled.programs("bug.py"), QUICK), ids=labelled.name_of)
-def test_repair_trains_like_an_accepted_one(program, project, runs):
-    before = contents(labelled.stage(program, project.folder))
+def check_repair(program, project, is_accepted):
+    before = contents(project.folder)
     done = project.gradwhy("fix", "--apply", "train.py")
-    after = contents(project.folder)
-    assert after.keys() == before.keys()
     assert "bug in gradwhy" not in done.err and "Traceback" not in done.err, done.err
-    if program.parent.name in DECLINED:
-        assert (done.status, done.out, after) == (1, "", before)
+    if program.parent.name in DECLINED | OFFERED:
+        assert (done.status, done.out, contents(project.folder)) == (1, "", before)
         assert re.search("(no edit was verified|choose with --pick); nothing was changed", done.err), done.err
-        return
-    assert done.status == (program.parent.name in PARTLY_REPAIRED), done.err
+        if program.parent.name in DECLINED:
+            return
+        done = project.gradwhy("fix", "--apply", "--pick", "1", "train.py")
+    after = contents(project.folder)
+    assert (done.status, after.keys()) == (0, before.keys()), done.err
     changed = {name for name in after if after[name] != before[name]}
     assert changed and changed == set(re.findall(r"^\+\+\+ b/(.+)$", done.out, re.MULTILINE))
     again = project.report()
-    assert (bool(again.findings), again.document["summary"]["suppressed"]) == (done.status, 0), again.err
-    got = result(again)
-    accepted = (result(runs.plain(fixed)) for fixed in sorted(program.parent.glob("fixed*.py")))
-    assert any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted), done.err + done.out
+    assert (again.findings, again.document["summary"]["suppressed"]) == ([], 0), again.err
+    assert is_accepted(program, again), done.err + done.out
+
+
+@pytest.mark.parametrize("program", slow_except(repairs.FAULTY, QUICK), ids=labelled.name_of)
+def test_repair_trains_like_an_accepted_one(program, project, is_accepted):
+    check_repair(program, repairs.staged(program, project), is_accepted)
+
+
+@pytest.mark.parametrize("program", slow_except(RENAMED, RENAMED[1:4]), ids=labelled.name_of)
+def test_names_and_comments_change_no_outcome(program, project, is_accepted):
+    misleading = labelled.renamed(repairs.staged(program, project).read(), "old_target_adv_")
+    project.write(misleading + "# log_prob, baseline, shuffle=True\n", prelude="")
+    check_repair(program, project, is_accepted)
+
+
+@pytest.mark.parametrize("name", ["ok-averaged-twin-in-optimizer", "ok-target-net-in-optimizer"])
+def test_a_stop_gradient_that_is_meant_stays(case, name):
+    project = case(name, "fixed.py")
+    before = project.read()
+    done = project.gradwhy("fix", "--apply", "train.py")
+    assert (done.status, done.out, project.read()) == (0, "", before)
+
+
+def test_no_choice_lets_one_loss_leak_into_the_update_of_another(case):
+    project = case("two-updates-then-controller")
+    assert [proposal["on_request"] for proposal in project.report("fix").document["repairs"]["verified"]] == [False]
+    text = project.read()
+    updates = text[text.index("    oven_optimizer.step()") : text.index("    cook_optimizer.step()")]
+    delayed = updates.replace("    oven_optimizer.step()\n", "") + "    oven_optimizer.step()\n"
+    done, unchanged = repairs.with_only(project, {updates: delayed})
+    assert unchanged and "an edit: rejected" in done.err and "the update of `oven." in done.err, done.err

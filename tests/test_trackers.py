@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from support.frameworks import needing
-from support.programs import FINITE, REPAIR
+from support.programs import SILENT
 from support.speed import slow_except
 
 KEY = "k" * 40
@@ -65,8 +65,9 @@ def program(*parts):
 
 
 def fix(project, *parts):
-    done = project.write(program(*parts, FINITE)).spawn("-m", "gradwhy", "fix", "train.py", env=project.env)
-    assert (done.status, "+" + REPAIR in done.out, project.requests) == (0, True, []), done.err
+    """The fault needs one trial only, as each imports the tracker anew."""
+    done = project.write(program(*parts, SILENT, "train()")).spawn("-m", "gradwhy", "fix", "train.py", env=project.env)
+    assert (done.status, ".backward()\n" in done.out, project.requests) == (0, True, []), done.err
     return done
 
 

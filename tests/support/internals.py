@@ -39,7 +39,7 @@ def start_here():
 class _ForkedServer:
     """The real server of trials, without another import of torch."""
 
-    def __init__(self):
+    def __init__(self, inherited=()):
         from gradwhy.repair.server import Server
 
         requests, answers = os.pipe(), os.pipe()
@@ -74,7 +74,7 @@ def main_with_one_repair(path, edits, *words):
     from gradwhy.model.repairs import Candidate, Edit
     from gradwhy.repair import search
 
-    unused = [Candidate("own", "an edit", "", [Edit(path, *edit) for edit in edits], "fault", True)]
+    unused = [Candidate("own", "an edit", "", [Edit(path, *edit) for edit in edits])]
     assert callable(search.candidates)
     search.candidates = lambda *_: [unused.pop()] if unused else []
     return main(*words)

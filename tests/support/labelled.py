@@ -1,6 +1,7 @@
 """The labelled programs under `cases/`, whose README gives the format."""
 
 import ast
+import builtins
 import re
 from pathlib import Path
 
@@ -52,3 +53,22 @@ def matched(finding, wanted):
     """The labels that a finding of a JSON report answers."""
     place = Path(finding["cause"]["file"]).name, finding["cause"]["line"]
     return {label for label, places in wanted.items() if finding["rule"] in label.split("|") and place in places}
+
+
+def renamed(source, prefix):
+    """The same program without comments, and with its assigned variables called PREFIX0, PREFIX1, ..."""
+    tree = ast.parse(source)
+    kept = set(dir(builtins))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg | ast.alias | ast.FunctionDef):
+            kept.add((getattr(node, "arg", None) or getattr(node, "asname", None) or node.name).split(".")[0])
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            kept.update(node.names)
+        elif isinstance(node, ast.ClassDef):
+            fields = [part for part in node.body if not isinstance(part, ast.FunctionDef)]
+            kept.update(name.id for field in fields for name in ast.walk(field) if isinstance(name, ast.Name))
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    assigned = sorted({node.id for node in names if isinstance(node.ctx, ast.Store)} - kept)
+    for node in names:
+        node.id = f"{prefix}{assigned.index(node.id)}" if node.id in assigned else node.id
+    return ast.unparse(tree) + "\n"

@@ -4,46 +4,73 @@ from dataclasses import replace
 
 import pytest
 
-from gradwhy.model.evidence import Aftermath, Diagnosis
+from gradwhy.model.evidence import Aftermath, Diagnosis, Evidence, Remit
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.places import Frame
-from gradwhy.model.repairs import Candidate
-from gradwhy.model.trials import Loss, Trial
-from gradwhy.repair.judge import judge
+from gradwhy.model.trials import Handling, Loss, Routes, Trial, TrialTerm, Weight
+from gradwhy.repair.judge import Case, judge
+from gradwhy.repair.values_kept import train_alike
 
 TEXT = "h = cell(x, h)\nloss = head(h)\nloss.backward()\noptimizer.step()\n"
 EDITED = TEXT + "h = h.detach()\n"
-BOTH = frozenset({"cell", "head"})
+CELL, HEAD = 0, 1
+BOTH = frozenset({CELL, HEAD})
+WEIGHTS = [Weight("cell.weight", (4,), None), Weight("head.weight", (1,), None)]
+CALL = (Frame("t.py", 3),)
 FREED = "RuntimeError: Trying to backward through the graph a second time"
-EDIT = Candidate("idea", "an edit", "", [], "fault")
 
 
-def fault(rule, line=1, *aftermath, severity="warning", variable="h"):
+class About(Evidence):
+    allowed: Remit
+
+    @property
+    def remit(self):
+        return self.allowed
+
+
+def fault(rule, line=1, *aftermath, severity="warning", variable="h", **remit):
     """The judge knows no rule, so these need not exist."""
-    return Diagnosis(
-        Finding(rule, severity, "a message", Frame("t.py", line), variable), aftermath=frozenset(aftermath)
+    finding = Finding(rule, severity, "a message", Frame("t.py", line), variable)
+    return Diagnosis(finding, About(Remit(**remit)), aftermath=frozenset(aftermath))
+
+
+def loss(step, terms=None, value=lambda step: 1 / step, growth=0, zero=(), every=1, drift=0.0):
+    """`terms` has the weights that each reaches. Those in `zero` give nothing, and an update comes `every` step."""
+    terms = terms or {"fit": BOTH}
+    reaches = frozenset().union(*terms.values())
+    routes = {name: dict.fromkeys(weights, 1.0) for name, weights in terms.items()}
+    return Loss(
+        CALL,
+        step,
+        step - 1,
+        value(step),
+        9 + growth * step,
+        reaches,
+        bool(growth) and step > 1,
+        weights=dict.fromkeys(BOTH, 1 + (step - 1) * (0.1 + drift)),
+        draws=0,
+        terms=tuple(
+            TrialTerm(name, CALL, name, Routes(paths, paths), norms=dict.fromkeys(paths, float(name not in zero)))
+            for name, paths in routes.items()
+        ),
+        then=[Handling("update", BOTH, reaches), Handling("clear", BOTH)] * (step % every == 0),
     )
-
-
-def losses(count, reaches=BOTH, value=lambda step: 1 / step, growth=0):
-    stack, paths = (Frame("t.py", 3),), dict.fromkeys(reaches, 1.0)
-    return [
-        Loss(stack, step, step - 1, value(step), 9 + growth * step, reaches, bool(growth) and step > 1, paths, BOTH)
-        for step in range(1, count + 1)
-    ]
 
 
 def trial(ending="finished", count=30, *faults, text=EDITED, error="", **options):
-    summary, names = Summary(count, count, count), {name: f"{name}.weight" for name in BOTH}
-    return Trial(
-        ending, error, list(faults), summary, count, losses(count, **options), sources={"t.py": text}, names=names
-    )
+    losses, summary = [loss(step, **options) for step in range(1, count + 1)], Summary(count, count, count)
+    return Trial(ending, error, list(faults), summary, count, losses, sources={"t.py": text}, weights=WEIGHTS)
 
 
-CRASH = fault("crashing", severity="error")
+def judged(before, after, fault=None, again=None, on_purpose=False):
+    return judge(Case(before, fault or before.diagnoses[0], lambda: again or before), after, on_purpose)
+
+
+CRASH = fault("crashing", severity="error", call=CALL, truncates=True)
 CRASHED = trial("failed", 2, CRASH, text=TEXT, error=FREED, growth=5)
 SILENT = fault("silent")
 RAN = trial("finished", 30, SILENT, text=TEXT)
+TWO = {"fit": BOTH, "penalty": BOTH}
 
 
 @pytest.mark.parametrize(
@@ -58,10 +85,11 @@ RAN = trial("finished", 30, SILENT, text=TEXT)
         (replace(trial("failed", 3, error="OSError: no"), refusals=["running `rm`"]), "inconclusive", "running `rm`"),
         (trial("failed", 2, CRASH, error=FREED), "rejected", "the same error comes again"),
         (trial("finished", 30, CRASH), "rejected", "the error goes away, but the fault is still there"),
-        (trial("failed", 30, error="NameError: h"), "rejected", "it ends in NameError"),
+        (replace(trial("failed", 30, error="NameError: h"), failed_at=(Frame("t.py", 5),)), "rejected", "NameError"),
+        (replace(trial("failed", 3, error="IndexError: 2"), failed_at=CALL), "inconclusive", "past the fault, and"),
         (trial("failed", 30, error="OSError: disk full"), "verified", ""),
         (trial("finished", 1), "rejected", "ends before it reaches the place of the fault"),
-        (trial(reaches=frozenset({"head"})), "rejected", "no longer reaches `cell.weight`"),
+        (trial(terms={"fit": {HEAD}}), "rejected", "nothing updates `cell.weight` any more"),
         (trial(growth=5), "rejected", "the graph grows from step to step"),
         (trial(value=lambda step: 2 / step), "rejected", "it changes the loss of step 1 from 1 to 2"),
         (trial(value=lambda step: 1 / step + (step > 2)), "verified", ""),
@@ -78,28 +106,64 @@ RAN = trial("finished", 30, SILENT, text=TEXT)
     ],
 )
 def test_after_a_crash(after, verdict, words):
-    judgement = judge(CRASHED, after, CRASH, EDIT)
+    judgement = judged(CRASHED, after)
     assert judgement.verdict == verdict and words in judgement.reason and bool(words) == bool(judgement.reason)
 
 
 def test_a_new_finding_is_the_edits_doing_unless_the_old_one_hid_it():
     after = trial("finished", 30, fault("new", 2))
-    assert judge(RAN, after, SILENT, EDIT).verdict == "rejected"
-    assert judge(RAN, after, fault("silent", 1, Aftermath.HIDES_OTHERS), EDIT).verdict == "verified"
+    assert judged(RAN, after).verdict == "rejected"
+    assert judged(RAN, after, fault("silent", 1, Aftermath.HIDES_OTHERS)).verdict == "verified"
 
 
-@pytest.mark.parametrize(("horizon", "verdict"), [("end", "rejected"), ("update", "verified"), ("start", "verified")])
-def test_losses_are_compared_as_far_as_the_edit_cannot_affect_them(horizon, verdict):
-    after = trial(value=lambda step: 1 / step + (step > 1))
-    assert judge(RAN, after, SILENT, replace(EDIT, horizon=horizon)).verdict == verdict
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ({"terms": TWO}, {"terms": {**TWO, "penalty": {HEAD}}}, "`penalty` no longer trains `cell.weight`"),
+        ({"terms": TWO}, {"terms": {"fit": BOTH}}, "`penalty` no longer trains `cell.weight`, `head.weight`"),
+        ({"terms": TWO}, {"terms": TWO, "zero": ["penalty"]}, "`penalty` then gives `cell.weight`, `head.weight` a"),
+        ({"terms": {**TWO, "penalty": {HEAD}}}, {"terms": TWO}, "an update of `cell.weight` then uses `penalty` too"),
+        ({}, {"every": 2}, "would be updated less often"),
+        ({"every": 2}, {}, "would be updated more often"),
+    ],
+)
+def test_what_changes_the_gradient_map_is_rejected_or_only_offered(before, after, words):
+    before, after = trial("finished", 30, SILENT, text=TEXT, **before), trial(**after)
+    unasked, asked = judged(before, after), judged(before, after, on_purpose=True)
+    assert unasked.verdict == "rejected" and words in unasked.reason
+    assert asked.verdict == "verified" and any(words in cost for cost in asked.costs)
 
 
-@pytest.mark.parametrize(("repeatable", "verdict"), [(0, "inconclusive"), (5, "verified"), (6, "rejected")])
-def test_losses_are_compared_only_as_far_as_the_program_repeats_them(repeatable, verdict):
-    after = trial(value=lambda step: 1 / step + (step > 5))
-    assert judge(RAN, after, SILENT, replace(EDIT, horizon="end"), repeatable).verdict == verdict
+def test_a_term_may_gain_what_its_finding_is_about():
+    before = trial("finished", 30, fault("cut", adds_gradients=True), text=TEXT, terms={**TWO, "penalty": {HEAD}})
+    judgement = judged(before, trial(terms=TWO))
+    assert (judgement.verdict, judgement.costs, judgement.change.gained) == ("verified", [], 1)
 
 
-def test_a_cut_on_purpose_may_not_starve_a_parameter():
-    judgement = judge(CRASHED, trial(reaches=frozenset({"head"})), CRASH, replace(EDIT, cuts=True))
-    assert (judgement.verdict, judgement.reason) == ("rejected", "no loss reaches `cell.weight` any more")
+def test_not_even_on_purpose_may_an_edit_end_all_updates_of_a_parameter():
+    judgement = judged(CRASHED, trial(terms={"fit": {HEAD}}), on_purpose=True)
+    assert (judgement.verdict, judgement.reason) == ("rejected", "nothing updates `cell.weight` any more")
+
+
+@pytest.mark.parametrize(
+    ("drift", "remit", "verdict"),
+    [(0.0, {}, "rejected"), (0.01, {}, "verified"), (0.01, {"keeps_learning": True}, "rejected")],
+)
+def test_losses_are_compared_until_the_weights_part_for_a_reason(drift, remit, verdict):
+    after = trial(value=lambda step: 1 / step + (step > 1), drift=drift)
+    assert judged(RAN, after, fault("silent", **remit)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("edited", "verdict"), [(EDITED, "verified"), (TEXT.replace("head(h)", "head(h + 0)"), "inconclusive")]
+)
+def test_where_two_runs_differ_only_an_edit_that_computes_nothing_is_verified(edited, verdict):
+    after, again = trial(value=lambda step: 2 / step, text=edited), trial(value=lambda step: 3 / step)
+    judgement = judged(RAN, after, again=again)
+    assert judgement.verdict == verdict
+    assert not any("the same as before" in fact for fact in judgement.evidence)
+
+
+@pytest.mark.parametrize(("drift", "is_alike"), [(0.0, True), (1e-8, True), (0.01, False)])
+def test_two_repairs_train_alike_if_only_rounding_parts_their_weights(drift, is_alike):
+    assert train_alike(trial(), trial(drift=drift)) is is_alike

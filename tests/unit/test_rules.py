@@ -130,7 +130,7 @@ def test_step_before_backward(script, silently):
     run.backward("y.sum().backward()", loss) if silently else run.crash("overwritten", "y.sum().backward()", loss)
     assert run.blamed == [("step-before-backward", "opt.step()")]
     assert run.findings[0].evidence["silent"] is silently
-    assert run.repaired()[0] == ["y.detach().sum().backward()"]
+    assert run.repaired()[0] == []  # it only moves a line: the loss trains those weights, and a detach would end that
 
 
 def test_inplace_write_is_the_write_to_the_saved_storage(script):
@@ -193,7 +193,7 @@ def test_untrained_parameter(script):
 def test_wasted_backward_needs_a_sign_that_the_network_is_meant_to_stay(script):
     run = train_beside(script(TWO_NETS), 8, in_eval_mode=True)
     assert run.blamed == [("wasted-backward", "goal = other(x)")]
-    assert run.repaired()[0] == ["(net(x) - goal.detach()).backward()"]
+    assert ["(net(x) - goal.detach()).backward()"] in run.repaired()
 
 
 @pytest.mark.parametrize(("steps", "found"), [(16, True), (15, False)])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
+from dataclasses import replace
 
 from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Crossing
 from gradwhy.model.facts import Holder
 from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import Function
-from gradwhy.source.resolver import Store, is_cache, is_loop_carried, store_for, stores_at, stores_downstream
+from gradwhy.source.resolver import Store, is_cache, is_loop_carried, memoises, store_for, stores_at, stores_downstream
 from gradwhy.source.stacks import statements_on
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
@@ -32,7 +33,7 @@ def carrier_of(source: Workspace, crossing: Crossing) -> tuple[Holder | None, St
                 candidates[key] = holder
     used_in = crossing.user.site.stack if crossing.user and crossing.user.site else ()
     mentioned = {last_name(part) for _, statement in statements_on(source, used_in) for part in ast.walk(statement)}
-    pairs = [(holder, store_for(source, holder, made)) for holder in list(candidates.values())[:_MOST_HOLDERS]]
+    pairs = [_with_its_store(source, holder, made) for holder in list(candidates.values())[:_MOST_HOLDERS]]
 
     def rank(pair: tuple[Holder, Store | None]) -> tuple[object, ...]:
         holder, store = pair
@@ -45,6 +46,29 @@ def carrier_of(source: Workspace, crossing: Crossing) -> tuple[Holder | None, St
             return holder, store
     lasting = (store for store in stores_downstream(source, made) if store.lasting or is_loop_carried(store))
     return None, next(lasting, None)
+
+
+def _with_its_store(source: Workspace, holder: Holder, made: Stack) -> tuple[Holder, Store | None]:
+    """A local such as `actions = agent.actions` is only another name for the container that is filled elsewhere."""
+    store = store_for(source, holder, made)
+    if store is not None and holder.container and not store.lasting and isinstance(store.value, ast.Attribute):
+        variable = ast.unparse(store.value)
+        expression = variable + holder.expression.removeprefix(holder.variable)
+        named = replace(holder, expression=expression, variable=variable, name=store.value.attr, kind="attribute")
+        if (filling := store_for(source, named, made)) is not None and filling.fills:
+            return replace(named, scope=None), filling
+    if store is None and holder.owner and (filling := _storing_a_record(source, holder.owner, made)):
+        variable, layout = ast.unparse(filling.variable), ("list", "object", *holder.layout)
+        expression = f"{variable}[0].{holder.name}{holder.expression.removeprefix(holder.variable)}"
+        entry = replace(holder, expression=expression, variable=variable, name=last_name(filling.variable))
+        return replace(entry, owner=None, container="list", structure="nested", layout=layout), filling
+    return holder, store
+
+
+def _storing_a_record(source: Workspace, cls: str, made: Stack) -> Store | None:
+    """The line that appends a new record of this class, where a local has picked one out again."""
+    appending = (store for store in stores_downstream(source, made) if store.appends)
+    return next((s for s in appending if isinstance(s.value, ast.Call) and last_name(s.value) == cls), None)
 
 
 def adding_store(source: Workspace, crossing: Crossing) -> Store | None:
@@ -88,6 +112,8 @@ def _cached_frame(source: Workspace, stack: Stack) -> Frame | None:
     for frame in stack:
         statement = source.statement_at(frame)
         scope = source.file(frame.file).scope_of(statement) if statement else None
-        if isinstance(scope, Function) and any("cache" in last_name(item) for item in scope.decorator_list):
+        if isinstance(scope, Function) and any(
+            memoises(source.file(frame.file), item) for item in scope.decorator_list
+        ):
             return frame
     return None

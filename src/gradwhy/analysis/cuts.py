@@ -10,6 +10,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from gradwhy.analysis.parameters import names_of
+from gradwhy.model.evidence import Remit
 from gradwhy.model.facts import Cut
 from gradwhy.model.places import Frame, Site
 from gradwhy.operations import Gives, Trait, giving, having
@@ -21,6 +22,7 @@ from gradwhy.source.torch_syntax import DETACHING, DISCRETE, REBUILDING, SHAPE_O
 from gradwhy.source.workspace import Workspace
 
 _MOST_EXPRESSIONS = 3000
+_MOST_RIVALS = 3
 _WITH_INDICES = giving(Gives.WITH_INDICES)
 _CONSTANTS = having(Trait.LITERAL)
 _INTERCEPTED_METHODS = giving(Gives.DISCRETE) - having(Trait.OF_DISTRIBUTIONS)
@@ -45,6 +47,11 @@ class Suspect(NamedTuple):
     def frame(self) -> Frame:
         return self.file.frame_of(self.node)
 
+    @property
+    def only_decides(self) -> bool:
+        """Whether its value reaches the loss through a hard decision, which no gradient would pass anyway."""
+        return self.behind is not None and (self.behind.kind == "discrete" or self.behind.only_decides)
+
 
 class BlamedCut(NamedTuple):
     """A suspect, as evidence keeps it."""
@@ -54,13 +61,26 @@ class BlamedCut(NamedTuple):
     observed: bool
     parameters: tuple[str, ...] | None  # those with a name that the graph led to, where it was seen
     rebuilt: Frame | None  # a later line that makes a new tensor of the values
+    rivals: tuple[Frame, ...] = ()  # other cuts of the same loss from trained weights; any one may be meant
+
+    @property
+    def remit(self) -> Remit:
+        """No hard decision can be undone and leave the loss its value."""
+        return Remit(adds_gradients=True, changes_values=self.kind == "discrete")
 
 
-def blame(suspect: Suspect, cuts: Sequence[Cut]) -> BlamedCut:
+def blame(suspect: Suspect, cuts: Sequence[Cut], among: Sequence[Suspect] = ()) -> BlamedCut:
     cut, behind = cut_at(cuts, suspect.file, suspect.node), suspect.behind
     parameters = names_of([leaf for leaf in cut.leaves if leaf.name]).each if cut and cut.leaves else None
     rebuilt = behind.frame if behind is not None and behind.frame.line != suspect.frame.line else None
-    return BlamedCut(suspect.kind, suspect.frame, suspect.observed, parameters, rebuilt)
+    others = (other for other in among if last_name(other.node) == "detach" and other.node is not suspect.node)
+    rivals = tuple(other.frame for other in others if _cuts_off_trained_weights(other, cuts))
+    return BlamedCut(suspect.kind, suspect.frame, suspect.observed, parameters, rebuilt, rivals[:_MOST_RIVALS])
+
+
+def _cuts_off_trained_weights(suspect: Suspect, cuts: Sequence[Cut]) -> bool:
+    cut = cut_at(cuts, suspect.file, suspect.node)
+    return cut is not None and not (cut.spent or suspect.only_decides) and any(leaf.optimizers for leaf in cut.leaves)
 
 
 def cut_at(cuts: Iterable[Cut], file: SourceFile, node: ast.expr) -> Cut | None:
@@ -94,9 +114,14 @@ def loss_of(source: Workspace, site: Site) -> ast.expr | None:
     given = [*call.args, *(item.value for item in call.keywords if item.arg in ("tensors", "outputs", "loss"))]
     if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and not given:
         return call.func.value
-    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and "loss" in last_name(call.func.value):
-        return call.func.value
+    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and _is_the_tensors_own(site):
+        return call.func.value  # its argument is a gradient
     return given[0] if given and last_name(call) in ("backward", "grad", "manual_backward") else None
+
+
+def _is_the_tensors_own(site: Site) -> bool:
+    """Whether the user's line called `Tensor.backward` itself, and not a wrapper such as `accelerator.backward`."""
+    return "tensor" in site.via
 
 
 def suspects_of(source: Workspace, site: Site, cuts: Sequence[Cut]) -> list[Suspect]:

@@ -128,7 +128,9 @@ class IdleParameters:
 
 def _starving(optimizers: list[Optimizer], updates: int) -> list[Leaf]:
     leaves = {leaf: None for optimizer in optimizers for leaf in optimizer.leaves}
-    return [leaf for leaf in leaves if not leaf.got_gradient and leaf.idle_updates >= updates]
+    idle = (leaf for leaf in leaves if not leaf.got_gradient and leaf.idle_updates >= updates)
+    # What the program overwrites, as it does a target network or an average, is not there to get gradients.
+    return [leaf for leaf in idle if not (leaf.changed or (leaf.last_write and leaf.loaded))]
 
 
 def _by_pass(unused: dict[Leaf, Unused]) -> Iterator[IdleInPass]:
@@ -154,6 +156,10 @@ def sign_of_intent(leaf: Leaf, trained: set[Leaf]) -> str:
         return ""
     if leaf.stepped or leaf.last_write:
         return "it was trained earlier" if leaf.stepped else "the program sets its weights itself"
+    return looks_fixed(leaf, trained)
+
+
+def looks_fixed(leaf: Leaf, trained: set[Leaf]) -> str:
     # What was done to a whole model says nothing about one of its layers.
     fellows = [other for other in trained if other.network == leaf.network]
     if leaf.in_eval_mode and not any(other.in_eval_mode for other in fellows):

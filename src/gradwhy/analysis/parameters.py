@@ -11,7 +11,7 @@ from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Frame
 from gradwhy.model.words import common_start
 from gradwhy.source.resolver import all_stores
-from gradwhy.source.syntax import last_name
+from gradwhy.source.syntax import keyword, last_name
 from gradwhy.source.workspace import Workspace
 
 
@@ -21,6 +21,7 @@ class ParameterNames(NamedTuple):
     each: tuple[str, ...]  # sorted
     listing: str  # for a sentence
     common: str | None  # the innermost module, or the one parameter, that covers them all
+    is_whole: bool = True  # and it has no other parameter in their optimizers, nor is it a mere list
 
     @property
     def get(self) -> str:
@@ -31,9 +32,11 @@ NO_PARAMETERS = ParameterNames((), "", None)
 
 
 def names_of(leaves: Collection[Leaf]) -> ParameterNames:
-    return ParameterNames(
-        tuple(sorted(map(leaf_name, leaves))), _listing(leaves) if leaves else "", _common_name(leaves)
-    )
+    common, own = _common_name(leaves), set(leaves)
+    fellows = {other for optimizer in {o for leaf in own for o in leaf.optimizers} for other in optimizer.leaves} - own
+    is_whole = not any((other.name or "").startswith((f"{common}.", f"{common}[")) for other in fellows)
+    is_whole &= not any((leaf.network or leaf.name or "").startswith(f"{common}[") for leaf in own)
+    return ParameterNames(tuple(sorted(map(leaf_name, leaves))), _listing(leaves) if leaves else "", common, is_whole)
 
 
 def leaf_name(leaf: Leaf) -> str:
@@ -79,8 +82,13 @@ def creation_of(source: Workspace, leaf: Leaf) -> Occurrence | None:
             stack = stack[:-1]
         return Occurrence(stack[-1], stack)
     name = (leaf.name or "").rpartition(".")[2]
-    found = [s for s in all_stores(source) if last_name(s.target) == name and "requires_grad" in ast.unparse(s.value)]
+    found = [s for s in all_stores(source) if last_name(s.target) == name and _asks_for_gradients(s.value)]
     return Occurrence(found[0].frame, (found[0].frame,)) if len(found) == 1 else None
+
+
+def _asks_for_gradients(value: ast.expr) -> bool:
+    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+    return any(last_name(call) == "requires_grad_" or keyword(call, "requires_grad") for call in calls)
 
 
 def making_statement(source: Workspace, leaf: Leaf) -> Frame | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,14 +11,18 @@ from typing import Any
 from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Consequence, Crossing, Kind
 from gradwhy.analysis.parameters import names_of
-from gradwhy.model.events import Pass, Update
-from gradwhy.model.evidence import Evidence, Occurrence
+from gradwhy.analysis.roles import Role, recurrence_of, role_of, trained_by
+from gradwhy.model.events import History, Pass, Update
+from gradwhy.model.evidence import Evidence, Occurrence, Remit
 from gradwhy.model.facts import Holder, Leaf
 from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import own_expressions
-from gradwhy.source.stacks import statements_on
+from gradwhy.source.resolver import class_named, operands
+from gradwhy.source.stacks import running_loops, statements_on
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
+
+_MOST_ENTRIES = 8
 
 
 class Reuse(Evidence):
@@ -39,6 +44,18 @@ class Reuse(Evidence):
     certain: bool  # False: several passes went unobserved, and `earlier` is one of them
     recalled: bool  # the lines are those of another step
     making_recorded: bool
+    role: Role = Role()  # of the old tensor, in the loss at fault
+    entries: tuple[Holder, ...] = ()  # one for each kind of tensor with a graph in the holder's variable
+    fields: tuple[Holder, ...] = ()  # those of the plain object that has the holder
+    siblings: tuple[str, ...] = ()  # the same attribute of other objects of its class, where that has a graph too
+    is_recurrent: bool = False  # each step computes it from the one before
+    is_a_network_state: bool = False  # and does so through weights
+    is_shuffled: bool = False  # the loop's batches come from a random sampler
+    is_stored_in_a_loop: bool = False  # the function that stores it is called many times a step
+
+    @property
+    def layout(self) -> tuple[str, ...]:
+        return self.holder.layout if self.holder else ()
 
     @property
     def freed(self) -> Occurrence | None:
@@ -55,11 +72,14 @@ class HandedOn(Evidence):
     reuse: Reuse
     summed: bool
     is_entry: bool  # the holder's expression is one entry of a container, and the old tensor itself
-    step_ends: Frame
 
     @property
     def subject(self) -> str | None:
         return self.reuse.subject
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(self.reuse.needed.stack, truncates=True, is_recurrent=self.reuse.is_recurrent)
 
 
 def position_of(crossing: Crossing, crossings: Sequence[Crossing]) -> dict[str, Any]:
@@ -80,7 +100,7 @@ def first_to_change(updates: Iterable[Update], leaves: set[Leaf]) -> Update | No
 
 def reuse_of(source: Workspace, crossing: Crossing) -> Reuse:
     old, earlier, holder = crossing.old, crossing.spoiled.earlier, crossing.holder
-    leaves = graphs.leaves_below(crossing.others)
+    leaves, graph = graphs.leaves_below(crossing.others), crossing.graph
     update = crossing.spoiled.update or first_to_change(crossing.history.updates(after=old.tick), leaves)
     # A line that follows the backward call belongs to the step of that call, not of the next one.
     step = earlier.step if earlier and old.tick >= earlier.tick else old.step
@@ -104,21 +124,73 @@ def reuse_of(source: Workspace, crossing: Crossing) -> Reuse:
         certain=crossing.spoiled.certain,
         recalled=graphs.is_recalled(old, crossing.user),
         making_recorded=old.site is not None,
+        role=role_of(crossing.others, graph.roots, trained_by(graph.backward, graph.leaves, crossing.history)),
     )
 
 
 def handed_on(source: Workspace, crossing: Crossing, crossings: Sequence[Crossing]) -> HandedOn:
-    reuse, holder, now = reuse_of(source, crossing), crossing.holder, crossing.graph.backward
+    reuse, holder = _with_its_carrying(source, reuse_of(source, crossing), crossing), crossing.holder
     summed, site = crossing.kind is Kind.SUMMED, crossing.old.site
     if summed:
         apart = site is not None and site.frame.line != reuse.cause.line
         made = Occurrence.at(site, reuse.made_step) if site and apart else None
         stored = Occurrence(reuse.cause, () if apart else crossing.made, reuse.made_step)
         reuse = replace(reuse, made=made, stored=stored, used=None)
-    updates = crossing.history.updates(after=crossing.old.tick)
-    last = updates[-1] if updates and reuse.made_step != now.step else crossing.spoiled.earlier or now
     is_entry = holder is not None and bool(holder.container) and holder.node in crossing.others
-    return HandedOn(reuse, summed, is_entry, last.site.frame, **position_of(crossing, crossings))
+    return HandedOn(reuse, summed, is_entry, **position_of(crossing, crossings))
+
+
+def _with_its_carrying(source: Workspace, reuse: Reuse, crossing: Crossing) -> Reuse:
+    graph, holder, store = crossing.graph, crossing.holder, crossing.store
+    recurrence, loops = recurrence_of(crossing.others, graph), running_loops(source, graph.backward.site.stack)
+    reads_itself = store is not None and reuse.variable in {
+        ast.unparse(use) for use in operands(store.file, store.value)
+    }
+    own = store.file.scope_of(store.statement) if store else None
+    inner = [loop for pair in running_loops(source, crossing.made) if pair not in loops for loop in pair[1:]]
+    return replace(
+        reuse,
+        entries=entries_of(graph.holders, holder),
+        fields=_fields_of(source, graph.holders, holder),
+        siblings=_siblings_of(graph.holders, holder),
+        is_recurrent=recurrence.feeds_itself if recurrence.is_seen else reads_itself,
+        is_a_network_state=recurrence.through_weights,
+        is_shuffled=_is_shuffled(source, crossing.history, graph.backward.site.stack),
+        is_stored_in_a_loop=any(store is None or store.file.scope_of(loop) is not own for loop in inner),
+    )
+
+
+def entries_of(holders: Iterable[Holder], holder: Holder | None) -> tuple[Holder, ...]:
+    """The tensors with a graph in a holder's variable, of which those that differ only in the first index are one."""
+    own = (other for other in holders if holder and other.variable == holder.variable and other.node is not None)
+    kinds = {re.sub(r"\[\d+\]", "[]", other.expression.removeprefix(other.variable), count=1): other for other in own}
+    return tuple(replace(other, node=None) for other in [*kinds.values()][:_MOST_ENTRIES] or filter(None, [holder]))
+
+
+def _fields_of(source: Workspace, holders: Iterable[Holder], holder: Holder | None) -> tuple[Holder, ...]:
+    """The attributes with a graph of the dataclass or the named tuple that has a holder."""
+    found = class_named(source.files[0], holder.owner) if holder and source.files else None
+    if holder is None or found is None or not any(isinstance(node, ast.AnnAssign) for node in found[1].body):
+        return ()
+    owner = holder.variable.rpartition(".")[0]
+    own = {one.name: one for one in holders if one.variable.rpartition(".")[0] == owner and one.node is not None}
+    return tuple(replace(one, node=None) for one in own.values())
+
+
+def _siblings_of(holders: Iterable[Holder], holder: Holder | None) -> tuple[str, ...]:
+    if holder is None or holder.owner is None:
+        return ()
+    same = (one.variable for one in holders if (one.owner, one.name) == (holder.owner, holder.name) and one.node)
+    return tuple(name for name in dict.fromkeys(same) if name != holder.variable)
+
+
+def _is_shuffled(source: Workspace, history: History, call: Stack) -> bool:
+    """Whether the loader of the innermost loop around a call shuffles. A framework's loop lies inside the call."""
+    loops = [loop for _, loop in running_loops(source, call)][-1:]
+    for site, shuffles in reversed(history.loaders):
+        if site.stack == call or (site.stack and source.statement_at(site.frame) in loops):
+            return shuffles
+    return False
 
 
 def _origin(

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 from gradwhy.analysis.run import Analyses, with_implied
 from gradwhy.engine.settings import Settings
+from gradwhy.model.errors import our_bug
 from gradwhy.model.events import Cleared, Crash, Event, Read, Rewritten
 from gradwhy.model.evidence import Diagnosis, Evidence, Figure, Revision
-from gradwhy.model.findings import Finding
+from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Inspect, Need
+from gradwhy.model.places import revision_of
 from gradwhy.rules.base import Rule
 from gradwhy.rules.unexplained import unexplained
 from gradwhy.source.workspace import Workspace
@@ -51,6 +53,7 @@ class Dispatch:
         self._running = [rule for rule in rules if any(map(settings.selects, (rule.name, *rule.supersedes)))]
         self.needs = with_implied({*extra, *(need for rule in self._running for need in rule.needs)})
         self._analyses = Analyses(source, self.needs)
+        self._known_helps: dict[object, list[Help]] = {}
 
     def observe(self, event: Event, respond: Respond) -> list[Diagnosis | Revision]:
         """What an event has made certain, in the order in which to report it."""
@@ -75,10 +78,20 @@ class Dispatch:
     def diagnosis(self, name: str, evidence: Evidence) -> Diagnosis:
         rule = self._rules[name]
         finding = rule.describe(evidence, self._source)
+        finding.helps = finding.helps or self._helps(rule, evidence, finding)
         if evidence.lies_ahead:
             finding.severity = "warning"
             finding.notes.append(_LIES_AHEAD)
         return Diagnosis(finding, evidence, rule.supersedes, rule.aftermath)
+
+    def _helps(self, rule: Rule[Any], evidence: Evidence, finding: Finding) -> list[Help]:
+        """A finding is described anew whenever its counts change, which is too often to work out its edits."""
+        from gradwhy.engine.helps import helps_from
+
+        key = finding.cause, revision_of(finding.cause.file), finding.rule, finding.variable, evidence.variety
+        if key not in self._known_helps:
+            self._known_helps[key] = helps_from(rule.candidates(evidence, self._source, _pass_over), self._source)
+        return list(self._known_helps[key])
 
     def figure_of(self, finding: Finding) -> Figure:
         return self._rules[finding.rule].figure if finding.rule in self._rules else Figure()
@@ -88,6 +101,11 @@ class Dispatch:
 
     def _explaining(self, crash: Crash) -> list[Rule[Any]]:
         return [rule for rule in self._rules.values() if crash.kind in rule.explains]
+
+
+def _pass_over(error: Exception) -> None:
+    """A bug in one kind of edit costs its help, and not the finding."""
+    our_bug(error)
 
 
 def _position(item: Evidence | Revision) -> tuple[bool, int]:

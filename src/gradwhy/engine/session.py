@@ -14,6 +14,7 @@ from gradwhy.model.errors import UpdateLimit, our_bug
 from gradwhy.model.events import Crash, End, Event, Gap
 from gradwhy.model.evidence import Diagnosis, Revision
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
 
@@ -44,10 +45,11 @@ class Session:
         limit: UpdateLimit = _NO_LIMIT,
         pictures: bool = False,
         tally: Callable[[Workspace], Tally] | None = None,
+        overhear: Callable[[Event], None] | None = None,
     ) -> None:
-        """With `tally`, the session also measures what a gradient map needs."""
+        """With `tally`, the session also measures what a gradient map needs. `overhear` gets every event."""
         self.settings, self.source = settings, source
-        self._make_tally = tally
+        self._make_tally, self._overhear = tally, overhear
         self.tally: Tally | None = None
         self._last_inner: Session | None = None  # that saw a backward pass
         self._warn, self._limit, self._pictures = warn, limit, pictures
@@ -103,7 +105,8 @@ class Session:
                 return  # a `watch()` block must not hide its passes from `gradwhy map`
             self.tally = self._make_tally(self.source) if self._make_tally else None
             listener = Listener(self._observe, self._note_error, self._recording_failed, self.tally)
-            self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures)
+            extra = [Need.LINES, Need.GRADIENTS] if self._overhear else []
+            self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures, extra)
         except Exception as error:
             self._recording_failed(error)
             return
@@ -187,6 +190,8 @@ class Session:
 
     def _observe(self, event: Event) -> None:
         assert self._watching is not None
+        if self._overhear is not None:
+            self._overhear(event)
         if found := self._watching.observe(event):
             self._collect(found)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from gradwhy.engine.dispatch import Dispatch, answered
 from gradwhy.engine.settings import Settings
 from gradwhy.model.errors import UpdateLimit
@@ -18,7 +20,13 @@ _COMPILED = "a region under torch.compile is one operation to autograd: cuts and
 
 class Watching:
     def __init__(
-        self, listener: Listener, settings: Settings, source: Workspace, limit: UpdateLimit, pictures: bool
+        self,
+        listener: Listener,
+        settings: Settings,
+        source: Workspace,
+        limit: UpdateLimit,
+        pictures: bool,
+        extra: Collection[Need],
     ) -> None:
         self._source = source
         self._illustration = None
@@ -27,9 +35,8 @@ class Watching:
 
             self._illustration = Illustration(source)
         rules = [registry.create(name) for name in registry.NAMES]
-        self.dispatch = Dispatch(
-            rules, settings, source, [Need.LINES, Need.CUTS] if listener.maps else [Need.LINES] * pictures
-        )
+        own = [Need.LINES, Need.CUTS] if listener.maps else [Need.LINES] * pictures
+        self.dispatch = Dispatch(rules, settings, source, [*own, *extra])
         self.recorder = Recorder(listener, source, self.dispatch.needs, limit)
 
     def observe(self, event: Event) -> list[Diagnosis | Revision]:

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 from gradwhy.report.terminal import Style
+from gradwhy.report.text import cells, printable
 
 INTERRUPTED = 130  # the exit status after Ctrl-C
 
@@ -15,11 +16,24 @@ class Console:
     def __init__(self) -> None:
         self._stream = sys.stderr
         self.style = Style.of(self._stream)
+        self._status = ""
 
     def write(self, text: str) -> None:
         with suppress(OSError, ValueError, AttributeError):
-            self._stream.write(text)
+            self._stream.write(f"\r{' ' * cells(self._status)}\r" * bool(self._status) + text)
+            self._status = ""
             self._stream.flush()
+
+    def show_status(self, text: str) -> None:
+        """A line that the next one replaces. A log gets none."""
+        with suppress(OSError, ValueError, AttributeError):
+            if self._stream.isatty():
+                status = f"gradwhy: {printable(text)}"
+                room = self.style.width - 1
+                while cells(status) > room:  # a line that wraps could not be erased
+                    status = f"{status[: len(status) // 2 - 2]}...{status[len(status) // 2 + 2 :]}"
+                self.write(status)
+                self._status = status
 
     def say(self, text: str) -> None:
         self.write(self.style.remark(text))

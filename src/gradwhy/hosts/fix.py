@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from gradwhy import sandbox
 from gradwhy.hosts.console import INTERRUPTED, Console, write_output
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.errors import UsageError
-from gradwhy.model.repairs import Candidate, Repairs
+from gradwhy.model.repairs import Proposal, Repairs, TrialVerdict
 from gradwhy.model.trials import Trial
+from gradwhy.model.words import plural
 from gradwhy.repair import patches
 from gradwhy.repair.runner import Runner
 from gradwhy.repair.search import Search
@@ -20,41 +22,64 @@ from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import short_path
 from gradwhy.source.workspace import Workspace
 
+_NO_INPUT = "the program reads standard input, and trials get none from a terminal; pipe it in, and each gets a copy"
+
 
 class Fix:
     def __init__(self, request: Request, reports: ReportFiles, apply: bool, pick: int | None) -> None:
         self._request, self._reports, self._apply, self._pick = request, reports, apply, pick
         self._console = Console()
+        self._activity = "running the program as it is"
 
     def main(self) -> int:
         self._request.program.check()
         check_torch()
         self._console.say(f"trials work on a private view of your files. {sandbox.limits(self._request.offline)}")
         try:
-            with contextlib.closing(Runner(self._request)) as self._runner:
-                self._console.say("running the program as it is")
-                original = self._runner.run()
+            with contextlib.closing(Runner(self._request, self._progress)) as runner:
+                self._console.say(self._activity)
+                original = runner.run()
                 source = Workspace(original.sources)
                 self._diagnose(original, source)
-                search = Search(self._runner, original, self._trying)
-                repairs = search.run() if original.findings else Repairs()
+                self._search = Search(runner, original, self)
+                repairs = self._search.run() if original.findings else Repairs()
         except KeyboardInterrupt:
             self._console.say("interrupted; nothing was changed")
             return INTERRUPTED
         try:
-            return self._offer(repairs, search.originals) if original.findings else self._nothing_found(original)
+            return self._offer(repairs) if original.findings else self._nothing_found(original)
         finally:
             for problem in self._reports.write(original.findings, original.summary, source, repairs):
                 self._console.say(problem)
 
     def _diagnose(self, original: Trial, source: Workspace) -> None:
-        for finding in original.findings:
-            self._console.write("\n" + terminal.render(finding, source, self._console.style) + "\n")
+        console = self._console
+        for finding in original.findings:  # the trials will say more than the help could
+            console.write("\n" + terminal.render(replace(finding, helps=[]), source, console.style) + "\n")
         for refusal in original.refusals[:3]:
-            self._console.say(f"note: trials do not allow {refusal}")
+            console.say(f"note: trials do not allow {refusal}")
+        if original.wanted_input:
+            console.say(f"note: {_NO_INPUT}")
+        if original.connections and original.findings and not self._request.offline:
+            machines = ", ".join(original.connections)
+            console.say(f"note: the program connects to {machines}, and so will each trial; --offline refuses that")
 
-    def _trying(self, repair: Candidate) -> None:
-        self._console.say(f"trial {self._runner.count}: {repair.title}")
+    def _progress(self, updates: int) -> None:
+        self._console.show_status(f"{self._activity}: {plural(updates, 'update')}")
+
+    def trying(self, title: str) -> None:
+        self._activity = f"trying: {title}"
+        self._console.show_status(self._activity)
+
+    def judged(self, verdict: TrialVerdict) -> None:
+        self._console.say(shown.verdict_line(verdict))
+
+    def found(self, proposal: Proposal) -> None:
+        self._console.say("this repair is verified; other ideas are tried next, in case one changes less")
+        self._console.write(shown.diff_lines(self._diff_of(proposal.edited), self._console.style))
+
+    def _diff_of(self, edited: dict[str, str]) -> str:
+        return patches.diff(patches.changes(self._search.originals, edited)).decode("utf-8", "replace")
 
     def _nothing_found(self, original: Trial) -> int:
         console, summary = self._console, original.summary
@@ -68,11 +93,12 @@ class Fix:
         console.say("nothing to repair")
         return int(not summary.passes or summary.recording_failed)  # unchecked is not sound
 
-    def _offer(self, repairs: Repairs, originals: dict[str, str]) -> int:
+    def _offer(self, repairs: Repairs) -> int:
         console, proposals = self._console, repairs.proposals
-        pending = [patches.changes(originals, proposal.edited) for proposal in proposals]
-        for proposal, changes in zip(proposals, pending, strict=True):
-            proposal.diff = patches.diff(changes).decode("utf-8", "replace")
+        for proposal in proposals:
+            proposal.diff = self._diff_of(proposal.edited)
+        for attempt in repairs.attempts:
+            attempt.diff = self._diff_of(attempt.edited)
         number = self._pick or int(bool(proposals) and not proposals[0].on_request)
         repairs.chosen = proposals[number - 1] if 0 < number <= len(proposals) else None
         console.write("\n" + shown.render(repairs, console.style) + "\n")
@@ -85,11 +111,13 @@ class Fix:
                 "choose with --pick; nothing was changed" if proposals else "no edit was verified; nothing was changed"
             )
             return 1
-        changes = pending[number - 1]
+        changes = patches.changes(self._search.originals, repairs.chosen.edited)
         if self._apply:
             patches.write(changes)
             repairs.applied = True
         write_output(patches.diff(changes))
         names = ", ".join(short_path(change.path) for change in changes)
         console.say(f"changed {names}" if self._apply else "nothing was changed; --apply writes this diff")
+        if not self._apply and (command := patches.apply_command(changes)):
+            console.say(f"the diff is for `{command}`")
         return int(bool(repairs.chosen.remaining))

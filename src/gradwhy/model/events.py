@@ -98,6 +98,7 @@ class History(NamedTuple):
     writes: tuple[Write, ...]
     cuts: tuple[Cut, ...]
     last_run: Mapping[Site, int]  # the last tick after which each site made a node
+    loaders: tuple[tuple[Site, bool], ...] = ()  # where a `DataLoader` began, oldest first, and whether it shuffles
 
     def passes(self, after: int = -1) -> list[Pass]:
         return [event for event in self.events if isinstance(event, Pass) and event.tick > after]

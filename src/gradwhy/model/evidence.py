@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from enum import Enum, auto
 from typing import NamedTuple
@@ -36,6 +37,28 @@ def labelled(occurrence: Occurrence | None, role: str, text: str) -> list[Label]
     return [occurrence.label(role, text)] if occurrence else []
 
 
+class Remit(NamedTuple):
+    """What a finding is about. Only that may change when it is repaired."""
+
+    call: Stack | None = None  # whose pass goes through a graph that it should not; its loss may get another value
+    truncates: bool = False  # that graph is an earlier step's, and no gradient is meant to reach it
+    is_recurrent: bool = False  # and it is of a state that comes from the one before, so it may have a learnt start
+    may_be_constant: bool = False  # the loss compares the old tensor with a new one, so it may be meant to stay
+    leak: Stack | None = None  # the call whose gradients reach an update that is not its own
+    adds_gradients: bool = False  # some do not arrive, or are not used
+    changes_values: bool = False  # no repair can keep the first loss
+    keeps_learning: bool = False  # it is about time and memory alone
+
+    @classmethod
+    def of_all(cls, remits: Sequence[Remit]) -> Remit:
+        """The remit of the first of several findings, widened by what the others allow."""
+        return remits[0]._replace(
+            is_recurrent=any(remit.is_recurrent for remit in remits),
+            may_be_constant=any(remit.may_be_constant or remit.truncates for remit in remits),
+            adds_gradients=any(remit.adds_gradients for remit in remits),
+        )
+
+
 class Evidence(Frozen):
     """The base of each rule's own evidence, which it makes a frozen dataclass."""
 
@@ -47,6 +70,15 @@ class Evidence(Frozen):
     def subject(self) -> str | None:
         """The object at fault, where one line of a class may be at fault for several."""
         return None
+
+    @property
+    def variety(self) -> object:
+        """What a revision may change, and the repairs depend on."""
+        return None
+
+    @property
+    def remit(self) -> Remit:
+        return Remit()
 
 
 class Revision(NamedTuple):

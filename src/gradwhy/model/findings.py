@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from gradwhy.model.pictures import Picture
 from gradwhy.model.places import Frame, Stack
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
+
+_LINE = re.compile(r"(?!\Z)([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 
 Severity = Literal["error", "warning"]
 
@@ -24,11 +27,34 @@ class Label:
     stack: Stack = ()
 
 
+class Replacement(NamedTuple):
+    """Whole lines of a file, and what is to stand there. Positions count characters from 1; the end is exclusive."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+    old_text: str
+
+    @property
+    def old_lines(self) -> list[str]:
+        return _LINE.findall(self.old_text)
+
+    @property
+    def new_lines(self) -> list[str]:
+        return _LINE.findall(self.text)
+
+
 @dataclass(frozen=True)
 class Help:
+    """Nothing in it has been tried."""
+
     text: str
-    code: str = ""
-    effect: str = ""  # what the change does to learning
+    code: str = ""  # the new lines of its edits
+    effect: str = ""  # why the change suggests itself, and how it works
+    edits: tuple[Replacement, ...] = ()
 
 
 @dataclass

@@ -62,7 +62,7 @@ class Site:
 
     stack: Stack  # the user's frames only
     library: Frame | None = None  # the innermost frame, when that is not the user's
-    via: frozenset[str] = frozenset()  # library code on the way: module, checkpoint, copy, move, clip, clear
+    via: frozenset[str] = frozenset()  # library code on the way: module, checkpoint, copy, move, clip, clear, tensor
 
     @property
     def frame(self) -> Frame:

@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple
 
 from gradwhy.model.findings import Finding
 
-# How far the losses must stay what they were: throughout, up to the first pass that reaches into an older
-# graph or fails, up to the pass before that one, up to the first update, or not at all.
-Horizon = Literal["end", "fault", "before-fault", "update", "start"]
 Verdict = Literal["verified", "rejected", "inconclusive"]
+# An edit that passed is "offered" if it has costs, and "unfinished" if another fault remains.
+TrialOutcome = Literal[Verdict, "offered", "unfinished"]
 
 
 class Edit(NamedTuple):
@@ -24,26 +23,35 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True)
 class Candidate:
-    idea: str  # once one spelling of an idea is verified, the others are not tried
+    """An edit, or with no edits the words for an idea. It says nothing of what it may affect: the judge measures."""
+
+    idea: str  # its spellings are meant to train alike, so one verified spelling is enough
     title: str
-    effect: str  # on learning
-    edits: list[Edit]
-    horizon: Horizon
-    cuts: bool = False  # taking a loss's path to some parameters away is the point of it
-    keeps_paths: bool = False  # but if it cuts one to a parameter that this loss trains, that is the author's choice
-    on_request: bool = False  # it is a choice that only the author can make
-    needs_end: bool = False  # it changes a type, which code after the training may trip over
+    effect: str = ""  # how the edit works; never a claim that only a run could back
+    edits: list[Edit] = field(default_factory=list)
+    when: str = ""  # the intent under which it is right, as in "if it should learn"
+    grounds: str = ""  # the structure of the program that speaks for it
+    is_guess: bool = False  # it may not fit the types or the scope, so it is for trials and no help
+    on_request: bool = False  # it changes the training on purpose, which only the author can want
     fallback: bool = False  # surely keeps the values, but is clumsy: shown only if no neater edit trains the same
     pytorch_advises: bool = False  # tried on the unedited program only, so that the report can say what it does
+
+    @property
+    def wording(self) -> str:
+        return f"{self.when}, {self.title}" if self.when else self.title
 
 
 @dataclass
 class Attempt:
+    """An edit that a trial did not verify."""
+
     finding: Finding
     repair: Candidate
     verdict: Verdict
     reason: str = ""
     depth: int = 0  # how many repairs were already in place
+    edited: dict[str, str] = field(default_factory=dict)  # with those, if it got past the fault
+    diff: str = ""
 
 
 @dataclass
@@ -51,6 +59,7 @@ class VerifiedEdit:
     finding: Finding
     repair: Candidate
     evidence: list[str]
+    costs: list[str] = field(default_factory=list)  # what it changes beyond the fault
 
 
 @dataclass
@@ -62,7 +71,15 @@ class Proposal:
     evidence: list[str]
     remaining: list[Finding]
     on_request: bool
+    untried: list[str] = field(default_factory=list)  # what its last trial did not cover
     diff: str = ""
+
+
+class TrialVerdict(NamedTuple):
+    number: int
+    title: str
+    verdict: TrialOutcome
+    reason: str
 
 
 @dataclass
@@ -70,7 +87,9 @@ class Repairs:
     """All that `fix` found out."""
 
     proposals: list[Proposal] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)  # those that did not pass
+    attempts: list[Attempt] = field(default_factory=list)
+    trials: list[TrialVerdict] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # the titles of edits for which no trial was left
     chosen: Proposal | None = None
     applied: bool = False
     problems: list[str] = field(default_factory=list)  # bugs of ours, each of which cost some candidates

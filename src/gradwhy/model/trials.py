@@ -2,30 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.gradient_map import GradientMap
-from gradwhy.model.places import Stack
+from gradwhy.model.places import Frame, Stack
 
 Ending = Literal["finished", "enough", "failed", "timeout", "lost"]
 
 
+class Weight(NamedTuple):
+    """A parameter, by what survives an edit. Elsewhere it goes by its position in `Trial.weights`."""
+
+    name: str
+    shape: tuple[int, ...]
+    made: Frame | None
+
+
+class Routes(NamedTuple):
+    """How a term reaches the weights."""
+
+    paths: Mapping[int, float]  # how many lead to each
+    fresh: Mapping[int, float]  # those of them that enter no older graph
+    weighting: frozenset[int] = frozenset()  # reached, besides, through what only weights a log-probability
+    behind: frozenset[int] = frozenset()  # reached through an older graph
+
+
+class TrialTerm(NamedTuple):
+    """The summands of a loss that one place computes."""
+
+    name: str
+    stack: Stack
+    operation: str
+    routes: Routes
+    is_old: bool = False  # all of it lies in an older graph
+    norms: Mapping[int, float] | None = None  # of the gradients that it gives, where those were measured
+
+
+class Handling(NamedTuple):
+    """Something that the program did with gradients."""
+
+    kind: Literal["clear", "read", "update"]
+    weights: frozenset[int]
+    fed: frozenset[int] = frozenset()  # those of an update that had a gradient
+
+
 @dataclass(slots=True)
 class Loss:
-    """One backward pass, measured before it ran. Parameters go by keys that survive an edit."""
+    """One backward pass."""
 
     stack: Stack
     step: int
     updates: int  # before it
     value: float
     size: int
-    reaches: frozenset[str]  # the parameters in optimizers that it leads to
+    reaches: frozenset[int]
     reaches_back: bool  # into a graph older than the last update, or than the last pass of the same call
-    paths: dict[str, float]  # how many lead to each of those parameters
-    serves: frozenset[str] = frozenset()  # what the next updates are there to change
+    accumulates: bool = True
+    weights: Mapping[int, float] | None = None  # the norm of each, before it ran
+    draws: int | None = None  # stands for the state of the random generator; None where the graph has noise of its own
+    # Only where the step was inspected:
+    terms: tuple[TrialTerm, ...] = ()
+    norms: Mapping[int, float] | None = None  # of the gradients, if it ran to its end
+    then: list[Handling] | None = None  # until the next pass
 
 
 @dataclass
@@ -39,7 +81,10 @@ class Trial:
     seeds: list[int] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
     refusals: list[str] = field(default_factory=list)
-    names: dict[str, str] = field(default_factory=dict)  # of parameters, by key
+    connections: list[str] = field(default_factory=list)  # other machines
+    wanted_input: bool = False  # it read standard input, and there was none to give
+    failed_at: Stack = ()
+    weights: list[Weight] = field(default_factory=list)
     gradient_map: GradientMap | None = None
     disturbed: bool = False  # a pass failed that extra passes had gone before
 

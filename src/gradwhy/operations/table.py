@@ -71,6 +71,12 @@ ITEM_WRITE_NODES = ("CopySlices", "IndexPut")  # what `table[rows] = values` mak
 WEIGHT_KEEPING_NODES = ("Conv", "Norm")  # part of their names; they use a saved weight only for their input's gradient
 VALUE_KEEPING_NODES = ("ToCopyBackward", "CloneBackward", "AliasBackward")
 SEQUENCE_NODES = ("MkldnnRnn", "CudnnRnn", "MiopenRnn", "LstmMps")  # one node for all the time steps
+LOGARITHM_NODES = ("LogSoftmaxBackward", "LogBackward", "LogSigmoidBackward")
+RATIO_NODES = ("ExpBackward", "SubBackward", "ClampBackward")  # `exp(new - old).clamp(...)`
+COMPARING_NODES = ("SubBackward", "MseLoss", "SmoothL1Loss", "HuberLoss")
+PICKING_NODES = tuple(  # they choose among values, or change their shape, sign or type
+    "Gather Select Index Slice Squeeze Unsqueeze View UnsafeView Expand Stack Cat Unbind Sum Neg ToCopy Clone".split()
+)
 # Why a gradient may end in a node:
 FLAT_NODES = (
     "RoundBackward",

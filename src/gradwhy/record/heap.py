@@ -84,7 +84,7 @@ def search(
     users, libraries = _variables(frame, namespace)
     passing: list[Link] = []
     if lasting_first:
-        scopes, looped = list(dict.fromkeys(link.scope for link in users)), _loop_variables(frame)
+        scopes, looped = list(dict.fromkeys(link.scope for link in users)), loop_variables(frame)
         users.sort(key=lambda link: -scopes.index(link.scope))
         passing = [link for link in users if (link.scope and link.scope.function, link.key) in looped]
         users = [link for link in users if (link.scope and link.scope.function, link.key) not in looped]
@@ -104,7 +104,7 @@ def search(
                 queue.extend(Link(link, *inner, link.depth + 1) for inner in _links(link.value, width))
 
 
-def _loop_variables(frame: types.FrameType | None) -> set[tuple[str, str]]:
+def loop_variables(frame: types.FrameType | None) -> set[tuple[str, str]]:
     """Each with the name of its function."""
     found = set()
     while frame is not None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
@@ -13,112 +12,123 @@ import torch
 
 from gradwhy.model.events import Pass, Update
 from gradwhy.model.facts import Leaf, Node
+from gradwhy.model.gradient_map import Norm
 from gradwhy.model.places import Site
 from gradwhy.model.trials import Loss
-from gradwhy.record import naming, torch_api
+from gradwhy.record import torch_api, values
 from gradwhy.record.compiling import is_compiling
+from gradwhy.record.handlings import Handlings
 from gradwhy.record.patches import Patches
+from gradwhy.record.probes import Probe
+from gradwhy.record.roster import Roster
+from gradwhy.record.term_measures import TermMeasures
 from gradwhy.record.walks import Walk
+from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
     from gradwhy.record.recorder import Recorder
 
-_NAMINGS = 32
+_FIRST_STEPS, _FIRST_PASSES = 32, 512  # that are all inspected
+_BEFORE, _AFTER = 3, 16  # steps around a late fault, likewise
+_MOST_WEIGHINGS = 400_000  # norms of weights, over the whole trial
+_NOISY = ("dropout", "rsample", "gumbel_softmax")  # torch's functions
 
 
 class Measures:
     """Made before the recorder starts, so that it stands between the recorder and the engine."""
 
-    def __init__(self, before_pass: Callable[[], None]) -> None:
+    def __init__(self, source: Workspace, before_pass: Callable[[], None], looks_at: int = 0) -> None:
+        """`looks_at` is a step that is to be inspected, with those around it."""
         self.losses: list[Loss] = []
         self.recorder: Recorder | None = None
-        self._before_pass = before_pass
-        self._keys: dict[Leaf, str] = {}
-        self.names: dict[str, str] = {}
-        self._twins: Counter[str] = Counter()
-        self._namings = 0
-        self._shared: dict[frozenset[str], frozenset[str]] = {}
-        self._waiting: list[Loss] = []  # for their update
+        self.roster = Roster()
+        self.handlings = Handlings(source, self.roster)
+        self._terms = TermMeasures(source, self.roster, looks_at)
+        self._before_pass, self._looks_at = before_pass, looks_at
         self._last_pass: dict[Site, int] = {}
-        self._last_paths: dict[Site, dict[str, float]] = {}
-        self._last_update = self._tick = -1
+        self._last_update = -1
+        self._weighings = 0
         torch_api.wrap_engine(Patches(), self._wrap)
 
     def _wrap(self, engine: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
-            if self.recorder and not (torch_api.inside_backward() or torch_api.inside_transform() or is_compiling()):
-                self._before_pass()
-                self.recorder.guard.attempt(self._measure, self.recorder, roots, arguments[3] or ())
-            return engine(roots, *arguments, **options)
+            recorder = self.recorder
+            if not recorder or torch_api.inside_backward() or torch_api.inside_transform() or is_compiling():
+                return engine(roots, *arguments, **options)
+            self._before_pass()
+            measured = recorder.guard.attempt(self._measure, recorder, roots, arguments[3] or ())
+            if measured is None:
+                return engine(roots, *arguments, **options)
+            loss, walk, nodes = measured
+            self._terms.measure_apart(recorder, loss, walk, nodes, engine, roots, arguments[0])
+            probe = Probe(recorder.inspection.saved, False, 1.0)
+            probe.attach(walk, nodes, walk.tensors if loss.accumulates else ())
+            try:
+                result = engine(roots, *arguments, **options)
+            finally:
+                probe.remove()
+            self._note_norms(loss, probe.norms)
+            return result
 
         return run
 
-    def _measure(self, recorder: Recorder, roots: Any, inputs: Any) -> None:
-        fact = recorder.records.ledger.latest[get_ident()].event
+    def _note_norms(self, loss: Loss, norms: Mapping[Leaf, Norm]) -> None:
+        if loss.accumulates:
+            loss.norms = self.roster.numbered({leaf: norm for leaf, norm in norms.items() if norm is not None})
+            if len(loss.terms) == 1:
+                loss.terms = (loss.terms[0]._replace(norms=loss.norms),)
+
+    def _measure(self, recorder: Recorder, roots: Any, inputs: Any) -> tuple[Loss, Walk, list[Node]] | None:
+        """Note a pass. What it returns is needed only for one whose terms are known."""
+        records = recorder.records
+        fact = records.ledger.latest[get_ident()].event
         assert isinstance(fact, Pass)
-        self.note_updates()
-        walk = Walk(recorder.records.leaves)
-        for root in roots:
-            walk.add_root(root)
+        walk = Walk(records.leaves)
+        tops = [top for root in roots if (top := walk.add_root(root))]
         nodes = walk.needed(inputs)
-        self._name_new_leaves(recorder)
-        boundary = max(self._last_update, self._last_pass.get(fact.site, -1))
+        living = self.roster.enrol(records, sys._getframe())
+        boundary = max(self._latest_update(recorder), self._last_pass.get(fact.site, -1))
         self._last_pass[fact.site] = fact.sequence
-        loss = Loss(
-            fact.site.stack,
-            fact.step,
-            recorder.records.ledger.updates,
-            _value(recorder, roots),
-            len(nodes),
-            self._named([node.leaf for node in nodes if node.leaf]),
-            any(node.leaf is None and node.sequence < boundary for node in nodes),
-            self._paths(fact.site, nodes),
-        )
+        with values.unseen():
+            loss = Loss(
+                fact.site.stack,
+                fact.step,
+                records.ledger.updates,
+                _value(recorder, roots),
+                len(nodes),
+                self.roster.numbers(node.leaf for node in nodes),
+                any(node.leaf is None and node.sequence < boundary for node in nodes),
+                fact.accumulates,
+                self._weigh(living),
+                _draws(nodes) if records.schedule.open else None,
+            )
         self.losses.append(loss)
-        self._waiting.append(loss)
+        self.handlings.follow(loss if records.schedule.open else None)
+        self._plan_inspection(recorder, fact)
+        if not records.schedule.open or len(tops) != len(roots):
+            return None
+        loss.terms = self._terms.of(fact, tops, nodes, boundary)
+        return loss, walk, nodes
 
-    def _paths(self, site: Site, nodes: list[Node]) -> dict[str, float]:
-        counts = dict.fromkeys(nodes[:1], 1.0)
-        for node in nodes:  # newest first, so a node's users come before it
-            for child in filter(None, node.inputs):
-                counts[child] = counts.get(child, 0.0) + counts.get(node, 1.0)
-        paths = {self._keys[n.leaf]: counts.get(n, 1.0) for n in nodes if n.leaf and n.leaf in self._keys}
-        if paths != self._last_paths.get(site):
-            self._last_paths[site] = paths
-        return self._last_paths[site]
+    def _latest_update(self, recorder: Recorder) -> int:
+        previous = recorder.records.ledger.previous
+        if previous is not None and isinstance(previous.event, Update):
+            self._last_update = previous.event.sequence
+        return self._last_update
 
-    def note_updates(self) -> None:
-        """Tell the passes since the last update which parameters they were run for."""
-        updates = []
-        for row in reversed(list(self.recorder.records.ledger.rows)[-64:] if self.recorder else ()):
-            if row.event.tick > self._tick and isinstance(event := row.completed(), Update):
-                updates.append(event)
-        if updates:
-            self._tick, self._last_update = updates[0].tick, updates[0].sequence
-            served = self._named([leaf for u in updates for leaf in (u.optimizer.leaves if u.optimizer else u.leaves)])
-            for loss in self._waiting:
-                loss.serves = served
-            self._waiting = []
+    def _weigh(self, living: dict[int, torch.Tensor]) -> dict[int, float] | None:
+        trainable = {number: tensor for number, tensor in living.items() if tensor.requires_grad}
+        self._weighings += len(trainable)
+        if self._weighings > _MOST_WEIGHINGS:
+            return None
+        return {number: norm for number, tensor in trainable.items() if (norm := values.norm_of(tensor)) is not None}
 
-    def _name_new_leaves(self, recorder: Recorder) -> None:
-        recorder.records.leaves.enrol_new()
-        new = [
-            leaf for optimizer in recorder.records.optimizers() for leaf in optimizer.leaves if leaf not in self._keys
-        ]
-        if new and self._namings < _NAMINGS:
-            self._namings += 1
-            naming.name_leaves(sys._getframe(), recorder.records.leaves, recorder.records.namespace)
-        for leaf in dict.fromkeys(new):
-            # The variable that holds a network depends on where the pass is run from, so it is left out.
-            place = f"{(leaf.name or '').removeprefix(leaf.network) if leaf.network else ''} {leaf.shape}"
-            self._twins[place] += 1
-            self._keys[leaf] = key = f"{place} {self._twins[place]}"
-            self.names[key] = leaf.name or f"a parameter of shape {list(leaf.shape)}"
-
-    def _named(self, leaves: list[Leaf]) -> frozenset[str]:
-        found = frozenset(self._keys[leaf] for leaf in leaves if leaf in self._keys)
-        return self._shared.setdefault(found, found)
+    def _plan_inspection(self, recorder: Recorder, now: Pass) -> None:
+        schedule, first = recorder.records.schedule, self._looks_at - _BEFORE
+        is_early = now.step <= _FIRST_STEPS and now.number <= _FIRST_PASSES
+        schedule.is_held = is_early or (first > 0 and first <= now.step <= self._looks_at + _AFTER)
+        schedule.due_by, schedule.stamps_throughout = first if now.step < first else 0, True
 
 
 def _value(recorder: Recorder, roots: Any) -> float:
@@ -127,6 +137,13 @@ def _value(recorder: Recorder, roots: Any) -> float:
         return sum(abs(root.detach().sum().item()) for root in roots if isinstance(root, torch.Tensor))
     finally:
         recorder.guard.quiet = quiet
+
+
+def _draws(nodes: Iterable[Node]) -> int | None:
+    libraries = {node.site.library for node in nodes if node.site}
+    if any(library and library.function.startswith(_NOISY) for library in libraries):
+        return None
+    return hash(values.checksum(torch.get_rng_state()))
 
 
 def preload() -> None:

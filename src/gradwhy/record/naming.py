@@ -119,6 +119,7 @@ def name_leaves(
     modules: dict[int, Link] = {}
     optimizers = {id(tracked.optimizer()): tracked.fact for tracked in leaves.optimizers()}
     best: dict[object, tuple[bool, str]] = {}
+    looped = heap.loop_variables(frame)
     for position, link in enumerate(heap.search(frame, _ITEMS_NAMED, namespace, for_map)):
         cls = type(link.value)
         if issubclass(cls, torch.nn.Module):
@@ -130,7 +131,8 @@ def name_leaves(
             optimizers[id(link.value)].name = heap.spell(link.chain())
         elif issubclass(cls, torch.Tensor) and (tracked := leaves.find(link.value)) and not tracked.fact.in_module:
             name = heap.spell(_from_users_object(link.chain()) or link.chain())
-            quality = name in ("p", "param", "parameter"), name  # a loop variable left over says nothing
+            # A loop's variable that is left over says nothing.
+            quality = (link.scope and link.scope.function, link.key) in looped, name
             if tracked.fact not in best or quality[0] < best[tracked.fact][0]:
                 best[tracked.fact] = quality
                 tracked.fact.name, tracked.fact.position = name, (position,)

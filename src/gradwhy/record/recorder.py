@@ -20,6 +20,7 @@ from gradwhy.record.gradients import Gradients
 from gradwhy.record.guard import Guard
 from gradwhy.record.inspection import Inspection
 from gradwhy.record.lifetimes import Lifetimes
+from gradwhy.record.loaders import watch_loaders
 from gradwhy.record.optimizers import Optimizers
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.parameters import Parameters
@@ -99,6 +100,7 @@ class Recorder:
         self._cuts.install(patches, self._writes.data_replaced)
         self._parameters.install(patches)
         self._lifetimes.install(patches)
+        watch_loaders(patches, self.records, self.guard)
         if self.mapper:
             self.mapper.install(patches, self.inspection.saved)
         self._windows.install(patches)

@@ -39,6 +39,7 @@ class Records:
         self.stamps = Stamps(self.sites, self.ledger, Need.LIFETIMES in needs)
         self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
         self.cuts: dict[Site, CutNotes] = {}
+        self.loaders: dict[Site, bool] = {}  # where one was last iterated over, and whether it shuffles
         self.namespace: dict[str, Any] | None = None  # variables to search beside those of running frames
 
     def site_of(self, frame: FrameType) -> Site:
@@ -59,4 +60,5 @@ class Records:
             tuple(self.writes),
             tuple(Cut(**vars(notes)) for notes in list(self.cuts.values())),
             self.stamps.last_run(),
+            tuple(self.loaders.items()),
         )

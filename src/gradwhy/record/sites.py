@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from itertools import islice
+from itertools import islice, pairwise
 from types import CodeType, FrameType, TracebackType
+
+import torch
 
 from gradwhy.model.places import Frame, Site, Span, revision_of
 from gradwhy.source.compiled import Relocation, relocated
@@ -20,6 +22,7 @@ _VIA_FUNCTION = {
     "zero_grad": "clear",
 }
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
+_TENSORS_BACKWARD = torch.Tensor.backward.__code__
 _MOST_KEYS = 20_000
 _LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
 
@@ -91,6 +94,9 @@ class Sites:
                 via.add(tag)
             elif "clip_grad" in code.co_name or "grad_norm" in code.co_name:  # frameworks clip and log by themselves
                 via.add("clip")
+        codes = (pair for pair in pairwise(code for code, _, _ in running[start:]) if is_users(pair[0].co_filename))
+        if (callee := next(reversed(list(codes)), (None, None))[1]) and callee is _TENSORS_BACKWARD:
+            via.add("tensor")
         library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
         rest = library, frozenset(via), sum(revision_of(frame.file) for frame in stack)
         if len(self._interned) > _MOST_KEYS and (tuple(stack), *rest) not in self._interned:

@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gradwhy.model.evidence import Aftermath, Diagnosis
+from gradwhy.model.evidence import Aftermath, Diagnosis, Remit
 from gradwhy.model.findings import UNEXPLAINED
-from gradwhy.model.repairs import Candidate, Horizon, Verdict
+from gradwhy.model.places import Stack
+from gradwhy.model.repairs import Verdict
 from gradwhy.model.trials import Loss, Trial
 from gradwhy.model.words import plural
-from gradwhy.repair.lines import Lines, Place
+from gradwhy.repair.edit_kinds import EditKind
+from gradwhy.repair.lines import Lines
+from gradwhy.repair.pairing import Pairing
+from gradwhy.repair.terms_kept import Breach, TermCheck
 from gradwhy.repair.trial import MORE_UPDATES
+from gradwhy.repair.updates_kept import UpdateCheck
+from gradwhy.repair.values_kept import Sameness, repeats, sameness
 
-CallPath = tuple[Place, ...]
-_TOLERANCE = 1e-4  # another order of operations rounds differently
 _GROWING = 10  # passes
 _EDITS_CAUSE = ("NameError", "UnboundLocalError", "AttributeError", "TypeError")
-_UNMOVED = Lines({}, {})
+_GRAPHS_CAUSE = "RuntimeError"
+
+
+class MapChange(NamedTuple):
+    """How far an edit moves the gradient map. Less is better, and the earlier fields weigh more."""
+
+    taken: int = 0  # pairs of a term and a weight that lose or gain what the finding is not about
+    unmeant: int = 0  # weights that are still trained through an advantage
+    gained: int = 0  # pairs that gain what the finding is about
+    values: int = 0  # 1 if the loss at fault gets another value
 
 
 @dataclass
@@ -27,8 +41,24 @@ class Judgement:
     verdict: Verdict
     reason: str = ""
     evidence: list[str] = field(default_factory=list)
-    takes_away: bool = False  # a loss no longer trains parameters that its own update is there for
-    diverges_at: int | None = None  # the first loss that should have stayed the same, and did not
+    costs: list[str] = field(default_factory=list)  # with any, only the author can choose the edit
+    change: MapChange = field(default_factory=MapChange)
+    changes_the_fault: bool = False  # the loss at fault gets another value
+    gets_past: bool = False  # an inconclusive edit did end the fault
+
+
+@dataclass
+class Case:
+    """One fault, in the program as it is before an edit."""
+
+    before: Trial
+    fault: Diagnosis
+    run_again: Callable[[], Trial]
+    program_worked: bool = False  # as the user wrote it
+
+    @property
+    def remit(self) -> Remit:
+        return self.fault.evidence.remit if self.fault.evidence else Remit()
 
 
 def required_by(trial: Trial) -> int:
@@ -36,51 +66,79 @@ def required_by(trial: Trial) -> int:
     return trial.progress + MORE_UPDATES * trial.crashed
 
 
-def judge(before: Trial, after: Trial, fault: Diagnosis, repair: Candidate, repeatable: float = math.inf) -> Judgement:
+def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
     """The verdict on one edit. "Verified" may leave faults that the old one was hiding, which are repaired next."""
-    lines = Lines(before.sources, after.sources)
+    before = case.before
     if after.ending == "lost" or (after.ending == "timeout" and not after.losses):
         return Judgement("inconclusive", _cut_short(after))
     if after.summary.recording_failed:
         return Judgement("inconclusive", after.summary.blind_spots[0])
-    if reason := _fault(before, after, fault, lines):
+    pairing = Pairing(before, after)
+    if reason := _fault(before, after, case.fault, pairing.lines):
         return Judgement("rejected", reason)
-    if problem := _shortfall(before, after, repair):
-        return problem
-    lost, served = _paths_lost(before, after, lines)
-    if lost and not repair.cuts:
-        return Judgement("rejected", f"the loss no longer reaches {_listing(lost, before)}")
-    if starved := lost - {name for loss in after.losses for name in loss.reaches}:
-        if not after.crashed:
-            return Judgement("rejected", f"no loss reaches {_listing(starved, before)} any more")
+    shortfall = _shortfall(before, after, pairing.lines)
+    if shortfall and shortfall.verdict == "rejected":
+        return shortfall
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
-    compared = _unaffected(before, repair.horizon)
-    if compared and not repeatable:
-        return Judgement("inconclusive", "two runs of the unchanged program give different losses")
-    pairs = _paired(compared[: int(min(len(compared), repeatable))], after.losses, lines)
-    for at, (old, new) in enumerate(pairs):
-        if not _close(old.value, new.value):
-            reason = f"it changes the loss of step {old.step} from {old.value:.6g} to {new.value:.6g}"
-            return Judgement("rejected", reason, diverges_at=at)
-    evidence = [f"{_first(len(pairs))} the same as before"] if pairs else []
-    if lost:
-        evidence.append(f"on purpose, this loss no longer reaches {_listing(lost, before)}")
-    thinned = _thinned(before, after, lines) - lost if repair.keeps_paths else set()
-    if thinned:
-        evidence.append(f"part of this loss no longer trains {_listing(thinned, before)}")
-    return Judgement("verified", evidence=evidence, takes_away=bool(served or thinned))
+    kind = EditKind(before, after)
+    same = sameness(pairing, case.remit, not kind.only_steers_gradients)
+    judgement = judge_gradients(pairing, case.remit, on_purpose, same.changes_the_fault)
+    if judgement.verdict == "verified" and same.difference:
+        judgement = _with_a_difference(judgement, same, case, kind, on_purpose)
+    if judgement.verdict != "verified":
+        return judgement
+    if shortfall:
+        return shortfall
+    if after.ending in ("enough", "timeout") and (risk := kind.later_risk(case.program_worked)):
+        reason = f"the trial stopped after {plural(after.progress, 'update')}, and {risk}"
+        return Judgement(
+            "inconclusive", f"{reason}; with a --steps beyond the program's end, it runs whole", gets_past=True
+        )
+    judgement.evidence[:0] = [_same_losses(same, before)] * bool(same.losses and not same.difference)
+    return judgement
 
 
-def _thinned(before: Trial, after: Trial, lines: Lines) -> set[str]:
-    """The parameters that a loss is there to train, and now reaches by fewer paths than at the fault."""
-    pairs = _paired(before.losses, after.losses, lines)
-    at_fault = [pair for pair in pairs if pair[0].reaches_back][:1] + pairs[-1:] * before.crashed
-    return {name for old, new in at_fault for name in new.serves if new.paths.get(name, 0) < old.paths.get(name, 0)}
+def judge_gradients(pairing: Pairing, remit: Remit, on_purpose: bool, values_changed: bool = False) -> Judgement:
+    """The verdict of the gradient map alone."""
+    terms, updates = TermCheck(pairing, remit, values_changed), UpdateCheck(pairing, remit)
+    breaches: list[Breach] = [*terms.breaches(), *updates.breaches()]
+    for breach in sorted(breaches, key=lambda breach: breach.is_offerable):
+        if breach.is_fatal and not (on_purpose and breach.is_offerable):
+            return Judgement("rejected", breach.text)
+    evidence = []
+    if not breaches and not pairing.after.crashed:
+        if terms.compared:
+            each = "the loss's one term" if terms.compared == 1 else f"each of the {terms.compared} terms"
+            evidence.append(f"{each} still gives a gradient to every parameter that it trained")
+        if updates.compared and not remit.adds_gradients:
+            evidence.append("each parameter is updated as often as before, and from no other term")
+    taken = sum(breach.pairs for breach in breaches)
+    change = MapChange(
+        taken, updates.through_advantages(), updates.gained, values_changed and not remit.may_be_constant
+    )
+    return Judgement(
+        "verified", "", evidence, list(dict.fromkeys(breach.text for breach in breaches)), change, values_changed
+    )
 
 
-def _first(count: int) -> str:
-    return "the first loss is" if count == 1 else f"the first {count:,} losses are"
+def _with_a_difference(judgement: Judgement, same: Sameness, case: Case, kind: EditKind, on_purpose: bool) -> Judgement:
+    if on_purpose:
+        judgement.costs.append(same.difference)
+    elif repeats(case.before, case.run_again(), same.at):
+        return Judgement("rejected", same.difference)
+    elif kind.only_steers_gradients:
+        judgement.evidence.append("the losses could not be compared, as two runs differ; the edit computes no value")
+    else:
+        return Judgement("inconclusive", "two runs of the unchanged program give different losses", gets_past=True)
+    return judgement
+
+
+def _same_losses(same: Sameness, before: Trial) -> str:
+    if same.losses == 1:
+        return "the first loss is the same as before"
+    is_whole = before.ending == "finished" and same.losses == len(before.losses)
+    return f"{'all' if is_whole else 'the first'} {same.losses:,} losses are the same as before"
 
 
 def _cut_short(trial: Trial) -> str:
@@ -134,59 +192,44 @@ def _still_there(before: Trial, after: Trial) -> str:
     return f"the fault stays, and the error becomes: {after.error.partition(': ')[2].partition(':')[0]}"
 
 
-def _shortfall(before: Trial, after: Trial, repair: Candidate) -> Judgement | None:
+def _shortfall(before: Trial, after: Trial, lines: Lines) -> Judgement | None:
     far_enough = after.progress >= required_by(before)
     if after.crashed:
-        if any(finding.severity == "error" for finding in after.findings) and "RuntimeError" in after.error:
-            return None
-        if after.error == before.error and not before.findings:
-            return None
-        unrelated = before.crashed and far_enough and not repair.needs_end and not after.error.startswith(_EDITS_CAUSE)
-        if after.refusals and not unrelated:
-            return Judgement("inconclusive", f"the trial did not allow {after.refusals[0]}")
-        same = after.error == before.error and after.progress >= before.progress and "RuntimeError" not in after.error
-        return None if unrelated or same else Judgement("rejected", f"it ends in {after.error}")
+        return _after_another_error(before, after, lines, far_enough)
     if after.ending == "finished":
         if after.summary.passes == 0 or (before.crashed and after.progress < before.progress):
             return Judgement("rejected", "the program ends before it reaches the place of the fault")
         return None
-    if repair.needs_end:
-        return Judgement("inconclusive", "the program did not reach its end, where the new type might matter")
     if not far_enough:
         more = "raise --steps" if after.ending == "enough" else "raise --timeout"
-        return Judgement("inconclusive", f"it got to {after.progress} of the {required_by(before)} updates; {more}")
+        reason = f"it got to {after.progress} of the {required_by(before)} updates; {more}"
+        return Judgement("inconclusive", reason, gets_past=after.progress > before.progress)
     return None
 
 
-def _by_call(losses: list[Loss], lines: Lines) -> dict[CallPath, list[Loss]]:
-    calls: dict[CallPath, list[Loss]] = {}
-    known = {stack: lines.origins(stack) for stack in {loss.stack for loss in losses}}
-    for loss in losses:
-        calls.setdefault(known[loss.stack], []).append(loss)
-    return calls
-
-
-def _reach(losses: list[Loss]) -> set[str]:
-    return set().union(*{loss.reaches for loss in losses})
-
-
-def _paths_lost(before: Trial, after: Trial, lines: Lines) -> tuple[set[str], set[str]]:
-    """The parameters that some loss no longer reaches, and those of them that its own update serves."""
-    new = _by_call(after.losses, lines)
-    lost: set[str] = set()
-    served: set[str] = set()
-    for call, losses in _by_call(before.losses, _UNMOVED).items():
-        if call not in new and after.crashed:
-            continue
-        successors = new.get(call, after.losses)
-        missing = _reach(losses) - _reach(successors)
-        lost |= missing
-        served |= missing & set().union(*{loss.serves for loss in successors})
-    return lost, served
+def _after_another_error(before: Trial, after: Trial, lines: Lines, far_enough: bool) -> Judgement | None:
+    if any(finding.severity == "error" for finding in after.findings) and _GRAPHS_CAUSE in after.error:
+        return None  # the next fault
+    if after.error == before.error and after.progress >= before.progress and _GRAPHS_CAUSE not in after.error:
+        return None
+    is_ours = any(map(lines.is_edited, after.failed_at))
+    if before.crashed and far_enough and not is_ours and not after.error.startswith((*_EDITS_CAUSE, _GRAPHS_CAUSE)):
+        return None
+    if after.refusals:
+        return Judgement("inconclusive", f"the trial did not allow {after.refusals[0]}")
+    is_past = (after.progress, len(after.losses)) > (before.progress, len(before.losses))
+    if not before.crashed or is_ours or not is_past:
+        return Judgement("rejected", f"it ends in {after.error}")
+    where = f" on line {after.failed_at[-1].line} of the edited program" if after.failed_at else ""
+    reason = f"it gets past the fault, and after {plural(after.progress, 'update')} ends{where} in {after.error}"
+    return Judgement("inconclusive", reason, gets_past=True)
 
 
 def _growth(trial: Trial) -> str:
-    for losses in _by_call(trial.losses, _UNMOVED).values():
+    by_call: dict[Stack, list[Loss]] = defaultdict(list)
+    for loss in trial.losses:
+        by_call[loss.stack].append(loss)
+    for losses in by_call.values():
         run = 0
         for earlier, later in itertools.pairwise(losses):
             grows = later.reaches_back and later.size > earlier.size
@@ -196,45 +239,6 @@ def _growth(trial: Trial) -> str:
     return ""
 
 
-def _unaffected(trial: Trial, horizon: Horizon) -> list[Loss]:
-    losses = trial.losses
-    if horizon in ("end", "start"):
-        return losses if horizon == "end" else []
-    if horizon == "update":
-        return [loss for loss in losses if not loss.updates]
-    fault = next((at for at, loss in enumerate(losses) if loss.reaches_back), len(losses) - trial.crashed)
-    return losses[: max(0, fault + (horizon == "fault"))]
-
-
-def _paired(old: list[Loss], new: list[Loss], lines: Lines) -> list[tuple[Loss, Loss]]:
-    """The n-th pass of each call, before and after."""
-    calls = _by_call(new, lines)
-    taken: Counter[CallPath] = Counter()
-    pairs = []
-    for loss in old:
-        call = _UNMOVED.origins(loss.stack)
-        if taken[call] < len(calls.get(call, ())):
-            pairs.append((loss, calls[call][taken[call]]))
-        taken[call] += 1
-    return pairs
-
-
-def _close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=1e-9) or (math.isnan(first) and math.isnan(second))
-
-
-def agreement(first: Trial, second: Trial) -> float:
-    """How many losses two runs share before they part; infinity if they never do."""
-    pairs = enumerate(zip(first.losses, second.losses, strict=False))
-    return next((at for at, (one, other) in pairs if not _close(one.value, other.value)), math.inf)
-
-
-def train_alike(first: Trial, second: Trial) -> bool:
-    """Whether two trials have the same losses. Two repairs that part only slowly are still two choices."""
-    pairs = zip(first.losses, second.losses, strict=False)
-    return all(math.isclose(a.value, b.value, rel_tol=1e-6) or math.isnan(a.value + b.value) for a, b in pairs)
-
-
 def closing_evidence(original: Trial, final: Trial) -> list[str]:
     """What holds of the program with all its repairs."""
     updates = plural(final.summary.updates, "update")
@@ -242,17 +246,10 @@ def closing_evidence(original: Trial, final: Trial) -> list[str]:
         ran = f"it gets through {updates}, and then stops at an error that is not autograd's: {final.error}"
     else:
         ran = f"it runs to its end, through {updates}" if final.ending == "finished" else f"it gets through {updates}"
-    evidence = [ran + (f" (it crashed after {original.summary.updates:,})" if original.crashed else "")]
+    crash = f"after {original.summary.updates:,}" if original.summary.updates else "before the first"
+    evidence = [ran + f" (it crashed {crash})" * original.crashed]
     if not final.findings:
         evidence.append("no finding remains")
-    reached = _reach(final.losses)
-    if reached and reached >= _reach(original.losses):
-        evidence.append(f"losses reach {plural(len(reached), 'parameter')} in optimizers, all that they reached before")
     if final.losses and not _growth(final):
         evidence.append(f"the graph does not grow: at most {max(loss.size for loss in final.losses):,} nodes a pass")
     return evidence + [f"not checked: {spot}" for spot in final.summary.blind_spots]
-
-
-def _listing(keys: set[str], trial: Trial) -> str:
-    shown = [name if " " in name else f"`{name}`" for name in sorted(trial.names[key] for key in keys)]
-    return ", ".join(shown) if len(shown) <= 3 else f"{', '.join(shown[:2])} and {len(shown) - 2} more parameters"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 
@@ -10,6 +11,22 @@ from gradwhy.source.files import split_lines
 
 Place = tuple[str, int | None]  # None: a new line
 _SIMILAR = 0.6
+
+
+def rebased(start: Mapping[str, str], end: Mapping[str, str], onto: Mapping[str, str]) -> dict[str, str] | None:
+    """The texts `onto` with the changes from `start` to `end`; None if those touch a line that `onto` lacks."""
+    texts = {}
+    for path in end:
+        old, new, base = (version[path].splitlines(keepends=True) for version in (start, end, onto))
+        blocks = SequenceMatcher(None, old, base, autojunk=False).get_matching_blocks()
+        for tag, first, last, low, high in reversed(SequenceMatcher(None, old, new, autojunk=False).get_opcodes()):
+            if tag != "equal":
+                shift = next((b - a for a, b, length in blocks if a <= first and last <= a + length), None)
+                if shift is None:
+                    return None
+                base[first + shift : last + shift] = new[low:high]
+        texts[path] = "".join(base)
+    return texts
 
 
 class Lines:
@@ -41,6 +58,16 @@ class Lines:
 
     def origin(self, frame: Frame) -> Place:
         return frame.file, self._origins[frame.file].get(frame.line) if frame.file in self._origins else frame.line
+
+    def destination(self, frame: Frame) -> int | None:
+        """The line that one of the original has become."""
+        if frame.file not in self._origins:
+            return frame.line
+        return next((now for now, was in self._origins[frame.file].items() if was == frame.line), None)
+
+    def renumbered(self, words: str, path: str) -> str:
+        """Words about a line of an edited file, with the number that it had before."""
+        return re.sub(r"(?<=line )\d+", lambda line: str(self.origin(Frame(path, int(line[0])))[1] or line[0]), words)
 
     def origins(self, stack: Stack) -> tuple[Place, ...]:
         return tuple(map(self.origin, stack))

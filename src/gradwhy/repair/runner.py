@@ -7,19 +7,20 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.trials import Trial
 from gradwhy.repair import patches
-from gradwhy.repair.trial import Request
+from gradwhy.repair.input import PipedInput
+from gradwhy.repair.trial import Goal, Request
 
 # With `-m`, a `queue.py` or `random.py` of the user's in the working folder would stand in for the library's.
 _START = "import sys, runpy; sys.path[0] = {!r}; runpy.run_module('gradwhy.repair.server', run_name='__main__')"
 
 
-def start_server() -> subprocess.Popen[bytes]:
+def start_server(inherited: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     environment = {**os.environ, "PYTHONHASHSEED": "0", "MPLBACKEND": "agg", "PYTHONBREAKPOINT": "0"}
     environment.pop("PYTHONSAFEPATH", None)
@@ -28,25 +29,28 @@ def start_server() -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
+        pass_fds=inherited,
         start_new_session=True,  # Ctrl-C must not stop it from cleaning up
     )
 
 
 class Runner:
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, progress: Callable[[int], None] = lambda updates: None) -> None:
+        self.request, self._progress = request, progress
+        request.piped = PipedInput.of_this_process()
         self.count = 0
-        self._server = start_server()
+        self._server = start_server(request.piped or ())
 
-    def run(self, edited: Mapping[str, str] | None = None, required: int | None = None) -> Trial:
+    def run(self, edited: Mapping[str, str] | None = None, goal: Goal | None = None) -> Trial:
         assert self._server.stdin is not None and self._server.stdout is not None
         texts = dict(edited or {})
         contents = {path: patches.encode_like(path, text) for path, text in texts.items() if os.path.isfile(path)}
         self.count += 1
         try:
-            pickle.dump(replace(self.request, texts=texts, contents=contents, required=required), self._server.stdin)
+            pickle.dump(replace(self.request, texts=texts, contents=contents, goal=goal), self._server.stdin)
             self._server.stdin.flush()
-            trial: Trial = pickle.load(self._server.stdout)
+            while not isinstance(trial := pickle.load(self._server.stdout), Trial):
+                self._progress(trial)
         except (EOFError, OSError):
             raise UsageError("the process that runs the trials has died; nothing was changed") from None
         self.request.seeds = self.request.seeds or trial.seeds
@@ -58,3 +62,5 @@ class Runner:
                 assert stream is not None
                 stream.close()
         self._server.wait()
+        if self.request.piped:
+            self.request.piped.close()

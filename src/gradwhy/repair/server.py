@@ -21,7 +21,7 @@ import warnings
 from typing import IO, NoReturn
 
 from gradwhy.model.trials import Trial
-from gradwhy.repair.trial import RESULT, RepairTrial, Request
+from gradwhy.repair.trial import PROGRESS, RESULT, RepairTrial, Request
 
 _GRACE = 10.0  # seconds for a trial that has run out of time to say what it saw
 _SET_CHILD_SUBREAPER = 36
@@ -71,7 +71,7 @@ class Server:
                     _preload()
                 scratch = tempfile.mkdtemp(prefix="gradwhy-")
                 try:
-                    trial = self._run(request, scratch)
+                    trial = self._run(request, scratch, answers)
                 finally:
                     _remove(scratch)
                 pickle.dump(trial, answers)
@@ -88,15 +88,19 @@ class Server:
         self._abandoned.set()
         self._requests.put(None)
 
-    def _run(self, request: Request, scratch: str) -> Trial:
+    def _run(self, request: Request, scratch: str, answers: IO[bytes]) -> Trial:
         deadline = time.monotonic() + request.timeout + _GRACE
         with open(os.path.join(scratch, _OUTPUT), "wb") as output:
             child = None if _FORKS else _spawn(request, scratch, output)
             process = child.pid if child else self._fork(request, scratch, output)
         try:
+            told = 0
             while (child.poll() is None if child else _is_running(process)) and time.monotonic() < deadline:
                 if self._abandoned.wait(0.01):
                     break
+                if (updates := _progress_in(scratch)) > told:
+                    pickle.dump(told := updates, answers)
+                    answers.flush()
         finally:
             _kill(process, child)
         try:
@@ -131,7 +135,15 @@ def _spawn(request: Request, scratch: str, output: IO[bytes]) -> subprocess.Pope
     with open(path, "wb") as stream:
         pickle.dump(request, stream)
     command = [sys.executable, "-m", "gradwhy.repair.server", path]
-    return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, pass_fds=request.piped or ())
+
+
+def _progress_in(scratch: str) -> int:
+    try:
+        with open(os.path.join(scratch, PROGRESS), "rb") as stream:
+            return int(stream.read())
+    except (OSError, ValueError):
+        return 0
 
 
 def _is_running(process: int) -> bool:

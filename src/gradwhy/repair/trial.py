@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import pickle
@@ -10,7 +11,7 @@ import time
 from abc import ABC, abstractmethod
 from builtins import open as _open  # the trial's own `open` works on its view
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from gradwhy import sandbox
 from gradwhy.engine.session import Session, live_tally
@@ -20,13 +21,24 @@ from gradwhy.launch.seeds import Seeds
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.findings import Finding
 from gradwhy.model.trials import Ending, Trial
+from gradwhy.repair.input import PipedInput, Replay
 from gradwhy.source.workspace import Workspace
 
 MORE_UPDATES = 20  # that a repaired program must get through after the fault
 _PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
+_TRIALS_PATIENCE = 3.0  # the same for an edited program, once it has come far enough
+_REPORT_EVERY = 0.2  # seconds
 _FIRST_LOOK = 64  # updates, enough for the rules that judge a whole run
 PASSES_AN_UPDATE = 32
-RESULT = "result.pickle"
+RESULT, PROGRESS = "result.pickle", "progress"
+
+
+class Goal(NamedTuple):
+    """What a trial of an edit has to show."""
+
+    updates: int
+    looks_at: int = 0  # the step of the fault
+    hopeless: tuple[str, str, int, str | None] | None = None  # the rule, file, line and variable of the old finding
 
 
 @dataclass
@@ -36,11 +48,12 @@ class Request:
     timeout: float
     steps: int | None = None
     pictures: bool = False
-    required: int | None = None  # updates; None for the first run, which looks for faults
+    goal: Goal | None = None  # None for the first run, which looks for faults
     texts: dict[str, str] = field(default_factory=dict)  # of edited files and cells
     contents: dict[str, bytes] = field(default_factory=dict)  # of edited files, encoded
     seeds: list[int] = field(default_factory=list)
     offline: bool = False
+    piped: PipedInput | None = None
     maps: bool = False  # it is for `gradwhy map`, and not for `fix`
     measures_apart: bool = True  # a map may run extra passes
 
@@ -50,7 +63,7 @@ class ContainedRun(ABC):
 
     def __init__(self, request: Request, scratch: str, session: Session) -> None:
         self._request, self._scratch, self._session = request, scratch, session
-        self._seeds = Seeds(request.seeds)
+        self._seeds, self._input = Seeds(request.seeds), Replay(request.piped)
         self._error: BaseException | None = None  # that ended the program
         self._process, self._ending = os.getpid(), threading.RLock()
 
@@ -68,6 +81,7 @@ class ContainedRun(ABC):
         for path, text in request.texts.items():
             session.source.supply(path, text)
         self._seeds.pin()
+        self._input.install()
         session.start()
         self._started()
         watchdog = threading.Timer(request.timeout, self._end, ["timeout"])
@@ -101,11 +115,9 @@ class ContainedRun(ABC):
         try:
             with self._ending:
                 trial = self._completed(Trial(ending, error))
-                trial.seeds, trial.sources, trial.refusals = (
-                    self._seeds.chosen,
-                    self._session.source.texts(),
-                    sandbox.refused(),
-                )
+                trial.seeds, trial.sources = self._seeds.chosen, self._session.source.texts()
+                trial.refusals, trial.wanted_input = sandbox.refused(), self._input.was_missed
+                trial.connections = sandbox.connections()
                 with _open(os.path.join(self._scratch, RESULT), "wb") as stream:
                     pickle.dump(trial, stream)
         finally:
@@ -116,19 +128,23 @@ class RepairTrial(ContainedRun):
     def __init__(self, request: Request, scratch: str) -> None:
         from gradwhy.record.measures import Measures
 
-        self._measures = Measures(self._check_progress)
+        source = Workspace()
+        self._measures = Measures(source, self._check_progress, request.goal.looks_at if request.goal else 0)
         session = Session(
             request.settings,
-            Workspace(),
+            source,
             self._found,
             limit=UpdateLimit(request.steps or math.inf, self._enough),
-            pictures=request.pictures and request.required is None,
+            pictures=request.pictures and request.goal is None,
             tally=live_tally if request.program.is_notebook else None,
+            overhear=self._measures.handlings.observe,
         )
         super().__init__(request, scratch, session)
-        self._began = time.monotonic()
+        self._began = self._reported = time.monotonic()
+        self._report = os.open(os.path.join(scratch, PROGRESS), os.O_WRONLY | os.O_CREAT)
         self._training_began: float | None = None
         self._found_at: int | None = None
+        self._is_hopeless = False
 
     def _started(self) -> None:
         self._measures.recorder = self._session.recorder
@@ -138,31 +154,38 @@ class RepairTrial(ContainedRun):
         return max(self._session.updates, len(self._measures.losses) // PASSES_AN_UPDATE)
 
     def _found(self, finding: Finding) -> None:
-        self._found_at = self._progress
+        goal, self._found_at = self._request.goal, self._progress
+        self._is_hopeless |= goal is not None and goal.hopeless == (*finding.key, finding.variable)
 
     def _check_progress(self) -> None:
         request, now = self._request, time.monotonic()
         self._training_began = self._training_began or now
-        required = request.required
-        if required is None:
+        if now - self._reported > _REPORT_EVERY:
+            self._reported = now
+            with contextlib.suppress(OSError):  # the program may have closed it
+                os.lseek(self._report, 0, os.SEEK_SET)
+                os.write(self._report, b"%12d" % self._progress)
+        if request.goal is not None:
+            required, patience = request.goal.updates, _TRIALS_PATIENCE
+        else:
+            required, patience = max(_FIRST_LOOK, (self._found_at or 0) + MORE_UPDATES), _PATIENCE
             if now - self._began > request.timeout / 2:  # the trials need time to come as far
                 self._enough()
-            if self._found_at is None or request.steps:
-                return
-            required = max(_FIRST_LOOK, self._found_at + MORE_UPDATES)
-        if self._progress >= required and now - self._training_began > _PATIENCE and not request.steps:
+        may_stop = not request.steps and (request.goal is not None or self._found_at is not None)
+        if self._is_hopeless or (may_stop and self._progress >= required and now - self._training_began > patience):
             self._enough()
 
     def _completed(self, trial: Trial) -> Trial:
-        session, measures = self._session, self._measures
-        measures.note_updates()
+        session, measures, recorder = self._session, self._measures, self._session.recorder
         session.conclude()
         session.stop()
+        error = self._error
         return replace(
             trial,
             diagnoses=session.diagnoses,
             summary=session.summary(),
             progress=self._progress,
             losses=list(measures.losses),
-            names=measures.names,
+            weights=measures.roster.weights,
+            failed_at=recorder.records.sites.of_traceback(error.__traceback__).stack if recorder and error else (),
         )

@@ -7,7 +7,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.findings import Finding, Help, Summary
 from gradwhy.model.gradient_map import Cause, GradientMap, Norm
 from gradwhy.model.places import Frame, cell_of
 from gradwhy.model.version import __version__
@@ -20,15 +20,26 @@ SCHEMA = 1
 
 def location(frame: Frame, source: Workspace) -> dict[str, Any]:
     first, last = columns_of(frame, source)
-    file, cell = cell_of(frame.file)
     return {
-        "file": file and short_path(file),
-        **({} if cell is None else {"cell": cell}),
+        **_file_of(frame.file),
         "line": frame.line,
         "column": first + 1,
         "end_column": last + 1,
         "function": frame.function,
     }
+
+
+def _file_of(path: str) -> dict[str, Any]:
+    file, cell = cell_of(path)
+    return {"file": file and short_path(file), **({} if cell is None else {"cell": cell})}
+
+
+def _help_document(advice: Help) -> dict[str, Any]:
+    edits = [
+        _file_of(edit.file) | {key: getattr(edit, key) for key in ("line", "column", "end_line", "end_column", "text")}
+        for edit in advice.edits
+    ]
+    return {"text": advice.text, "code": advice.code, "effect": advice.effect, "edits": edits}
 
 
 def finding_document(finding: Finding, source: Workspace) -> dict[str, Any]:
@@ -44,7 +55,7 @@ def finding_document(finding: Finding, source: Workspace) -> dict[str, Any]:
             for label in finding.labels
         ],
         "notes": finding.notes,
-        "help": [asdict(advice) for advice in finding.helps],
+        "help": [_help_document(advice) for advice in finding.helps],
         "evidence": finding.evidence,
         "ranks": finding.ranks,
     }

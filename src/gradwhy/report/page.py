@@ -69,7 +69,9 @@ def _templates() -> jinja2.Environment:
     environment.filters.update(
         prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot
     )
-    environment.globals.update(card_width=drawing.CARD_WIDTH, failures=repairs.failures)
+    environment.globals.update(
+        card_width=drawing.CARD_WIDTH, failures=repairs.failures, edited_lines=terminal.edited_lines
+    )
     environment.filters.update(fold=folding.fold, unfolded=_unfolded, by_call=gradient_table.by_call)
     words = ("cell", "verdict", "figure", "headline", "extent", "has_unmeasured", "remarks_on_terms")
     environment.globals.update(

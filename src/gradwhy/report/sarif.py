@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -33,11 +34,27 @@ def _message(text: str) -> dict[str, str]:
     return {"text": text}
 
 
-def _location(frame: Frame, source: Workspace) -> dict[str, Any]:
-    file, cell = cell_of(frame.file)
+def _artifact(file: str) -> dict[str, Any]:
     path = short_path(file)
     uri = Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path.replace(os.sep, "/")))
-    physical: dict[str, Any] = {"artifactLocation": {"uri": uri}}
+    return {"artifactLocation": {"uri": uri}}
+
+
+def _fixes(finding: Finding) -> Iterator[dict[str, Any]]:
+    """The helps with edits. A cell has no region in its notebook's file."""
+    for advice in finding.helps:
+        files: dict[str, list[dict[str, Any]]] = {}
+        for file, line, column, end_line, end_column, text, _ in advice.edits:
+            region = {"startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column}
+            files.setdefault(file, []).append({"deletedRegion": region, "insertedContent": {"text": text}})
+        if files and all(cell_of(file)[1] is None for file in files):
+            changes = [_artifact(file) | {"replacements": replacements} for file, replacements in files.items()]
+            yield {"description": _message(f"{advice.text} (not tried)"), "artifactChanges": changes}
+
+
+def _location(frame: Frame, source: Workspace) -> dict[str, Any]:
+    file, cell = cell_of(frame.file)
+    physical = _artifact(file)
     if cell is not None:  # a region would count the lines of the JSON file
         return {"physicalLocation": physical, "logicalLocations": [{"name": f"cell {cell}, line {frame.line}"}]}
     first, last = columns_of(frame, source)
@@ -47,7 +64,7 @@ def _location(frame: Frame, source: Workspace) -> dict[str, Any]:
 
 def _result(finding: Finding, rules: list[str], source: Workspace) -> dict[str, Any]:
     where = [f"{place(finding.cause)}:"] if cell_of(finding.cause.file)[1] else []
-    helps = [f"Help: {advice.text}{': ' * bool(advice.code)}{advice.code}." for advice in finding.helps]
+    helps = [f"Help: {advice.text}." for advice in finding.helps]
     return {
         "ruleId": finding.rule,
         "ruleIndex": rules.index(finding.rule),
@@ -58,6 +75,7 @@ def _result(finding: Finding, rules: list[str], source: Workspace) -> dict[str, 
             {"id": at, **_location(label.frame, source), "message": _message(label.text)}
             for at, label in enumerate(finding.labels)
         ],
+        **({"fixes": fixes} if (fixes := list(_fixes(finding))) else {}),
         "occurrenceCount": max(1, finding.count),
         "properties": {"variable": finding.variable, "notes": finding.notes, "ranks": finding.ranks},
     }

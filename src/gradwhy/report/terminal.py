@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from gradwhy.model.findings import UNEXPLAINED, Finding, Label, Summary
+from gradwhy.model.findings import UNEXPLAINED, Finding, Help, Label, Summary
 from gradwhy.model.places import Frame
 from gradwhy.model.words import amounts, plural
 from gradwhy.report.text import cells, place, printable
@@ -82,13 +82,44 @@ def render(finding: Finding, source: Workspace, style: Style, fix_command: str =
     for note in [*finding.notes, *[f"first seen on {on_ranks(finding)}"] * bool(finding.ranks)]:
         lines += style.paragraph("note: ", note)
     for advice in finding.helps:
-        lines += style.paragraph("help: ", advice.text + (":" if advice.code else ""), "help")
-        lines += [" " * 10 + style.paint(printable(code), "code") for code in advice.code.split("\n") if code]
+        lines += style.paragraph("help: ", advice.text + (":" if advice.edits else ""), "help")
+        lines += _edit(advice, finding, style)
         lines += style.paragraph(" " * 6, advice.effect)
+    lines += style.paragraph("note: ", "no edit above has been tried" * any(advice.edits for advice in finding.helps))
     if finding.rule != UNEXPLAINED:
         tries = f"`{fix_command}` tries repairs for you; " if fix_command else ""
         lines += style.paragraph(" " * 6, f"{tries}`gradwhy explain {finding.rule}` gives the background")
     return "\n".join(lines) + "\n"
+
+
+def edited_lines(advice: Help, beside: str) -> list[tuple[str, str, str]]:
+    """The lines that a help takes away and adds: a number, a sign and a text each. Another file has a heading."""
+    from difflib import SequenceMatcher  # a healthy run does without
+
+    rows: list[tuple[str, str, str]] = []
+    file, shift = beside, 0
+    for edit in advice.edits:
+        if edit.file != file:
+            rows.append(("", ":", place(Frame(edit.file, edit.line))))
+            file, shift = edit.file, 0
+        old, new = edit.old_lines, edit.new_lines
+        for tag, start, end, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+            if tag != "equal":
+                rows += [(str(edit.line + at), "-", _shown(old[at])) for at in range(start, end)]
+                rows += [(str(edit.line + shift + at), "+", _shown(new[at])) for at in range(first, last)]
+        shift += len(new) - len(old)
+    return rows
+
+
+def _edit(advice: Help, finding: Finding, style: Style) -> Iterator[str]:
+    rows = edited_lines(advice, finding.cause.file)
+    gutter = 6 + max((len(number) for number, _, _ in rows), default=0)
+    for number, sign, text in rows:
+        if sign == ":":
+            yield f"{' ' * 6}{style.paint(':::', 'frame')} {printable(text)}"
+        else:
+            code = style.paint(f"{sign} {text}".rstrip(), "code" if sign == "+" else "error")
+            yield f"{style.paint(f'{number:>{gutter}}', 'frame')} {code}"
 
 
 def _snippet(finding: Finding, source: Workspace, labels: list[Label], gutter: int, style: Style) -> Iterator[str]:

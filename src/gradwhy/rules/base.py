@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -39,10 +39,25 @@ class Rule(ABC, Generic[E]):
     def describe(self, evidence: E, source: Workspace) -> Finding: ...
 
     def repairs(self, evidence: E, source: Workspace) -> Iterable[Candidate]:
-        """The edits that may end the fault, likeliest first. Only a trial tells whether one does.
+        """The edits that may end the fault, likeliest first, and words for each idea. Only a trial tells if one does.
 
-        They come from `candidates` in the folder's `repairs.py`, which a watched run has no need to import.
+        They come from `candidates` in the folder's `repairs.py`, which a healthy run has no need to import.
         """
         module = import_module("..repairs", type(self).__module__)
         candidates: Iterable[Candidate] = module.candidates(evidence, source)
         return candidates
+
+    def candidates(self, evidence: E, source: Workspace, failed: Callable[[Exception], None]) -> list[Candidate]:
+        """All of `repairs` that can be had. Each exception on the way goes to `failed`, and costs only its own idea."""
+        found: list[Candidate] = []
+        remaining: Iterator[Candidate] | None = None
+        while True:
+            try:
+                remaining = remaining or iter(self.repairs(evidence, source))
+                for candidate in remaining:
+                    found.append(candidate)
+                return found
+            except Exception as error:
+                failed(error)
+                if remaining is None:
+                    return found

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from gradwhy.model.repairs import Edit
 from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.resolver import spelling
 from gradwhy.source.syntax import block_of
+from gradwhy.source.workspace import Workspace
 
 UNSUITABLE = Edit("", 0, 0, "")
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
@@ -27,6 +28,17 @@ def apply(text: str, edits: Iterable[Edit]) -> str | None:
     for edit in reversed(ordered):
         text = text[: edit.start] + edit.text + text[edit.end :]
     return text
+
+
+def applied(texts: Mapping[str, str], edits: Sequence[Edit]) -> dict[str, str]:
+    """The new texts of the files that these edits change; none unless all can be made, and still parse."""
+    changed = {}
+    for path in {edit.path for edit in edits}:
+        after = apply(texts[path], (edit for edit in edits if edit.path == path)) if path in texts else None
+        if after is None or after == texts[path] or not Workspace({path: after}).file(path).tree.body:
+            return {}
+        changed[path] = after
+    return changed
 
 
 def _bounds(file: SourceFile, node: ast.AST) -> tuple[int, int]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradwhy.model.places import Frame, Stack
-from gradwhy.source.files import SourceFile
+from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.syntax import beside, last_name, loops_around
+from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
 
 Located = tuple[SourceFile, ast.stmt]
@@ -27,6 +28,11 @@ def innermost(source: Workspace, stack: Stack) -> Located | None:
 
 def meeting(source: Workspace, first: Stack, second: Stack) -> tuple[SourceFile, ast.stmt, ast.stmt] | None:
     """The two statements of the innermost function that both stacks go through at different places."""
+    depth = divergence(first, second) + 1  # a helper that each calls for itself is no such function
+    return _meeting(source, first[:depth], second[:depth]) or _meeting(source, first, second)
+
+
+def _meeting(source: Workspace, first: Stack, second: Stack) -> tuple[SourceFile, ast.stmt, ast.stmt] | None:
     for file, one in statements_on(source, first):
         for other_file, other in statements_on(source, second):
             if other_file is file and one is not other and file.scope_of(one) is file.scope_of(other):
@@ -78,3 +84,13 @@ def outside_models(stack: Stack, floor: int = 0) -> Frame:
         if stack[depth].function in ("forward", "__call__"):
             return stack[depth - 1]
     return next((frame for frame in reversed(stack) if not frame.function.endswith(("comp>", "expr>"))), stack[-1])
+
+
+def calls_not_run(source: Workspace, stacks: Iterable[Stack]) -> Iterator[ast.Call]:
+    """The backward calls in the program that lie on none of these stacks."""
+    ran = {frame[:2] for stack in stacks for frame in stack}
+    for file in source.files:
+        for node in file.parents:
+            if isinstance(node, ast.Call) and last_name(node) in BACKWARD_CALLS:
+                if not any((file.path, line) in ran for line in range(node.lineno, span_of(node).end_line + 1)):
+                    yield node

@@ -97,6 +97,12 @@ def calls_in(statement: ast.stmt, *names: str) -> list[ast.Call]:
     return [node for node in own_expressions(statement) if isinstance(node, ast.Call) and last_name(node) in names]
 
 
+def receivers_in(statement: ast.stmt, method: str) -> list[str]:
+    """The objects on which a statement calls a method, as they are written."""
+    calls = calls_in(statement, method)
+    return [ast.unparse(call.func.value) for call in calls if isinstance(call.func, ast.Attribute)]
+
+
 def is_simple(statement: ast.AST) -> bool:
     """Whether a statement has no block under it."""
     return not hasattr(statement, "body")

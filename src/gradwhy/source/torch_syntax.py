@@ -13,6 +13,7 @@ DETACHING = giving(Gives.DETACHED, Gives.NUMBERS)
 DISCRETE = giving(Gives.DISCRETE)
 REBUILDING = giving(Gives.COPY) - having(Trait.INTEGER)
 SHAPE_ONLY = giving(Gives.FACT, Gives.FRESH_LIKE) | {"len", "range", "isinstance"}
+BACKWARD_CALLS = ("backward", "grad", "manual_backward")
 _WITHOUT_GRAPH = DETACHING | DISCRETE | SHAPE_ONLY
 
 

@@ -15,20 +15,20 @@ from gradwhy.analysis import graphs
 from gradwhy.analysis.gradient_map import names
 from gradwhy.analysis.gradient_map.constants import Constant, constants_in
 from gradwhy.analysis.gradient_map.names import Name, stack_of
+from gradwhy.analysis.gradient_map.summands import GATHERS, REDUCTIONS, SCALES, only_operand
 from gradwhy.model.events import Graph
 from gradwhy.model.facts import Leaf, Node
 from gradwhy.model.measurements import Edge, LossDetails
 from gradwhy.model.places import Frame, Stack
-from gradwhy.operations import VALUE_KEEPING_NODES, Gives, Trait, giving, having, nodes_of
+from gradwhy.operations import nodes_of
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.stacks import divergence
 from gradwhy.source.workspace import Workspace
 
-_SCALES = (*nodes_of(having(Trait.LINEAR) | {"rsub"}), *VALUE_KEEPING_NODES)
 _ARITHMETIC = nodes_of(["mul", "div", "neg"])
-_REDUCTIONS = nodes_of(having(Trait.REDUCES))
-_GATHERS = nodes_of((giving(Gives.SUM) | giving(Gives.JOINED)) - {"rsub"})
-_DIVISION, _STACK = nodes_of(["div"]), nodes_of(["stack"])
+
+
+_STACK = nodes_of(["stack"])
 _DEEPEST = 8  # named sums inside one another
 _MOST_APART = 8  # results of one line that are shown one by one
 
@@ -94,8 +94,8 @@ class _Splitter:
         parent = edge[0]
         used = stack_of(parent) if parent else self._graph.backward.site.stack
         chain, edges, reduced = [top], [edge], parent is None and not self._graph.scalar
-        while (position := self._only_operand(chain[-1])) is not None:
-            reduced |= chain[-1].kind.startswith(_REDUCTIONS) and self._details.reduces(chain[-1])
+        while (position := only_operand(chain[-1])) is not None:
+            reduced |= chain[-1].kind.startswith(REDUCTIONS) and self._details.reduces(chain[-1])
             edges.append((chain[-1], position))
             chain.append(self._input(edges[-1]))
         mentions, fallback, user = self._details.mentions(parent), None, used
@@ -106,7 +106,7 @@ class _Splitter:
                 own = names.assigned(self._source, stack_of(node), user, _looks_inside(edge, used))
                 name = own if own and not (name and own.of_container) else name
             # In `loss = fit.clone(); loss += penalty` the first term is `fit`.
-            is_only_a_start = parent and node.kind.startswith(_SCALES) and self._is_total(name, used)
+            is_only_a_start = parent and node.kind.startswith(SCALES) and self._is_total(name, used)
             if name is not None and not name.of_container and not is_only_a_start:
                 return _Summand(edge, chain, used, name, node, reduced)
             fallback, user = fallback or ((name, node) if name else None), stack_of(node)
@@ -120,19 +120,11 @@ class _Splitter:
         assert node is not None
         return node
 
-    @staticmethod
-    def _only_operand(node: Node) -> int | None:
-        """The position of the one input of which a node is a constant multiple, or the sum."""
-        positions = [at for at, child in enumerate(node.inputs) if child is not None]
-        if len(positions) != 1 or not node.kind.startswith(_SCALES + _REDUCTIONS):
-            return None
-        return None if node.kind.startswith(_DIVISION) and positions[0] else positions[0]
-
     def _gather_of(self, summand: _Summand) -> Node | None:
         """The sum that a summand is. One that is used elsewhere too cannot be split for this use alone."""
         last = summand.chain[-1]
         is_own = all(self._uses[node] == 1 for node in summand.chain)
-        return last if is_own and last.kind.startswith(_GATHERS) and last.site is not None else None
+        return last if is_own and last.kind.startswith(GATHERS) and last.site is not None else None
 
     def _parts(self, whole: _Summand, depth: int) -> tuple[list[_Summand], list[Constant]] | None:
         """What a summand is a sum of; None if it is better left whole."""
@@ -183,7 +175,7 @@ class _Splitter:
 
     def _is_reduced_in_place(self, whole: _Summand, gather: Node) -> bool:
         """Whether the function that adds the values up is also the one that added them pairwise, and not a model."""
-        reduction = next((node for node in whole.chain if node.kind.startswith(_REDUCTIONS)), None)
+        reduction = next((node for node in whole.chain if node.kind.startswith(REDUCTIONS)), None)
         return reduction is not None and _same_call(stack_of(gather), stack_of(reduction))
 
     def _terms(self, group: list[int], summands: list[_Summand], leaves: dict[int, set[Leaf]]) -> Iterable[FoundTerm]:

@@ -1,48 +1,33 @@
-"""The help for a state or a total that one round hands to the next, from `run` and from `check`."""
+"""The help in words for a state or a total that one round hands to the next, from `run` and from `check`."""
 
 from __future__ import annotations
 
 from gradwhy.model.findings import Help
+from gradwhy.model.words import quoted
 
-TRUNCATED = "gradients will then reach back to the start of each step, and no further"
-
-
-def detached(variable: str, structure: str) -> str:
-    """An expression for the values of `variable` without their history."""
-    if structure in ("tuple", "list"):
-        each = f"part.detach() for part in {variable}"
-        return f"tuple({each})" if structure == "tuple" else f"[{each}]"
-    if structure == "dict":
-        return f"{{key: part.detach() for key, part in {variable}.items()}}"
-    return f"{variable}.detach()"
+TRUNCATED = "gradients then stop at the start of each step"
+CONSTANTS = "what is stored is then a constant to later steps"
+NEW_WEIGHTS = "it is then computed with the newest weights"
+ONCE = "a backward pass then leaves out the terms of earlier ones"
 
 
-def detach_state(variable: str, structure: str, where: str) -> list[Help]:
-    code = f"{variable} = {detached(variable, structure)}" if structure not in ("nested", "object") else ""
-    what = "keep the values" if code else f"call `.detach()` on each tensor in `{variable}`, to keep the values"
-    return [
-        Help(f"{what} and drop their history, {where}", code, TRUNCATED),
-        Help(f"if the batches are independent of each other, reset `{variable}` there instead"),
-    ]
-
-
-def detach_stored(name: str, code: str) -> Help:
+def detach_state(variable: str | None) -> Help:
     return Help(
-        f"call `.detach()` on what is stored as {name}", code, "stored entries will then be constants to later steps"
+        f"call `.detach()` on each tensor of {quoted(variable, 'the state')} between two steps", effect=TRUNCATED
     )
 
 
-def reset_total(variable: str, is_list: bool, where: str) -> list[Help]:
-    return [
-        Help(
-            f"start `{variable}` afresh once it has been backpropagated, {where}",
-            f"{variable}.clear()" if is_list else f"{variable} = 0.0",
-            "each term will then give its gradient exactly once",
-        ),
-        Help(
-            f"if `{variable}` is only for reporting, add `.item()` values to it and call `backward()` on the new term"
-        ),
-    ]
+def detach_stored(name: str) -> Help:
+    return Help(f"call `.detach()` on what is stored as {name}", effect=CONSTANTS)
+
+
+def reset_total(variable: str | None) -> Help:
+    return Help(f"start {quoted(variable, 'the total')} afresh once it has been backpropagated", effect=ONCE)
+
+
+def only_reported(variable: str | None) -> Help:
+    name = quoted(variable, "the total")
+    return Help(f"if {name} is only for reporting, add `.item()` values to it and call `backward()` on the new term")
 
 
 def accumulated_message(name: str) -> str:

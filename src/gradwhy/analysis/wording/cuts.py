@@ -22,8 +22,6 @@ CUT_LABELS = {
     "grad": "without create_graph=True, this gradient has no graph of its own",
 }
 
-_FLOWS = "gradients will then flow through it to the weights"
-
 
 def describe_cut(rule: str, cut: BlamedCut, source: Workspace, subject: str = "", goal: str = "the weights") -> Finding:
     """A finding that blames a cut for taking from `subject` its path to `goal`."""
@@ -38,7 +36,6 @@ def describe_cut(rule: str, cut: BlamedCut, source: Workspace, subject: str = ""
     )
     finding = Finding(rule, "error", message, cut.frame, ast.unparse(targets[0]) if len(targets) == 1 else None)
     finding.labels = [Label("cut", cut.frame, CUT_LABELS[cut.kind])]
-    finding.helps = [reconnect(cut.kind, node)]
     finding.evidence = {"cut": cut.kind, "observed": cut.observed}
     if cut.parameters is not None:
         finding.evidence["parameters"] = list(cut.parameters)
@@ -52,15 +49,14 @@ def describe_cut(rule: str, cut: BlamedCut, source: Workspace, subject: str = ""
 
 
 def reconnect(kind: str, node: ast.expr) -> Help:
-    """The help for a cut of this kind."""
+    """The help in words for a cut of this kind."""
     if kind in ("checkpoint", "grad") and isinstance(node, ast.Call):
         name, value = ("use_reentrant", False) if kind == "checkpoint" else ("create_graph", True)
-        keywords = [item for item in node.keywords if item.arg != name] + [ast.keyword(name, ast.Constant(value))]
-        return Help(f"pass `{name}={value}`", brief(ast.Call(node.func, node.args, keywords), 100), _FLOWS)
+        return Help(f"pass `{name}={value}`")
     if last_name(node) == "state_dict":
-        return Help("use `named_parameters()`; `state_dict()` gives detached copies", effect=_FLOWS)
+        return Help("use `named_parameters()`; `state_dict()` gives detached copies")
     if kind == "no_grad":
-        return Help("compute what the loss needs outside of it", effect=_FLOWS)
+        return Help("compute what the loss needs outside of it")
     if kind == "constant":
         return Help(
             "skip the backward pass and the update when there is nothing to learn from, or return the"
@@ -69,12 +65,10 @@ def reconnect(kind: str, node: ast.expr) -> Help:
     if kind == "discrete":
         return Help(
             "compute the loss from the scores or probabilities themselves; keep hard decisions for metrics",
-            effect=_FLOWS,
         )
     if kind == "rebuild" or last_name(node) in ("item", "float", "tolist"):
-        return Help("keep the values as tensors, and join them with `torch.stack` or `torch.cat`", effect=_FLOWS)
+        return Help("keep the values as tensors, and join them with `torch.stack` or `torch.cat`")
     return Help(
         f"drop `.{last_name(node)}{'()' * isinstance(node, ast.Call)}`, and compute the loss from the tensor"
         " itself with torch's operations",
-        effect=_FLOWS,
     )

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.analysis.wording.advice import accumulated_message, detach_state, detach_stored, reset_total
+from gradwhy.analysis.wording.advice import accumulated_message, detach_state, detach_stored, only_reported, reset_total
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.places import Frame
 from gradwhy.model.proofs import KeptValue
 from gradwhy.model.symbolic import Action, Point
-from gradwhy.model.words import line_of
 from gradwhy.source.stacks import outside_models
 from gradwhy.source.workspace import Workspace
 
@@ -49,15 +48,14 @@ def describe_kept(rule: str, proof: KeptValue, source: Workspace) -> Finding:
     """The finding for a state or a total that one round hands to the next."""
     kept, name = proof.kept, proof.kept.variable
     cause = frame_at(source, proof.added_at or kept.at)
-    where = f"after {line_of(frame_at(source, proof.now.at), frame_at(source, kept.at))}"
     if proof.added_at is not None:
         finding = Finding(rule, "error", accumulated_message(f"`{name}`"), cause, name)
         finding.labels = [Label("stored", cause, "each new term joins the earlier ones here")]
-        finding.helps = reset_total(name, kept.fills, where)
+        finding.helps = [reset_total(name), only_reported(name)]
     else:
         finding = Finding(rule, "error", f"`{name}` brings the graph of one step into the next", cause, name)
         finding.labels = [label_at(source, kept.at, "stored", "kept here, with its graph")]
         finding.labels += [label_at(source, proof.user.at, "used", "used again in the next step")] if proof.user else []
-        finding.helps = [detach_stored(f"`{name}`", "")] if kept.fills else detach_state(name, kept.structure, where)
+        finding.helps = [detach_stored(f"`{name}`") if kept.fills else detach_state(name)]
     finding.labels += spoiling_labels(source, proof.spoiler, proof.now) if proof.spoiler else []
     return finding

@@ -1,28 +1,40 @@
-"""Edits that take a tensor's history away: where it is used, where it is made, or through the containers around it."""
+"""Edits that take a tensor's history away: where it is used, or where it is made."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Iterator
+from itertools import islice, pairwise
 
-from gradwhy.model.facts import Holder
-from gradwhy.model.places import Stack
-from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.ideas import Ideas
+from gradwhy.analysis.roles import Role
+from gradwhy.model.places import Frame, Stack
+from gradwhy.model.repairs import Edit
+from gradwhy.operations import OPERATIONS, Gives, giving
+from gradwhy.repair.operators.containers import stored_parts
+from gradwhy.repair.operators.ideas import Ideas, Spelling, spelled
 from gradwhy.source import edits
-from gradwhy.source.files import SourceFile
-from gradwhy.source.resolver import feeding, operands, stores_at, stores_in
-from gradwhy.source.stacks import statements_on
+from gradwhy.source.files import Function, SourceFile
+from gradwhy.source.resolver import (
+    arguments_of,
+    callees,
+    class_called,
+    feeding,
+    is_shared,
+    operands,
+    stores_at,
+    stores_in,
+)
+from gradwhy.source.stacks import call_at, divergence, statements_on
 from gradwhy.source.syntax import brief, is_simple, last_name, without_subscripts
-from gradwhy.source.torch_syntax import drops_graph
+from gradwhy.source.torch_syntax import runs_backward
 from gradwhy.source.workspace import Workspace
 
 _MOST_SPELLINGS = 5
+_TAKE_LISTS = giving(Gives.JOINED) | {"zip", "enumerate", "sum"}
 
-_SNAPSHOT = re.compile(
-    r"(?<![a-z])(old|prev|ref|reference|anchor|adv|advantage|baseline|target|return|td|delta)s?(?![a-z])"
-)
+ADVANTAGE = "it only weights a log-probability, as an advantage does"
+ONLY_IF_CONSTANT = "if this loss should not train what computed it"
 
 
 def names_bound_on(source: Workspace, stack: Stack) -> set[str]:
@@ -30,40 +42,74 @@ def names_bound_on(source: Workspace, stack: Stack) -> set[str]:
     return {last_name(store.variable) for frame in stack for store in stores_at(source, frame)} - {"_"}
 
 
-def detached_uses(source: Workspace, names: set[str], stack: Stack) -> Iterator[tuple[str, list[Edit]]]:
+def names_on_the_way(source: Workspace, names: set[str], made: Stack, stack: Stack) -> set[str]:
+    """These names of a tensor, and those of the parameters that it is given to by the calls on a stack."""
+    running = (node for frame in made for node in source.file(frame.file).expressions_at(frame))
+    names, making = set(names), {node for node in running if isinstance(node, ast.Call | ast.BinOp)}
+    for outer, inner in pairwise(stack):
+        file, call, statement = source.file(inner.file), call_at(source, outer), source.statement_at(inner)
+        if call is not None and statement is not None and isinstance(function := file.scope_of(statement), Function):
+            given = arguments_of(file, function, call).items()
+            names |= {name for name, value in given if value in making or ast.unparse(value) in names}
+    return names
+
+
+def variables_of(expression: str | None) -> set[str]:
+    """The last name of `self.outputs[2]`, as the source would have it."""
+    return set(re.findall(r"(\w+)(?:\[[^\]]*\])*$", expression or ""))
+
+
+def detached_uses(source: Workspace, names: set[str], stack: Stack) -> Iterator[Spelling]:
     """Ways to detach these variables in the statements that feed the calls on a stack, outermost first."""
-    offered = 0
+    return islice(_detached_uses(source, names, stack), _MOST_SPELLINGS)
+
+
+def _detached_uses(source: Workspace, names: set[str], stack: Stack) -> Iterator[Spelling]:
     for file, last in reversed(list(statements_on(source, stack))):
         uses = [
             use
             for statement in feeding(file, last, names)
             for use in operands(file, statement)
-            if last_name(without_subscripts(use)) in names
+            if last_name(without_subscripts(use)) in names and last_name(file.parents[use]) != "backward"
         ]
         by_text: dict[str, list[ast.expr]] = {}
         for use in uses:
             by_text.setdefault(ast.unparse(use), []).append(use)
         groups = [*by_text.values(), *([use] for same in by_text.values() if len(same) > 1 for use in same)]
-        for group in ([uses] if len(by_text) > 1 else []) + groups:
+        for at, group in enumerate(([uses] if len(by_text) > 1 else []) + groups):
             what = " and ".join(dict.fromkeys(f"`{brief(use)}`" for use in group))
             lines = sorted({use.lineno for use in group})
             where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
-            yield f"detach {what} on {where}", [edit for use in group for edit in edits.call_on(file, use, "detach()")]
-            offered += 1
-            if offered == _MOST_SPELLINGS:
-                return
+            changes = [edit for use in group for edit in edits.call_on(file, use, "detach()")]
+            is_one_tensor = len(by_text) == len({last_name(without_subscripts(use)) for use in uses})
+            is_sure = not at and is_one_tensor and all(is_used_as_a_tensor(file, use) for use in group)
+            yield Spelling(f"detach {what} on {where}", changes, not is_sure)
 
 
-def is_snapshot(*names: str) -> bool:
-    """Whether a name is one that by convention means a constant to the loss, even if a trained network computes it."""
-    return any(_SNAPSHOT.search(name.lower()) for name in names)
+def is_used_as_a_tensor(file: SourceFile, use: ast.expr) -> bool:
+    user = file.parents[use]
+    if isinstance(user, ast.keyword):
+        user = file.parents[user]
+    if isinstance(user, ast.Attribute):
+        return user.attr in OPERATIONS
+    if isinstance(user, ast.List | ast.Tuple):
+        return last_name(file.parents[user]) in giving(Gives.JOINED)
+    is_argument = isinstance(user, ast.Call) and last_name(user) not in _TAKE_LISTS
+    return is_argument or isinstance(user, ast.BinOp | ast.UnaryOp | ast.AugAssign)
 
 
-def detached_from_loss(source: Workspace, made: Stack, known_as: set[str], backward: Stack) -> Ideas:
-    """Candidates that take the tensor from `made`, which another loss owns, out of the loss of `backward`."""
-    for title, changes in detached_uses(source, names_bound_on(source, made) | known_as, backward):
-        effect = "that loss then does not train what computed it"
-        yield Candidate("detach", title, effect, changes, "update", cuts=True, keeps_paths=not is_snapshot(title))
+def detached_from_loss(
+    source: Workspace, idea: str, made: Stack, holder: str | None, role: Role, *stacks: Stack
+) -> Ideas:
+    """Candidates that take a tensor, which another loss owns, out of the loss that these stacks lead to."""
+    ways: list[Spelling] = []
+    for stack in dict.fromkeys(stacks):
+        shared = divergence(made, stack)  # these calls have bound nothing yet
+        names = names_bound_on(source, made[shared:]) | variables_of(holder)
+        names = names_on_the_way(source, names, made[max(0, shared - 1) :], stack)  # a line may be two calls
+        ways += detached_uses(source, names, stack)
+    when, grounds = "" if role.is_constant else ONLY_IF_CONSTANT, ADVANTAGE * role.is_advantage
+    yield from spelled(idea, sorted(ways, key=lambda way: way.is_guess), "that loss then stops at it", when, grounds)
 
 
 def under_no_grad(file: SourceFile, *statements: ast.stmt) -> list[Edit]:
@@ -71,36 +117,36 @@ def under_no_grad(file: SourceFile, *statements: ast.stmt) -> list[Edit]:
     return [edits.enclose(file, statements, f"with {name}():"), *imports]
 
 
-def stored_parts(value: ast.expr) -> list[ast.expr]:
-    """The tensors that a stored value may consist of, looking into tuples, dicts and records."""
-    if isinstance(value, ast.Tuple | ast.List | ast.Dict):
-        items = value.values if isinstance(value, ast.Dict) else value.elts
-    elif isinstance(value, ast.Call) and (last_name(value)[:1].isupper() or last_name(value) == "dict"):
-        items = [*value.args, *(item.value for item in value.keywords)]
-    else:
-        return [] if isinstance(value, ast.Constant | ast.Starred) or drops_graph(value) else [value]
-    return [part for item in items for part in stored_parts(item)]
-
-
-def detached_at_source(source: Workspace, stack: Stack) -> Iterator[tuple[str, list[Edit]]]:
-    """Ways to give the result of a call no graph, outermost first."""
+def detached_at_source(source: Workspace, stack: Stack, tensor: str | None = None) -> Iterator[Spelling]:
+    """Ways to give the result of a call no graph, outermost first. `tensor` is a variable known to hold just one."""
     for frame in stack:
         file = source.file(frame.file)
         statement = file.statement_at(frame)
         if statement is None or not is_simple(statement):
             continue
         stores = stores_in(file, statement)
+        is_risky = is_shared(file, statement) or _runs_more(source, frame)
         values: list[ast.expr | None] = [store.value for store in stores] or [getattr(statement, "value", None)]
-        nodes = [file.expression_at(frame), *(part for value in values if value for part in stored_parts(value))]
+        parts = (part for value in values if value for part in stored_parts(file, value))
         unpacked = len(stores) > 1 or (isinstance(statement, ast.Expr) and not stores)
-        for node in dict.fromkeys(nodes) if not unpacked else ():
-            if isinstance(node, ast.Call | ast.BinOp | ast.Subscript) and not isinstance(
-                getattr(node, "ctx", 0), ast.Store
-            ):
-                if node is not getattr(statement, "value", None) or not isinstance(statement, ast.Expr):
-                    yield f"detach `{brief(node, 40)}` on line {node.lineno}", edits.call_on(file, node, "detach()")
+        for node in dict.fromkeys([*parts, file.expression_at(frame)]) if not unpacked else ():
+            is_result = isinstance(node, ast.Call | ast.BinOp | ast.Subscript)
+            if node is None or not is_result or isinstance(getattr(node, "ctx", None), ast.Store):
+                continue
+            if node is not getattr(statement, "value", None) or not isinstance(statement, ast.Expr):
+                is_known = any(s.value is node and last_name(s.target) == tensor for s in stores)
+                title = f"detach `{brief(node, 40)}` on line {node.lineno}"
+                yield Spelling(title, edits.call_on(file, node, "detach()"), is_risky or not is_known)
         if stores or isinstance(statement, ast.Return):
-            yield f"run line {statement.lineno} under `no_grad`", under_no_grad(file, statement)
+            yield Spelling(f"run line {statement.lineno} under `no_grad`", under_no_grad(file, statement), is_risky)
+
+
+def _runs_more(source: Workspace, frame: Frame) -> bool:
+    """Whether a call does more than compute a value: it builds an object, or trains."""
+    file, call = source.file(frame.file), call_at(source, frame)
+    return call is not None and (
+        class_called(file, call) is not None or any(runs_backward(function) for _, function in callees(file, call))
+    )
 
 
 def spelled_out(file: SourceFile, statement: ast.AugAssign, suffix: str = "") -> Edit:
@@ -110,24 +156,3 @@ def spelled_out(file: SourceFile, statement: ast.AugAssign, suffix: str = "") ->
     operator, plain = pattern.split(" ", 2)[1:]
     value = value if plain == ast.unparse(statement.value) and "\n" not in value else f"({value})"
     return edits.replace(file, statement, f"{target} = {target}{suffix} {operator} {value}")
-
-
-def without_history(file: SourceFile, holder: Holder | None, name: str) -> tuple[str, list[Edit]]:
-    """An expression for `name` without history, through all the containers around its tensors, and its imports."""
-    layout = list(holder.layout if holder else ())
-    mixed = layout[-1:] == ["mixed"]
-    is_tensor, imports = edits.torch_name(file, "is_tensor") if mixed else ("", [])
-    layout = layout[: len(layout) - mixed]
-    names = [name, *(["group", "entry", "item"][: len(layout) - 1]), "part"][: len(layout) + 1]
-    if "object" in layout or len(names) <= len(layout):
-        return name, [edits.UNSUITABLE]
-    code = f"{names[-1]}.detach()" + (f" if {is_tensor}(part) else part" if mixed else "")
-    for kind, outer, inner in reversed(list(zip(layout, names, names[1:], strict=False))):
-        each = f"{code} for {inner} in {outer}"
-        code = {
-            "tuple": f"tuple({each})",
-            "list": f"[{each}]",
-            "named": f"type({outer})(*({each}))",
-            "dict": f"{{key: {code} for key, {inner} in {outer}.items()}}",
-        }[kind]
-    return code, imports

@@ -12,4 +12,4 @@ from gradwhy.source.workspace import Workspace
 
 def handed_on_candidates(evidence: HandedOn, source: Workspace) -> Ideas:
     own = total_candidates if evidence.summed else state_candidates
-    return independently(as_pytorch_advises(source, evidence.reuse.freed), own(source, evidence.reuse))
+    return independently(own(source, evidence.reuse), as_pytorch_advises(source, evidence.reuse.freed))

@@ -1,11 +1,14 @@
-"""Put the candidates of several ideas together, so that a failure in one costs none of the others."""
+"""Make the candidates of an idea, and put several ideas together so that a failure in one costs no other."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, count, takewhile
+from typing import NamedTuple
 
-from gradwhy.model.repairs import Candidate
+from gradwhy.model.findings import Help
+from gradwhy.model.repairs import Candidate, Edit
 
 Ideas = Iterator[Candidate]
 
@@ -21,17 +24,23 @@ def at_most(limit: int, ideas: Ideas) -> Ideas:
     return takewhile(lambda _: next(taken) < limit, ideas)
 
 
-def surviving(make: Callable[[], Iterable[Candidate]], failed: Callable[[Exception], None]) -> list[Candidate]:
-    """All the candidates that can be had. Each exception on the way goes to `failed`."""
-    found: list[Candidate] = []
-    remaining: Ideas | None = None
-    while True:
-        try:
-            remaining = remaining or iter(make())
-            for candidate in remaining:
-                found.append(candidate)
-            return found
-        except Exception as error:
-            failed(error)
-            if remaining is None:
-                return found
+class Spelling(NamedTuple):
+    """One way to write an idea."""
+
+    title: str
+    edits: list[Edit]
+    is_guess: bool = False
+
+
+def spelled(idea: str, ways: Iterable[Spelling], effect: str, when: str = "", grounds: str = "") -> Ideas:
+    for title, changes, is_guess in ways:
+        yield Candidate(idea, title, effect, changes, when, grounds, is_guess)
+
+
+def in_words(idea: str, advice: Help) -> Ideas:
+    """The help for an idea of which no spelling is sure."""
+    yield Candidate(idea, advice.text, advice.effect)
+
+
+def as_guesses(ideas: Ideas) -> Ideas:
+    return (replace(candidate, is_guess=True) for candidate in ideas)

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
+from gradwhy.analysis.parameters import ParameterNames
 from gradwhy.model.evidence import Occurrence, calls_to
+from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.ideas import Ideas
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, spelled
+from gradwhy.repair.operators.naming import names_at
+from gradwhy.repair.operators.recompute import builds
 from gradwhy.source import edits
-from gradwhy.source.files import SourceFile
-from gradwhy.source.resolver import following, stores_in
+from gradwhy.source.files import Function, SourceFile
+from gradwhy.source.resolver import callees, following, is_self, reads, stores_in
 from gradwhy.source.stacks import meeting, statements_on
-from gradwhy.source.syntax import beside, block_of, last_name
+from gradwhy.source.syntax import beside, block_of, is_simple, keyword, last_name, targets_of
+from gradwhy.source.torch_syntax import runs_backward
 from gradwhy.source.workspace import Workspace
 
-LEARNS = "those parameters are then trained with the rest"
+LEARNS = "the optimizer then holds those parameters"
+_IF_FIXED = "if it is meant to stay fixed"
 
 
 def parameter_outermost(file: SourceFile, value: ast.expr) -> list[Edit]:
@@ -27,25 +36,77 @@ def parameter_outermost(file: SourceFile, value: ast.expr) -> list[Edit]:
     return [edits.replace(file, value, f"{edits.text_of(file, call.func)}({bare})")]
 
 
-def optimizer_last(source: Workspace, optimizer: Occurrence | None, created: Occurrence | None) -> Ideas:
-    """The candidate that makes the optimizer after the parameters that it misses."""
+def optimizer_anew(source: Workspace, optimizer: Occurrence | None, created: Occurrence | None) -> Ideas:
+    """The candidate that makes the optimizer after the parameters that it misses; again, if it is in use by then."""
+    yield from _beside_the_new_model(source, optimizer, created)
     pair = meeting(source, calls_to(optimizer), calls_to(created))
-    if pair is None:
+    later = beside(pair[0], pair[2], pair[1]) if pair else None
+    if pair is None or later is None or later.lineno <= pair[1].lineno:
         return
     file, early, made = pair
-    later = beside(file, made, early)
-    if later is not None and later.lineno > early.lineno:
-        block = block_of(file, early)
-        dependants = following(file, early, block[block.index(early) + 1 : block.index(later)])
-        title = f"make the optimizer after line {later.end_lineno}"
-        yield Candidate("train", title, LEARNS, edits.move(file, dependants, later, after=True), "update")
+    if builds(file, early):
+        return
+    block = block_of(file, early)
+    between = block[block.index(early) + 1 : block.index(later)]
+    dependants = [s for s in following(file, early, between) if is_simple(s) and not _trains(file, s)]
+    if any(_trains(file, statement) for statement in (*between, later)):
+        change = edits.insert_after(file, made, edits.code_of(file, dependants, comments=False))
+        yield Candidate("train", f"make a new optimizer after line {made.end_lineno}", LEARNS, [change])
+    else:
+        changes = edits.move(file, dependants, later, after=True)
+        yield Candidate("train", f"make the optimizer after line {later.end_lineno}", LEARNS, changes)
 
 
-def frozen(source: Workspace, created: Occurrence | None, variable: str | None) -> Ideas:
-    """The candidates that freeze a parameter or a module where it is made."""
+def _beside_the_new_model(source: Workspace, optimizer: Occurrence | None, created: Occurrence | None) -> Ideas:
+    """The candidate for a class of which one method makes the optimizer, and another replaces the model."""
+    for file, making in islice(statements_on(source, calls_to(optimizer)), 2):
+        scope, cls = file.scope_of(making), file.class_of(making)
+        if not isinstance(scope, Function) or not any(store.lasting for store in stores_in(file, making)):
+            continue
+        dependants = following(file, making, [s for s in block_of(file, making) if s.lineno > making.lineno])
+        local = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
+        local |= {ast.unparse(target) for other in file.statements_in(scope) for target in targets_of(other)}
+        names = (node for other in dependants for node in ast.walk(other) if isinstance(node, ast.Name))
+        if any(name.id in local and not is_self(file, name) for name in names):
+            continue
+        for other, made in statements_on(source, calls_to(created)):
+            stored = [ast.unparse(store.variable) for store in stores_in(other, made) if store.lasting]
+            is_beside = other is file and file.class_of(made) is cls and file.scope_of(made) is not scope
+            if is_beside and any(f"{name}.".startswith(f"{read}.") for name in stored for read in reads(file, making)):
+                change = edits.insert_after(file, made, edits.code_of(file, dependants, comments=False))
+                yield Candidate("train", f"make a new optimizer after line {made.end_lineno}", LEARNS, [change])
+
+
+def _trains(file: SourceFile, statement: ast.stmt) -> bool:
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return runs_backward(statement) or any(runs_backward(body) for call in calls for _, body in callees(file, call))
+
+
+def frozen(
+    source: Workspace, created: Occurrence | None, parameters: ParameterNames, optimizer: Occurrence | None
+) -> Ideas:
+    """The candidates that freeze a parameter or a module: where it is made, or before the optimizer is."""
+    ways = _frozen(source, created, parameters, optimizer)
+    words = in_words("freeze", Help(f"{_IF_FIXED}, freeze it with `.requires_grad_(False)`"))
+    yield from (replace(one, on_request=True) for one in spelled("freeze", ways, "it then keeps its values", _IF_FIXED))
+    yield from words
+
+
+def _frozen(
+    source: Workspace, created: Occurrence | None, parameters: ParameterNames, optimizer: Occurrence | None
+) -> Iterator[Spelling]:
+    variable = parameters.common
+    if variable is None:
+        return
+    title = f"freeze `{variable}`"
     for file, statement in statements_on(source, calls_to(created)):
         for store in stores_in(file, statement):
-            if last_name(store.target) == (variable or "").rpartition(".")[2]:
+            if last_name(store.target) == variable.rpartition(".")[2] and isinstance(store.value, ast.Call):
                 changes = edits.call_on(file, store.value, "requires_grad_(False)")
-                effect = "it keeps its initial values for good; the rest learns as before"
-                yield Candidate("freeze", f"freeze `{variable}`", effect, changes, "end", cuts=True, on_request=True)
+                if keyword(store.value, "requires_grad") is not None:
+                    changes = [edits.set_keyword(file, store.value, "requires_grad", "False")]
+                yield Spelling(title, changes, not parameters.is_whole)
+    for file, statement in list(statements_on(source, calls_to(optimizer)))[:1]:
+        for name, is_guess in names_at(file, statement, variable):
+            change = edits.insert_before(file, statement, [f"{name}.requires_grad_(False)"])
+            yield Spelling(title, [change], is_guess or not parameters.is_whole)

@@ -10,12 +10,23 @@ from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.repair.operators.ideas import Ideas
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile
-from gradwhy.source.resolver import binds, feeding, following, operands, reads
+from gradwhy.source.resolver import (
+    binds,
+    callees,
+    class_called,
+    draws,
+    feeding,
+    following,
+    makes_an_object,
+    operands,
+    reads,
+)
 from gradwhy.source.stacks import meeting, statements_on
 from gradwhy.source.syntax import beside, block_of, is_simple, last_name, loops_around, outwards
+from gradwhy.source.torch_syntax import runs_backward
 from gradwhy.source.workspace import Workspace
 
-_DRAWS = ("rand", "sample", "next", "normal", "batch")  # repeating such a line would bring other data
+_OF_A_MODEL = ("forward", "__init__")
 
 
 def _recomputed(
@@ -25,23 +36,31 @@ def _recomputed(
     block = block_of(file, first)
     if boundary not in block or block.index(boundary) <= block.index(first):
         return
+    if builds(file, first):
+        return
     between = block[block.index(first) + 1 : block.index(boundary)]
     needed = {name for statement in feeding(file, backward) for name in reads(file, statement)}
     needed |= reads(file, boundary) if inside else set()
     chain = [first, *(s for s in following(file, first, between)[1:] if binds(file, s) & needed)]
     chains = [chain]
     for earlier in reversed(block[: block.index(first)]):  # what `first` reads may have lost its graph too
-        draws = any(word in name for name in reads(file, earlier) for word in _DRAWS)
-        computes = isinstance(earlier, ast.Assign) and isinstance(earlier.value, ast.Call) and not draws
+        call = earlier.value if isinstance(earlier, ast.Assign) else None
+        computes = isinstance(call, ast.Call) and not draws(file, call) and not makes_an_object(file, call)
         wanted = {name for statement in chains[-1] for use in operands(file, statement) for name in reads(file, use)}
-        makes_object = computes and last_name(earlier.value)[:1].isupper()  # type: ignore[attr-defined]
-        if computes and not makes_object and binds(file, earlier) & wanted and len(chains) < 3:
+        if computes and binds(file, earlier) & wanted and len(chains) < 3:
             chains.append([earlier, *chains[-1]])
     for chain in chains:
         results = {name for statement in chain for name in binds(file, statement)}
         target = _first_reader(file, results, boundary, backward, inside)
         if target is not None:
             yield _moved_or_copied(file, chain, target, boundary, inside)
+
+
+def builds(file: SourceFile, statement: ast.stmt) -> bool:
+    """Whether a statement makes an object of the user's class. To run it again would start that object anew."""
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    classes = (found[1] for call in calls if (found := class_called(file, call)))
+    return any(isinstance(node, Function) and node.name in _OF_A_MODEL for cls in classes for node in cls.body)
 
 
 def _first_reader(
@@ -84,7 +103,7 @@ def _moved_or_copied(
         others = [
             other
             for other in file.statements_in(scope)
-            if statement.lineno < other.lineno < end and other is not boundary and is_simple(other)
+            if statement.lineno < other.lineno < end and is_simple(other)
             if beside(file, other, statement) not in chain or beside(file, other, statement) in staying
         ]
         headers = [_header(boundary)] if isinstance(boundary, ast.For | ast.While) else []
@@ -107,9 +126,24 @@ def after_the_update(source: Workspace, made: Stack, update: Stack, needed: Stac
     backward = next(
         (s for other, s in statements_on(source, needed) if other is file and file.scope_of(s) is scope), None
     )
-    for changes in _recomputed(file, first, boundary, backward, False) if boundary and backward else ():
-        title = f"run the forward pass of line {first.lineno} after the update on line {stepping.lineno}"
-        yield Candidate("recompute", title, "this loss then sees the new weights", changes, "start")
+    if boundary is None or backward is None:
+        return
+    title = f"run the forward pass of line {first.lineno} after the update on line {stepping.lineno}"
+    for changes in (*_recomputed(file, first, boundary, backward, False), *_moved_whole(file, first, boundary)):
+        yield Candidate("recompute", title, "this loss then sees the new weights", changes)
+
+
+def _moved_whole(file: SourceFile, first: ast.stmt, boundary: ast.stmt) -> Iterator[list[Edit]]:
+    """The way for a call that leaves its result in an attribute, where no variable shows who needs it."""
+    block = block_of(file, first)
+    between = block[block.index(first) + 1 : block.index(boundary) + 1] if boundary in block else []
+    calls = (node for node in ast.walk(first) if isinstance(node, ast.Call))
+    bodies = [(other, function) for call in calls for other, function in callees(file, call)]
+    kept = {name for other, function in bodies for s in function.body for name in binds(other, s) if "." in name}
+    results = {name.rpartition(".")[2] for name in kept | binds(file, first)}
+    if kept and between and not any(last_name(node) in results for s in between for node in ast.walk(s)):
+        if not any(runs_backward(function) for _, function in bodies):
+            yield edits.move(file, [first], boundary, after=True)
 
 
 def into_the_loop(file: SourceFile, made: ast.stmt, needed: Stack) -> Iterator[list[Edit]]:

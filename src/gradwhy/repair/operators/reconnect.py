@@ -4,88 +4,135 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
 from gradwhy.analysis.cuts import BlamedCut
+from gradwhy.analysis.wording.cuts import reconnect
 from gradwhy.model.evidence import Occurrence, calls_to
 from gradwhy.model.places import Stack
-from gradwhy.model.repairs import Candidate, Edit, Horizon
-from gradwhy.repair.operators.ideas import Ideas
+from gradwhy.model.repairs import Candidate, Edit
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently
 from gradwhy.repair.operators.tensors import as_tensors
+from gradwhy.repair.operators.undone import tidied
 from gradwhy.source import edits
-from gradwhy.source.files import Function, SourceFile
-from gradwhy.source.resolver import binds, feeding, library_name, own_parameter
+from gradwhy.source.files import Function, SourceFile, own_expressions
+from gradwhy.source.resolver import (
+    Origin,
+    binds,
+    callees,
+    feeding,
+    library_name,
+    origins_of,
+    own_parameter,
+    reads,
+    written_by,
+)
 from gradwhy.source.stacks import statements_on
-from gradwhy.source.syntax import block_of, brief, last_name
+from gradwhy.source.syntax import brief, calls_in, last_name
+from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
 
-_FLOWS = "gradients then flow through it to the weights"
-Way = tuple[str, list[Edit], Horizon]  # a title, the edits, and how far the losses stay
+_MOST_ORIGINS = 32
+_CONTINUOUS = ("Normal", "LogNormal", "MultivariateNormal", "Laplace", "Uniform", "Beta", "Gamma", "Dirichlet")
 
 
 def reconnections(source: Workspace, cut: BlamedCut, backward: Occurrence | None) -> Ideas:
+    file = source.file(cut.frame.file)
+    if (node := file.node_at(cut.frame)) is None:
+        return independently()
+    narrow = (replace(one, idea="narrow") for one in reconnecting(file, _block_shortened(file, node), backward))
+    undone = _one_of_several(source, cut, backward) if cut.rivals else _reconnected(source, cut, backward)
+    return independently(undone, in_words("reconnect", reconnect(cut.kind, node)), narrow)
+
+
+def _reconnected(source: Workspace, cut: BlamedCut, backward: Occurrence | None) -> Ideas:
     file = source.file(cut.frame.file)
     if (node := file.node_at(cut.frame)) is not None:
         yield from reconnecting(file, _undone(file, node, cut), backward)
 
 
-def reconnecting(file: SourceFile, ways: Iterable[Way], backward: Occurrence | None) -> Ideas:
+def _one_of_several(source: Workspace, cut: BlamedCut, backward: Occurrence | None) -> Ideas:
+    """A candidate for each cut. All but one may be stop-gradients, and only trials can tell which."""
+    rivals = (cut._replace(kind="detach", frame=frame, rebuilt=None) for frame in cut.rivals)
+    for at, one in enumerate((cut, *rivals)):
+        for candidate in islice(_reconnected(source, one, backward), 1):  # the others undo several
+            yield replace(candidate, idea=f"cut {at}", when="if gradients are meant to pass there", is_guess=True)
+
+
+def reconnecting(file: SourceFile, ways: Iterable[Spelling], backward: Occurrence | None) -> Ideas:
     """A candidate for each way, that also removes what the author added before `backward` to hide the fault."""
     patches = list(_patches_over(file.workspace, calls_to(backward)))
-    for title, changes, horizon in ways:
+    for title, changes, is_guess in ways:
         overlapped = [edit for edit in patches if edits.apply(file.text, [edit, *changes]) is not None]
-        effect = "the loss then uses the scores themselves, so its values change" if horizon == "start" else _FLOWS
-        yield Candidate("reconnect", title, effect, [*changes, *overlapped], horizon)
+        yield Candidate("reconnect", title, "gradients can then pass there", [*changes, *overlapped], is_guess=is_guess)
 
 
-def reparameterised(file: SourceFile) -> Iterator[Way]:
+def _block_shortened(file: SourceFile, node: ast.expr) -> Iterator[Spelling]:
+    """Ways to end a `no_grad` block earlier, the shortest move first."""
+    block = file.parents.get(file.parents[node])
+    for at in reversed(range(1, len(block.body))[-4:]) if isinstance(block, ast.With) else ():
+        assert isinstance(block, ast.With)
+        title = f"end the block on line {block.lineno} before line {block.body[at].lineno}"
+        yield Spelling(title, edits.move(file, block.body[at:], block, after=True), is_guess=True)
+
+
+def reparameterised(file: SourceFile) -> Iterator[Spelling]:
     """Ways to give a `sample()` a gradient. A draw whose `log_prob` is taken is meant to have none."""
-    for node in file.parents if "log_prob" not in file.text else ():
-        if isinstance(node, ast.Attribute) and node.attr == "sample" and not library_name(file, node):
-            yield (
-                f"draw with `rsample` on line {node.lineno}",
-                [edits.rename_attribute(file, node, "rsample")],
-                "update",
-            )
+    for node in file.parents:
+        call = file.parents[node]
+        if isinstance(node, ast.Attribute) and node.attr == "sample" and isinstance(call, ast.Call):
+            if not library_name(file, node) and not callees(file, call) and not _is_scored(file, call):
+                change = edits.rename_attribute(file, node, "rsample")
+                yield Spelling(f"draw with `rsample` on line {node.lineno}", [change], not _has_rsample(file, node))
+
+
+def _is_scored(file: SourceFile, draw: ast.Call) -> bool:
+    statement = file.statement_of(draw)
+    drawn = binds(file, statement)
+    scorings = (call for other in file.statements_in(file.scope_of(draw)) for call in calls_in(other, "log_prob"))
+    return any(reads(file, argument) & drawn for call in scorings for argument in call.args)
+
+
+def _has_rsample(file: SourceFile, method: ast.Attribute) -> bool:
+    calls = (node for statement in feeding(file, file.statement_of(method)) for node in own_expressions(statement))
+    kinds = {(library_name(file, call) or "").rpartition(".")[2] for call in calls if isinstance(call, ast.Call)}
+    return not kinds.isdisjoint(_CONTINUOUS)
 
 
 def _patches_over(source: Workspace, stack: Stack) -> Iterator[Edit]:
     """The removal of each `loss.requires_grad = True`. It hid the fault, and is an error once the loss has a graph."""
     for file, backward in statements_on(source, stack):
-        losses = {name for statement in feeding(file, backward) for name in binds(file, statement)}
+        calls = (call for call in calls_in(backward, *BACKWARD_CALLS))
+        losses = {name for call in calls for name in reads(file, (call.args or [call.func])[0])}
         for statement in file.statements_in(file.scope_of(backward)):
             text = ast.unparse(statement)
-            for name in losses if "loss" in text or statement in block_of(file, backward) else ():
+            for name in losses:
                 if text in (f"{name}.requires_grad = True", f"{name} = Variable({name}, requires_grad=True)"):
                     yield edits.remove(file, statement)
 
 
-def _undone(file: SourceFile, node: ast.expr, cut: BlamedCut) -> Iterator[Way]:
+def _undone(file: SourceFile, node: ast.expr, cut: BlamedCut) -> Iterator[Spelling]:
     line, name, kind = f"line {node.lineno}", last_name(node), cut.kind
-    if kind == "checkpoint" and isinstance(node, ast.Call):
-        yield (
-            f"pass `use_reentrant=False` on {line}",
-            [edits.set_keyword(file, node, "use_reentrant", "False")],
-            "update",
-        )
-    elif kind == "grad" and isinstance(node, ast.Call):
-        yield f"pass `create_graph=True` on {line}", [edits.set_keyword(file, node, "create_graph", "True")], "update"
+    if kind in ("checkpoint", "grad") and isinstance(node, ast.Call):
+        option, value = ("use_reentrant", "False") if kind == "checkpoint" else ("create_graph", "True")
+        yield Spelling(f"pass `{option}={value}` on {line}", [edits.set_keyword(file, node, option, value)])
     elif kind == "no_grad":
         outer = file.parents[node]
         block = file.parents.get(outer)
         if isinstance(outer, Function):
-            yield f"remove `{brief(node)}` on {line}", [edits.remove_line_of(file, node)], "update"
+            yield Spelling(f"remove `{brief(node)}` on {line}", [edits.remove_line_of(file, node)])
         elif isinstance(block, ast.With) and len(block.items) == 1:
-            yield f"compute the block on {line} with gradients", [edits.lift_body(file, block)], "update"
+            writes = any(written_by(file, inner) for inner in ast.walk(block) if isinstance(inner, ast.stmt))
+            yield Spelling(f"compute the block on {line} with gradients", [edits.lift_body(file, block)], writes)
     elif kind == "constant":
         scope = file.scope_of(node)
-        given = (
-            [a.arg for a in scope.args.args if a is not own_parameter(file, scope)]
-            if isinstance(scope, Function)
-            else []
-        )
-        for argument in given[:2]:
+        given = scope.args.args if isinstance(scope, Function) else []
+        for argument in [a.arg for a in given if a is not own_parameter(file, scope)][:2]:  # type: ignore[arg-type]
             code = f"{argument}.sum() * 0.0"
-            yield f"use `{code}` for the empty case on {line}", [edits.replace(file, node, code)], "fault"
+            uses = (use for use in ast.walk(scope) if isinstance(use, ast.Name) and use.id == argument)
+            is_guess = not any(isinstance(file.parents[use], ast.Subscript | ast.BinOp) for use in uses)
+            yield Spelling(f"use `{code}` for the empty case on {line}", [edits.replace(file, node, code)], is_guess)
     elif name == "sample":
         yield from reparameterised(file)
     elif kind == "discrete":
@@ -97,25 +144,37 @@ def _undone(file: SourceFile, node: ast.expr, cut: BlamedCut) -> Iterator[Way]:
         whole, code = (
             (file.parents[outer], f"{owner}.{method}()") if method else (node, f"dict({owner}.named_parameters())")
         )
-        yield f"read the parameters themselves on {line}", [edits.replace(file, whole, code)], "update"
+        yield Spelling(f"read the parameters themselves on {line}", [edits.replace(file, whole, code)])
     else:
-        for changes in as_tensors(file, node, cut.rebuilt):
-            yield f"keep the graph of `{brief(node, 40)}` on {line}", changes, "update"
+        for changes, is_guess in as_tensors(file, node, cut.rebuilt):
+            yield Spelling(f"keep the graph of `{brief(node, 40)}` on {line}", changes, is_guess)
 
 
-def _soft(file: SourceFile, node: ast.expr) -> Iterator[Way]:
+def _soft(file: SourceFile, node: ast.expr) -> Iterator[Spelling]:
     """The way to give the loss the scores behind a decision, where the author evidently had those in hand."""
     whole: ast.AST = node
     while isinstance(outer := file.parents[whole], ast.Attribute) and outer.attr in ("float", "double", "to", "type"):
         whole = file.parents[outer]
     scores = None
-    if isinstance(node, ast.Compare) and ast.unparse(node.comparators[0]) == "0.5":
-        scores = node.left if isinstance(node.ops[0], ast.Gt | ast.GtE) else None
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE):
+        scores = node.left if _is_a_probability(file, node) else None
     elif last_name(node) == "argmax" and isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        if "cross_entropy" in file.text or "CrossEntropy" in file.text:
+        names = (library_name(file, call) or "" for call in file.parents if isinstance(call, ast.Call))
+        if any(name.endswith((".cross_entropy", ".CrossEntropyLoss")) for name in names):
             scores = node.args[0] if library_name(file, node) and node.args else node.func.value
     if scores is not None:
-        statement = file.statement_of(node)
-        idle = getattr(statement, "value", None) is whole and binds(file, statement) == {ast.unparse(scores)}
-        change = edits.remove(file, statement) if idle else edits.replace(file, whole, edits.atom(file, scores))
-        yield f"give the loss `{brief(scores)}` itself on line {node.lineno}", [change], "start"
+        changes = tidied(file, [edits.replace(file, whole, edits.atom(file, scores))])
+        yield Spelling(f"give the loss `{brief(scores)}` itself on line {node.lineno}", changes)
+
+
+def _is_a_probability(file: SourceFile, test: ast.Compare) -> bool:
+    """Whether what is held against a threshold lies between 0 and 1, by the threshold or by a sigmoid before it."""
+    threshold = test.comparators[0]
+    if isinstance(threshold, ast.Constant) and isinstance(threshold.value, int | float):
+        return 0 < threshold.value < 1
+    pending = [Origin(file, test.left, ())]
+    for origin in islice(pending, _MOST_ORIGINS):
+        if isinstance(origin.node, ast.Call) and last_name(origin.node) in ("sigmoid", "softmax"):
+            return True
+        pending += origins_of(origin)
+    return False

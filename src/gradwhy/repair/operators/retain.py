@@ -11,8 +11,10 @@ from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.repair.operators.ideas import Ideas
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile
+from gradwhy.source.resolver import binds, draws, reads
 from gradwhy.source.stacks import call_at, innermost, meeting
-from gradwhy.source.syntax import beside, last_name, loops_around, outwards
+from gradwhy.source.syntax import beside, is_simple, last_name, loops_around, outwards
+from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
 
 
@@ -25,13 +27,13 @@ def as_pytorch_advises(source: Workspace, freed: Occurrence | None) -> Ideas:
     """The candidate that PyTorch's message suggests, for the pass that freed a graph."""
     if freed is not None and (place := innermost(source, (freed.frame,))):
         title = f"pass `retain_graph=True` on line {freed.frame.line}, as PyTorch advises"
-        changes = retained(place[0], call_at(source, freed.frame, "backward", "grad"), "True")
+        changes = retained(place[0], call_at(source, freed.frame, *BACKWARD_CALLS), "True")
         effect = "the old graph stays, and is used again"
-        yield Candidate("retain", title, effect, changes, "fault", on_request=True, pytorch_advises=True)
+        yield Candidate("retain", title, effect, changes, on_request=True, pytorch_advises=True)
 
 
-def retain_conditions(source: Workspace, first: Stack, second: Stack) -> Iterator[str]:
-    """Conditions under which the pass at `first` is followed by the one at `second`."""
+def retain_conditions(source: Workspace, first: Stack, second: Stack) -> Iterator[tuple[str, bool]]:
+    """Conditions under which the pass at `first` is followed by the one at `second`, and whether each is a guess."""
     pair, place = meeting(source, first, second), innermost(source, first)
     if pair is not None and place is not None and pair[1] is place[1]:
         file, one, other = pair
@@ -39,11 +41,17 @@ def retain_conditions(source: Workspace, first: Stack, second: Stack) -> Iterato
             if isinstance(guard, ast.If) and guard not in file.ancestors(one):
                 if any(beside(file, other, statement) is statement for statement in guard.body):
                     test = edits.text_of(file, guard.test)
-                    yield test if isinstance(guard.test, ast.Compare) else f"bool({test})"
+                    between = (
+                        s for s in file.statements_in(file.scope_of(one)) if one.lineno < s.lineno < guard.lineno
+                    )
+                    is_early = any(is_simple(s) and binds(file, s) & reads(file, guard.test) for s in between)
+                    if not is_early and not draws(file, guard.test):
+                        yield test if isinstance(guard.test, ast.Compare) else f"bool({test})", False
     elif place is not None and pair is None:
         for loop in loops_around(*place)[-1:]:
             if isinstance(loop, ast.For):
-                yield from _not_last(place[0], loop)
+                is_counted = last_name(loop.iter) in ("range", "enumerate")
+                yield from ((condition, not is_counted) for condition in _not_last(place[0], loop))
 
 
 def _not_last(file: SourceFile, loop: ast.For) -> Iterator[str]:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from gradwhy.model.places import Frame
 from gradwhy.model.repairs import Edit
 from gradwhy.operations import Trait, having
+from gradwhy.repair.operators.undone import tidied
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile, own_expressions
-from gradwhy.source.resolver import binds, feeding, following, library_name
+from gradwhy.source.resolver import feeding, following, library_name, stores_in
 from gradwhy.source.stacks import statements_on
 from gradwhy.source.syntax import is_literal, is_simple, last_name
 from gradwhy.source.torch_syntax import DETACHING, REBUILDING
@@ -19,8 +20,11 @@ _IN_CHAINS = (DETACHING | having(Trait.IN_CHAINS)) - {"data"}  # those that are 
 _ARRAY_LIBRARIES = ("numpy", "math")
 
 
-def as_tensors(file: SourceFile, node: ast.expr, rebuilt: Frame | None) -> Iterator[list[Edit]]:
-    """Ways to undo the cut at `node`, and to turn what rebuilds a tensor into torch's own operations."""
+def as_tensors(file: SourceFile, node: ast.expr, rebuilt: Frame | None) -> Iterator[tuple[list[Edit], bool]]:
+    """Ways to undo the cut at `node`, and to turn what rebuilds a tensor into torch's own operations.
+
+    Each comes with whether it is a guess. NumPy's functions take other arguments, and another cut may be meant.
+    """
     statement = file.statement_of(node)
     later = [s for s in file.statements_in(file.scope_of(statement)) if s.lineno > statement.lineno]
     simple = [s for s in later if is_simple(s)]
@@ -31,16 +35,20 @@ def as_tensors(file: SourceFile, node: ast.expr, rebuilt: Frame | None) -> Itera
         list(statements_on(file.workspace, (rebuilt,))) if rebuilt else []
     )
     cut = _uncut(file, node)
-    siblings = [n for s in (statement, *simple) for n in own_expressions(s) if isinstance(n, ast.Call)]
-    siblings = [
-        n for n in siblings if last_name(n) == "numpy" or (last_name(n), n.lineno) == (last_name(node), node.lineno)
-    ]
-    for cuts in dict.fromkeys((tuple(cut), tuple(edit for other in siblings for edit in _uncut(file, other)))):
-        rebuilds = [edit for place in dict.fromkeys(places) for edit in _in_torch(*place)]
+    calls = [n for s in (statement, *simple) for n in own_expressions(s) if isinstance(n, ast.Call) and n is not node]
+    to_numpy = [call for call in calls if last_name(call) == "numpy"]
+    twins = [call for call in calls if (last_name(call), call.lineno) == (last_name(node), node.lineno)]
+    rebuilds = [edit for place in dict.fromkeys(places) for edit in _in_torch(*place)]
+    parts = (part for other, s in places for part in own_expressions(s) if other is file)
+    uses_numpy = any(last_name(p) == "numpy" or (library_name(file, p) or "").startswith("numpy") for p in parts)
+    for others in dict.fromkeys(
+        (tuple(twins) if rebuilds and last_name(node) != "detach" else (), (), (*twins, *to_numpy))
+    ):
+        cuts = [*cut, *(edit for other in others for edit in _uncut(file, other))]
         if rebuilds:
-            yield [*cuts, *rebuilds]
+            yield tidied(file, [*cuts, *rebuilds]), uses_numpy
         if cuts:
-            yield list(cuts)
+            yield tidied(file, cuts), uses_numpy or bool(rebuilds or others)
 
 
 def _uncut(file: SourceFile, node: ast.expr) -> list[Edit]:
@@ -60,9 +68,6 @@ def _uncut(file: SourceFile, node: ast.expr) -> list[Edit]:
         walker = file.parents[step]
         if step.attr in DETACHING and isinstance(walker, ast.Call):
             outer = walker
-    statement = file.statement_of(node)
-    if getattr(statement, "value", None) is outer and binds(file, statement) == {ast.unparse(inner)}:
-        return [edits.remove(file, statement)]
     return [edits.drop_tail(file, outer, inner)]
 
 
@@ -94,4 +99,5 @@ def _stacked(file: SourceFile, call: ast.Call, values: ast.expr, stack: str, imp
 
 def _is_a_list(file: SourceFile, values: ast.expr) -> bool:
     name = ast.unparse(values)
-    return any(ast.unparse(s).startswith((f"{name}.append(", f"{name} = [")) for s in file.statements if is_simple(s))
+    stores = (store for s in file.statements for store in stores_in(file, s) if ast.unparse(store.target) == name)
+    return any(store.appends or isinstance(store.value, ast.List | ast.ListComp) for store in stores)

@@ -26,7 +26,7 @@ class AccumulatedLoss(Rule[HandedOn]):
         return [handed_on(run.source, crossing, run.crossings) for crossing in run.crossings_of(Kind.SUMMED)]
 
     def describe(self, evidence: HandedOn, source: Workspace) -> Finding:
-        return describe_handed_on(self.name, evidence, source)
+        return describe_handed_on(self.name, evidence)
 
 
 RULE = AccumulatedLoss

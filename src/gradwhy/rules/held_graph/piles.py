@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gradwhy.analysis import graphs
-from gradwhy.analysis.reuse import occurrence_of
+from gradwhy.analysis.reuse import entries_of, occurrence_of
 from gradwhy.model.events import Graph, Pass
-from gradwhy.model.evidence import Evidence, Occurrence
+from gradwhy.model.evidence import Evidence, Occurrence, Remit
 from gradwhy.model.facts import Holder, Node
 from gradwhy.model.inspections import Piles
 from gradwhy.model.places import Frame, Stack
@@ -35,6 +35,11 @@ class Held(Evidence):
     backward: Occurrence | None = None
     steps: tuple[int, ...] = ()  # of those passes
     by_step: int = 0
+    entries: tuple[Holder, ...] = ()  # one for each kind of tensor that this store was seen to keep
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(keeps_learning=True)
 
 
 class Suspicion(NamedTuple):
@@ -70,8 +75,15 @@ def held_by_variables(source: Workspace, graph: Graph, held: list[Pass]) -> Iter
                 backward=occurrence_of(passes[-1]),
                 steps=tuple(backward.step for backward in passes),
                 by_step=graph.backward.step,
+                entries=entries_of((other for other in holders if _is_stored_by(store, other)), holder),
             )
             yield Suspicion(evidence, passes, store.accumulates or made in loss_sites)
+
+
+def _is_stored_by(store: Store, holder: Holder) -> bool:
+    """One dict may have several lists, each filled by a line of its own."""
+    keys = (repr(part.value) for part in ast.walk(store.target) if isinstance(part, ast.Constant))
+    return all(key in holder.expression for key in keys)
 
 
 def _stores(source: Workspace, holders: list[Holder], nodes: set[Node]) -> list[tuple[Store, Holder]]:

@@ -13,7 +13,6 @@ from gradwhy.model.words import plural
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.held_graph import wording
 from gradwhy.rules.held_graph.piles import PILE, Held, Suspicion, chains, held_by_variables, never_entered
-from gradwhy.source.resolver import store_at
 from gradwhy.source.workspace import Workspace
 
 _SURE = 48  # steps after which a pile of anything else than losses is reported without waiting for the end
@@ -66,12 +65,11 @@ class HeldGraph(Rule[Held]):
 
     def describe(self, evidence: Held, source: Workspace) -> Finding:
         stored, count = evidence.stored, evidence.graphs
-        finding = wording.held(stored, evidence.variable, store_at(source, stored.frame))
+        finding = wording.held(stored, evidence.variable)
         finding.evidence = {"holder": evidence.holder or evidence.variable, "graphs": count}
         if evidence.made is not None:
             finding.notes = [f"{count} graphs were alive at once, and no backward pass went through any"]
             finding.labels.append(evidence.made.label("made", "builds a graph each time"))
-            finding.helps.insert(0, wording.NO_GRAD)
             return finding
         size = finding.evidence["nodes_per_step"] = evidence.nodes_per_step
         if evidence.backward is None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from gradwhy.analysis.wording.proofs import occurrence_at
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import LossKept, Proof
 from gradwhy.rules.held_graph import wording
-from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
 
 
@@ -16,4 +16,4 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
     if not isinstance(proof, LossKept):
         return None
     stored = occurrence_at(source, proof.kept.at)
-    return wording.held(stored, ast.unparse(proof.kept.target), next(iter(stores_at(source, stored.frame)), None))
+    return replace(wording.held(stored, ast.unparse(proof.kept.target)), helps=[wording.STORE_THE_VALUE])

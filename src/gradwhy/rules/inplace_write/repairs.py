@@ -8,67 +8,119 @@ from itertools import islice, takewhile
 
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.operations import is_write_name, twin_of
+from gradwhy.operations import Gives, giving, is_write_name, twin_of
 from gradwhy.repair.operators.detach import spelled_out, under_no_grad
-from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
+from gradwhy.repair.operators.inplace_layers import switched_off
+from gradwhy.rules.inplace_write import wording
 from gradwhy.rules.inplace_write.rule import RefusedWrite, SpoilingWrite
-from gradwhy.rules.inplace_write.wording import UNCHANGED
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile, own_expressions
-from gradwhy.source.resolver import all_stores, operands, written_by
+from gradwhy.source.resolver import feeding, operands, reads, stores_in, written_by
 from gradwhy.source.stacks import innermost, statements_on
-from gradwhy.source.syntax import block_of, brief, is_constant, keyword, last_name, without_subscripts
+from gradwhy.source.syntax import (
+    block_of,
+    brief,
+    is_constant,
+    keyword,
+    last_name,
+    loops_around,
+    targets_of,
+    without_subscripts,
+)
 from gradwhy.source.workspace import Workspace
+
+_NAME = "copy"
 
 
 def candidates(evidence: SpoilingWrite | RefusedWrite, source: Workspace) -> Ideas:
     place = innermost(source, (evidence.write.frame,))
     if place is None or (isinstance(evidence, SpoilingWrite) and evidence.by_broadcast):
         return independently()
-    if isinstance(evidence, SpoilingWrite):
-        return independently(
-            _new_tensor(*place), _into_a_copy(*place), islice(_saver_takes_a_copy(evidence, source), 5)
-        )
     in_forward = any(frame.function == "forward" for frame in calls_to(evidence.write))
-    if evidence.target != "a protected view" and not in_forward:
-        return _hidden_from_autograd(*place)  # a new tensor would leave the weights as they were
-    return independently(_new_tensor(*place), _into_a_copy(*place))
+    if isinstance(evidence, RefusedWrite) and evidence.target != "a protected view" and not in_forward:
+        # A new tensor would leave the weights as they were.
+        return independently(
+            _hidden_from_autograd(*place), in_words("no-grad", wording.HIDE_IT), in_words(_NAME, wording.IN_FORWARD)
+        )
+    is_a_weight = isinstance(evidence, SpoilingWrite) and evidence.parameter is not None
+    ways = _restacked(*place), _new_tensor(*place, evidence.operation), () if is_a_weight else _into_a_copy(*place)
+    return independently(
+        *(spelled(_NAME, way, wording.KEPT) for way in ways),
+        islice(_saver_takes_a_copy(evidence, source), 5) if isinstance(evidence, SpoilingWrite) else (),
+        in_words(_NAME, wording.NEW_TENSOR),
+    )
 
 
 def _hidden_from_autograd(file: SourceFile, statement: ast.stmt) -> Ideas:
     block = block_of(file, statement)
-    updates = takewhile(
-        lambda s: written_by(file, s) and ".grad" in ast.unparse(s), block[block.index(statement) + 1 :]
-    )
+    later = block[block.index(statement) + 1 :]
+    updates = takewhile(lambda s: written_by(file, s) and any(last_name(n) == "grad" for n in ast.walk(s)), later)
     title = f"make the write on line {statement.lineno} under `no_grad`"
-    effect = "the tensor gets the new values, and the write is no part of any graph"
-    yield Candidate("no-grad", title, effect, under_no_grad(file, statement, *updates), "fault")
+    yield Candidate("no-grad", title, wording.HIDE_IT.effect, under_no_grad(file, statement, *updates))
 
 
-def _new_tensor(file: SourceFile, statement: ast.stmt) -> Ideas:
-    for changes in _out_of_place(file, statement):
-        yield Candidate("copy", f"make line {statement.lineno} compute a new tensor", UNCHANGED, changes, "fault")
+def _only_its_name_sees_it(file: SourceFile, statement: ast.stmt) -> bool:
+    """Whether a new tensor under the same name can stand for a write: it is read, and what it is part of is not."""
+    target = written_by(file, statement)
+    if not isinstance(target, ast.Name):
+        return True
+    later = [s for s in file.statements_in(file.scope_of(statement)) if s.lineno > statement.lineno]
+    read = {name for other in later for node in own_expressions(other) for name in reads(file, node)}
+    read |= {name for loop in loops_around(file, statement)[-1:] for name in reads(file, loop) - {target.id}}
+    wholes: set[str] = set()
+    for loop in loops_around(file, statement):
+        if isinstance(loop, ast.For) and target.id in map(last_name, targets_of(loop)):
+            return False
+    for earlier in feeding(file, statement)[:-1]:
+        for store in stores_in(file, earlier):
+            is_a_view = isinstance(store.value, ast.Subscript) or last_name(store.value) in giving(
+                Gives.VIEW, Gives.PIECES
+            )
+            if ast.unparse(store.target) == target.id and is_a_view:
+                wholes |= {ast.unparse(without_subscripts(use)) for use in operands(file, store.value)[:1]} - {
+                    target.id
+                }
+    is_used = target.id in read or not isinstance(statement, ast.Expr | ast.AugAssign | ast.Assign)
+    is_used |= bool(loops_around(file, statement)) or (
+        isinstance(statement, ast.Assign) and not stores_in(file, statement)[0].fills
+    )
+    return is_used and not wholes & read
 
 
-def _into_a_copy(file: SourceFile, statement: ast.stmt) -> Ideas:
+def _new_tensor(file: SourceFile, statement: ast.stmt, operation: str | None) -> Iterator[Spelling]:
+    title = f"make line {statement.lineno} compute a new tensor"
+    calls = [node for node in own_expressions(statement) if isinstance(node, ast.Call)]
+    if _only_its_name_sees_it(file, statement):
+        yield from (Spelling(title, changes) for changes in _out_of_place(file, statement, calls))
+    if written_by(file, statement) is None and not any(keyword(call, "inplace") for call in calls):
+        yield from switched_off(file.workspace, set(map(last_name, calls)), operation)
+        for use in islice(operands(file, statement), 2):
+            yield Spelling(
+                f"give line {use.lineno} a copy of `{brief(use)}`", edits.call_on(file, use, "clone()"), True
+            )
+
+
+def _into_a_copy(file: SourceFile, statement: ast.stmt) -> Iterator[Spelling]:
     target = written_by(file, statement)
     if isinstance(target, ast.Name | ast.Attribute) and last_name(target) != "data":
-        name = ast.unparse(target)
-        change = edits.insert_before(file, statement, [f"{name} = {name}.clone()"])
-        yield Candidate(
-            "copy", f"let line {statement.lineno} write into a copy of `{name}`", UNCHANGED, [change], "fault"
-        )
+        if _only_its_name_sees_it(file, statement):
+            name = ast.unparse(target)
+            change = edits.insert_before(file, statement, [f"{name} = {name}.clone()"])
+            yield Spelling(f"let line {statement.lineno} write into a copy of `{name}`", [change])
 
 
-def _out_of_place(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]:
+def _writers(calls: list[ast.Call]) -> list[ast.Attribute]:
+    return [call.func for call in calls if is_write_name(last_name(call)) and isinstance(call.func, ast.Attribute)]
+
+
+def _out_of_place(file: SourceFile, statement: ast.stmt, calls: list[ast.Call]) -> Iterator[list[Edit]]:
     if isinstance(statement, ast.AugAssign) and not isinstance(statement.target, ast.Subscript):
         yield [spelled_out(file, statement)]
-    calls = [node for node in own_expressions(statement) if isinstance(node, ast.Call)]
-    writers = [call.func for call in calls if is_write_name(last_name(call)) and isinstance(call.func, ast.Attribute)]
-    target = written_by(file, statement)
+    writers, target = _writers(calls), written_by(file, statement)
     keep = []
     if isinstance(statement, ast.Expr) and target is not None:
-        whole = not isinstance(file.parents[target], ast.Subscript)
+        whole = isinstance(target, ast.Name | ast.Attribute) and not isinstance(file.parents[target], ast.Subscript)
         keep = edits.surround(file, statement, f"{ast.unparse(target)} = ", "") if whole else [edits.UNSUITABLE]
     if writers and all(twin_of(writer.attr) for writer in writers):
         yield [*keep, *(edits.rename_attribute(file, writer, writer.attr[:-1]) for writer in writers)]
@@ -79,23 +131,26 @@ def _out_of_place(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]
             yield [*lead, edits.set_keyword(file, call, "inplace", None)]
         elif keyword(call, "out") is not None:
             yield [*keep, edits.set_keyword(file, call, "out", None)]
-    if target is None and not any(keyword(call, "inplace") for call in calls):
-        yield from _modules_out_of_place(file.workspace, {last_name(call) for call in calls})
-        for use in islice(operands(file, statement), 2):
-            yield edits.call_on(file, use, "clone()")
 
 
-def _modules_out_of_place(source: Workspace, called: set[str]) -> Iterator[list[Edit]]:
-    """Ways to switch off the layers that were built with `inplace=True`, those that the line calls first."""
-    switches = [
-        (last_name(store.variable) not in called, edits.set_keyword(store.file, call, "inplace", None))
-        for store in all_stores(source)
-        for call in ast.walk(store.value)
-        if isinstance(call, ast.Call) and last_name(call)[:1].isupper() and is_constant(keyword(call, "inplace"), True)
-    ]
-    own = [edit for other, edit in switches if not other]
-    yield from ([edit] for edit in own[:3] if len(own) > 1)
-    yield own or [edit for _, edit in switches]
+def _restacked(file: SourceFile, statement: ast.stmt) -> Iterator[Spelling]:
+    """The way to compute a new tensor, where a loop does nothing but write to each row of one."""
+    loop, target = file.parents[statement], written_by(file, statement)
+    if not (isinstance(loop, ast.For) and loop.body == [statement] and isinstance(statement, ast.Expr) and target):
+        return
+    names = [ast.unparse(name) for name in targets_of(loop)]
+    sources = loop.iter.args if isinstance(loop.iter, ast.Call) and last_name(loop.iter) == "zip" else [loop.iter]
+    writers = _writers([node for node in own_expressions(statement) if isinstance(node, ast.Call)])
+    if len(names) != len(sources) or ast.unparse(target) not in names or not all(twin_of(w.attr) for w in writers):
+        return
+    whole = sources[names.index(ast.unparse(target))]
+    later = (s for s in file.statements_in(file.scope_of(loop)) if s.lineno > statement.lineno)
+    if isinstance(whole, ast.Name) and any(whole.id in reads(file, other) for other in later):
+        row = edits.rewritten(file, statement, [edits.rename_attribute(file, w, w.attr[:-1]) for w in writers])
+        stack, imports = edits.torch_name(file, "stack")
+        rows = f"[{row} for {edits.text_of(file, loop.target)} in {edits.text_of(file, loop.iter)}]"
+        changes = [edits.replace(file, loop, f"{whole.id} = {stack}({rows})"), *imports]
+        yield Spelling(f"stack new rows into `{whole.id}`, in place of the loop on line {loop.lineno}", changes)
 
 
 def _saver_takes_a_copy(evidence: SpoilingWrite, source: Workspace) -> Ideas:
@@ -106,4 +161,7 @@ def _saver_takes_a_copy(evidence: SpoilingWrite, source: Workspace) -> Ideas:
     for file, use in sorted(uses, key=lambda pair: last_name(without_subscripts(pair[1])) not in likely):
         title = f"let line {use.lineno} use a copy of `{brief(use)}`"
         sure = last_name(without_subscripts(use)) in likely
-        yield Candidate("copy", title, UNCHANGED, edits.call_on(file, use, "clone()"), "fault", fallback=sure)
+        is_guess = not sure or evidence.tensor.is_result
+        yield Candidate(
+            _NAME, title, wording.KEPT, edits.call_on(file, use, "clone()"), is_guess=is_guess, fallback=sure
+        )

@@ -17,8 +17,8 @@ from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labe
 from gradwhy.model.facts import Node, Overwritten
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame
-from gradwhy.model.words import in_step, line_of, quoted
+from gradwhy.model.places import Frame, Site
+from gradwhy.model.words import in_step, quoted
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.inplace_write import wording
 from gradwhy.rules.inplace_write.writers import writer_of
@@ -37,6 +37,7 @@ class SpoilingWrite(Evidence):
     tensor: Overwritten  # without its leaf
     parameter: str | None
     recalled: bool
+    operation: str | None = None  # the library's function that wrote, where the user's line does not
 
 
 class RefusedWrite(Evidence):
@@ -45,6 +46,7 @@ class RefusedWrite(Evidence):
     write: Occurrence
     variable: str | None
     target: Literal["a leaf", "a view of a leaf", "a protected view"]
+    operation: str | None = None
 
 
 class InplaceWrite(Rule[SpoilingWrite | RefusedWrite]):
@@ -65,12 +67,11 @@ class InplaceWrite(Rule[SpoilingWrite | RefusedWrite]):
                     yield replace(evidence, order=len(run.crossings), lies_ahead=event.kind != "overwritten")
 
     def describe(self, evidence: SpoilingWrite | RefusedWrite, source: Workspace) -> Finding:
-        file = source.file(evidence.write.frame.file)
         finding = Finding(self.name, "error", "", evidence.write.frame, evidence.variable)
         if isinstance(evidence, RefusedWrite):
-            _tell_refused(finding, evidence, file)
+            _tell_refused(finding, evidence)
         else:
-            _tell_spoiling(finding, evidence, file)
+            _tell_spoiling(finding, evidence)
         return finding
 
 
@@ -103,6 +104,7 @@ def _spoiling(
         replace(tensor, leaf=None),
         leaf_name(leaf) if leaf else None,
         graphs.is_recalled(saver),
+        _operation_at(site),
     )
 
 
@@ -111,8 +113,17 @@ def _refused(source: Workspace, crash: Crash) -> RefusedWrite:
     target = written_by(file, file.statement_at(write.frame))
     variable = ast.unparse(target) if target else _argument_at(file, write.frame)
     if "leaf Variable" not in crash.message:
-        return RefusedWrite(write, variable, "a protected view")
-    return RefusedWrite(write, variable, "a view of a leaf" if "view of a leaf" in crash.message else "a leaf")
+        return RefusedWrite(write, variable, "a protected view", _operation_at(crash.site))
+    return RefusedWrite(
+        write,
+        variable,
+        "a view of a leaf" if "view of a leaf" in crash.message else "a leaf",
+        _operation_at(crash.site),
+    )
+
+
+def _operation_at(site: Site) -> str | None:
+    return site.library.function if site.library else None
 
 
 def _argument_at(file: SourceFile, frame: Frame) -> str | None:
@@ -121,7 +132,7 @@ def _argument_at(file: SourceFile, frame: Frame) -> str | None:
     return ast.unparse(first) if isinstance(first, ast.Name | ast.Attribute) else None
 
 
-def _tell_spoiling(finding: Finding, evidence: SpoilingWrite, file: SourceFile) -> None:
+def _tell_spoiling(finding: Finding, evidence: SpoilingWrite) -> None:
     tensor, saved, needed = evidence.tensor, evidence.saved, evidence.needed
     finding.message = wording.message(evidence.variable)
     finding.labels = [
@@ -132,9 +143,6 @@ def _tell_spoiling(finding: Finding, evidence: SpoilingWrite, file: SourceFile) 
         needed.label("needed", f"needed it{in_step(needed.step)}"),
     ]
     finding.notes = [RECALLED] * evidence.recalled
-    finding.helps = [wording.out_of_place(file, file.statement_at(finding.cause) if evidence.is_spelled else None)]
-    if saved and not tensor.is_result:
-        finding.helps.append(Help(f"or let {line_of(saved.frame, finding.cause)} use a `.clone()` of it"))
     finding.evidence = {"shape": list(tensor.shape), "version": tensor.version, "expected_version": tensor.expected}
     if evidence.by_broadcast:
         _blame_the_broadcast(finding)
@@ -149,15 +157,15 @@ def _blame_the_broadcast(finding: Finding) -> None:
     finding.helps = [
         Help(
             "pass `broadcast_buffers=False` to DistributedDataParallel (or `forward_sync_buffers=False`)",
-            effect="each rank will then keep its own running statistics",
+            effect="each rank then keeps its own running statistics",
         ),
         Help("or join the inputs with `torch.cat`, and run one forward pass"),
     ]
     finding.evidence["distributed"] = True
 
 
-def _tell_refused(finding: Finding, evidence: RefusedWrite, file: SourceFile) -> None:
-    statement, name = file.statement_at(finding.cause), quoted(evidence.variable)
+def _tell_refused(finding: Finding, evidence: RefusedWrite) -> None:
+    name = quoted(evidence.variable)
     finding.labels = [evidence.write.label("write", "written here, while autograd is recording")]
     finding.evidence = {"leaf": evidence.target != "a protected view"}
     if evidence.target == "a protected view":
@@ -165,18 +173,8 @@ def _tell_refused(finding: Finding, evidence: RefusedWrite, file: SourceFile) ->
         finding.notes = [
             "results of `chunk`, `split`, `unbind` and custom functions, and views made under `no_grad`, are such views"
         ]
-        finding.helps = [wording.out_of_place(file, statement)]
         return
     finding.message = f"this changes {name} in place, which is {evidence.target} that requires a gradient"
-    code = f"with torch.no_grad():\n    {ast.unparse(statement)}" if statement and written_by(file, statement) else ""
-    finding.helps = [
-        Help(
-            "if this sets or updates weights, hide it from autograd",
-            code,
-            "the write will then be no part of any graph",
-        ),
-        Help("if it is part of the forward pass, compute a new tensor instead"),
-    ]
 
 
 RULE = InplaceWrite

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradwhy.analysis.wording.proofs import label_at, occurrence_at
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import LeafWritten, Proof, SavedOverwritten
 from gradwhy.model.words import quoted
 from gradwhy.rules.inplace_write import wording
@@ -25,9 +25,9 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
     if isinstance(proof, LeafWritten):
         what = "a leaf, or a view of one, that requires a gradient"
         finding.message = f"this changes {quoted(variable)} in place, which is {what}"
-        finding.helps = [Help("if this sets or updates weights, put it under `with torch.no_grad():`")]
+        finding.helps = [wording.HIDE_IT, wording.IN_FORWARD]
     else:
         finding.labels.append(label_at(source, proof.saver.at, "saved", "this saves the tensor for the backward pass"))
         finding.labels.append(label_at(source, proof.now.at, "needed", "needs it"))
-        finding.helps = [wording.out_of_place(file, statement)]
+        finding.helps = [wording.NEW_TENSOR]
     return finding

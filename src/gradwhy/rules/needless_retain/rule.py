@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import End, Event, Gap, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Revision
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, Revision
+from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import KeepInspecting, ListLivePasses, Need
-from gradwhy.model.places import Site
+from gradwhy.model.places import Site, Stack
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.needless_retain import wording
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
+_MOST_CALLS = 256
 _NEEDLESS = 3  # calls of one line
 
 
@@ -28,6 +29,15 @@ class Retains(Evidence):
     needless: int = 0
     needed: int = 0
     nodes: int = 0
+    calls_seen: frozenset[Stack] = frozenset()  # of all backward calls
+
+    @property
+    def variety(self) -> object:
+        return bool(self.needed), self.calls_seen
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(keeps_learning=True)
 
 
 class NeedlessRetain(Rule[Retains]):
@@ -38,6 +48,7 @@ class NeedlessRetain(Rule[Retains]):
 
     def __init__(self) -> None:
         self._undecided: dict[Pass, int] = {}  # with the size of its graph
+        self._calls: frozenset[Stack] = frozenset()
         self._lines: dict[tuple[str, int], Retains] = {}
 
     def observe(self, event: Event, run: Analyses) -> Observed[Retains]:
@@ -46,6 +57,7 @@ class NeedlessRetain(Rule[Retains]):
         elif isinstance(event, End) and event.completed:
             yield from self._judge(list(self._undecided), frozenset())
         elif isinstance(event, Graph):
+            self._calls |= {event.backward.site.stack} if len(self._calls) < _MOST_CALLS else set()
             alive = set((yield from ListLivePasses())) - event.reentered if self._undecided else set()
             yield from self._judge([backward for backward in self._undecided if backward not in alive], event.reentered)
             now = event.backward
@@ -61,7 +73,7 @@ class NeedlessRetain(Rule[Retains]):
             before = self._lines.get(line) or Retains(occurrence_of(backward))
             call = before.call if before.needless >= _NEEDLESS else occurrence_of(backward)
             self._lines[line] = Retains(
-                call, before.needless + (not needed), before.needed + needed, self._undecided.pop(backward)
+                call, before.needless + (not needed), before.needed + needed, self._undecided.pop(backward), self._calls
             )
         for line in dict.fromkeys(backward.site.frame[:2] for backward in passes):
             if self._lines[line].needless >= _NEEDLESS:
@@ -71,9 +83,6 @@ class NeedlessRetain(Rule[Retains]):
         finding, total = wording.needless(evidence.call), evidence.needless + evidence.needed
         finding.count = evidence.needless
         finding.notes = [f"{evidence.needless} of {total} inspected calls kept a graph that was then dropped unused"]
-        if evidence.needed:
-            advice = "pass `retain_graph=` a condition that holds only when another pass follows"
-            finding.helps = [Help(advice, effect="what is learnt stays the same")]
         finding.evidence = {
             "needless_calls": evidence.needless,
             "needed_calls": evidence.needed,

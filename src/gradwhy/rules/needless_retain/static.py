@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gradwhy.analysis.wording.proofs import occurrence_at
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import Proof, RetainUnused
@@ -10,4 +12,6 @@ from gradwhy.source.workspace import Workspace
 
 
 def check(proof: Proof, source: Workspace) -> Finding | None:
-    return wording.needless(occurrence_at(source, proof.now.at)) if isinstance(proof, RetainUnused) else None
+    if not isinstance(proof, RetainUnused):
+        return None
+    return replace(wording.needless(occurrence_at(source, proof.now.at)), helps=[wording.REMOVE])

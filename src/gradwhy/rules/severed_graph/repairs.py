@@ -6,9 +6,10 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.evidence import calls_to
+from gradwhy.model.findings import Help
 from gradwhy.model.places import Frame
-from gradwhy.repair.operators.ideas import Ideas, independently
-from gradwhy.repair.operators.reconnect import Way, reconnecting, reconnections
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently
+from gradwhy.repair.operators.reconnect import reconnecting, reconnections
 from gradwhy.rules.severed_graph.rule import Severed, SwitchedOff
 from gradwhy.source import edits
 from gradwhy.source.files import Function
@@ -21,11 +22,12 @@ def candidates(evidence: Severed, source: Workspace) -> Ideas:
     if not isinstance(evidence, SwitchedOff):
         return reconnections(source, evidence.cut, evidence.needed)
     file = source.file(evidence.switches[0].file)
+    words = Help("switch them on again, for whatever should learn, before the forward pass")
     ways = _confined(source, evidence.switches[0]), _on_in_each_step(source, evidence)
-    return independently(*(reconnecting(file, way, evidence.needed) for way in ways))
+    return independently(*(reconnecting(file, way, evidence.needed) for way in ways), in_words("reconnect", words))
 
 
-def _confined(source: Workspace, switch: Frame) -> Iterator[Way]:
+def _confined(source: Workspace, switch: Frame) -> Iterator[Spelling]:
     """The way to end a `torch.set_grad_enabled(False)` with the function or the block that it stands in."""
     for file, statement in statements_on(source, (switch,)):
         call, scope = getattr(statement, "value", None), file.scope_of(statement)
@@ -36,16 +38,16 @@ def _confined(source: Workspace, switch: Frame) -> Iterator[Way]:
         if isinstance(scope, Function):
             name, imports = edits.torch_name(file, "no_grad")
             changes = [edits.remove(file, statement), edits.insert_before(file, scope, [f"@{name}()"], False)]
-            yield f"switch gradients off only inside `{scope.name}`", [*changes, *imports], "fault"
+            yield Spelling(f"switch gradients off only inside `{scope.name}`", [*changes, *imports])
         else:
             last = block_of(file, statement)[-1]
             change = edits.insert_after(file, last, [f"{ast.unparse(call.func)}(True)"])
-            yield f"switch gradients on again after line {last.end_lineno}", [change], "fault"
+            yield Spelling(f"switch gradients on again after line {last.end_lineno}", [change])
 
 
-def _on_in_each_step(source: Workspace, evidence: SwitchedOff) -> Iterator[Way]:
+def _on_in_each_step(source: Workspace, evidence: SwitchedOff) -> Iterator[Spelling]:
     if not evidence.by_freezing and (place := loop_on(source, calls_to(evidence.needed))):
         file, loop = place
         name, imports = edits.torch_name(file, "set_grad_enabled")
         change = edits.insert_before(file, loop.body[0], [f"{name}(True)"])
-        yield "switch gradients on at the start of each step", [change, *imports], "fault"
+        yield Spelling("switch gradients on at the start of each step", [change, *imports])

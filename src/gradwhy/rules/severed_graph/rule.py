@@ -11,8 +11,8 @@ from gradwhy.analysis.cuts import BlamedCut, blame, likeliest, loss_of, suspects
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
 from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence
-from gradwhy.model.findings import Finding, Help, Label
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit
+from gradwhy.model.findings import Finding, Label
 from gradwhy.model.inspections import Need, ReadHistory
 from gradwhy.model.places import Frame, Site
 from gradwhy.model.words import in_step, quoted
@@ -33,6 +33,10 @@ class SeveredLoss(Evidence):
     variable: str | None
     shown_by: Literal["no-graph", "unused-input", "silence"]
 
+    @property
+    def remit(self) -> Remit:
+        return self.cut.remit
+
 
 class SwitchedOff(Evidence):
     """Nothing can have a graph."""
@@ -40,6 +44,10 @@ class SwitchedOff(Evidence):
     switches: tuple[Frame, ...]
     by_freezing: bool  # every parameter; else grad mode was left off
     needed: Occurrence
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True)
 
 
 Severed = SeveredLoss | SeveredTerm | SwitchedOff
@@ -99,7 +107,6 @@ class SeveredGraph(Rule[Severed]):
         )
         finding = Finding(self.name, "error", message, evidence.switches[0], evidence={"cut": "switch"})
         finding.labels = [Label("cut", frame, "switches gradients off") for frame in evidence.switches]
-        finding.helps = [Help("switch them on again, for whatever should learn, before the forward pass")]
         _add_the_error(finding, evidence.needed)
         return finding
 
@@ -120,7 +127,9 @@ def _cause_of(source: Workspace, crash: Crash) -> SeveredLoss | SwitchedOff | No
         suspect = next((s for s in suspects if s.observed or s.kind == "no_grad"), None)
         return suspect and SeveredLoss(blame(suspect, cuts), needed, None, "unused-input")
     suspect = likeliest(suspects, crash.in_window)
-    return suspect and SeveredLoss(blame(suspect, cuts), needed, _loss_variable(source, crash.site), "no-graph")
+    return suspect and SeveredLoss(
+        blame(suspect, cuts, suspects), needed, _loss_variable(source, crash.site), "no-graph"
+    )
 
 
 def _loss_variable(source: Workspace, site: Site) -> str | None:

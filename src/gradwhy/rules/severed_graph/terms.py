@@ -9,11 +9,12 @@ from gradwhy.analysis import graphs
 from gradwhy.analysis.cuts import BlamedCut, blame, cut_at, suspects_behind
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.model.events import Graph
-from gradwhy.model.evidence import Evidence, Occurrence
+from gradwhy.model.evidence import Evidence, Occurrence, Remit
 from gradwhy.model.facts import Cut, Leaf, Node
 from gradwhy.operations import Trait, having, nodes_of
 from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.resolver import origin_at, stores_at
+from gradwhy.source.stacks import meeting
 from gradwhy.source.syntax import brief, last_name, targets_of
 from gradwhy.source.workspace import Workspace
 
@@ -26,6 +27,10 @@ class SeveredTerm(Evidence):
     term: str
     used: Occurrence
     needed: Occurrence
+
+    @property
+    def remit(self) -> Remit:
+        return self.cut.remit
 
 
 def constant_terms(graph: Graph) -> list[tuple[Node, int]]:
@@ -53,9 +58,9 @@ def _is_constant(node: Node | None) -> bool:
     )
 
 
-def severed_term(source: Workspace, graph: Graph, trained: set[Leaf], cuts: Sequence[Cut]) -> list[SeveredTerm]:
+def severed_term(source: Workspace, graph: Graph, trained: set[Leaf], seen: Sequence[Cut]) -> list[SeveredTerm]:
     """The first constant term that was seen to be cut off from trained weights, unless one of them is meant."""
-    cuts = [cut for cut in cuts if not cut.spent and not trained.isdisjoint(cut.leaves)]
+    cuts = [cut for cut in seen if not cut.spent and not trained.isdisjoint(cut.leaves)]
     live_sites = {node.site for node in graphs.terms(graph)}
     found = []
     for node, position in constant_terms(graph) if cuts else ():
@@ -63,14 +68,21 @@ def severed_term(source: Workspace, graph: Graph, trained: set[Leaf], cuts: Sequ
         file = source.file(node.site.frame.file)
         operand = _constant_operand(file, node, position)
         suspects = suspects_behind(origin_at(source, node.site.stack, operand), cuts) if operand else []
-        suspect = next((suspect for suspect in suspects if suspect.observed), None)
+        suspect = min((one for one in suspects if one.observed), key=lambda one: one.only_decides, default=None)
         cut = suspect and cut_at(cuts, suspect.file, suspect.node)
-        if suspect and cut and operand:
+        if suspect and cut and operand and not _ends_the_step(source, cut, graph):
             if cut.made_at is not None and cut.made_at in live_sites:
                 return []  # `x - x.detach()` sets a value and keeps a gradient, on purpose
             used = Occurrence.at(node.site, frame=file.frame_of(operand))
-            found.append(SeveredTerm(blame(suspect, cuts), brief(operand, 40), used, occurrence_of(graph.backward)))
+            blamed = blame(suspect, seen, suspects)
+            found.append(SeveredTerm(blamed, brief(operand, 40), used, occurrence_of(graph.backward)))
     return found[:1]
+
+
+def _ends_the_step(source: Workspace, cut: Cut, graph: Graph) -> bool:
+    """Whether a cut follows the backward call. It truncates a state, and the first term of that state is a constant."""
+    pair = meeting(source, graph.backward.site.stack, cut.site.stack)
+    return pair is not None and pair[2].lineno > pair[1].lineno
 
 
 def _constant_operand(file: SourceFile, node: Node, position: int) -> ast.expr | None:

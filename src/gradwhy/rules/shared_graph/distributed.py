@@ -9,8 +9,8 @@ from gradwhy.model.events import Graph
 from gradwhy.model.evidence import Evidence, Occurrence
 from gradwhy.model.findings import Finding, Help
 from gradwhy.rules.shared_graph import wording
+from gradwhy.source.resolver import library_name
 from gradwhy.source.stacks import call_at
-from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
 
@@ -26,7 +26,14 @@ def ready_twice(source: Workspace, graph: Graph) -> Iterator[ReadyTwice]:
     earlier = next((node.entered_by for node in graph.nodes if node.entered_by not in (None, now)), None)
     if reentrant and reentrant.stack:
         calls = ((frame, call_at(source, frame, "checkpoint")) for frame in reversed(reentrant.stack))
-        frame = next((frame for frame, call in calls if call and "checkpoint" in last_name(call)), reentrant.frame)
+        frame = next(
+            (
+                frame
+                for frame, call in calls
+                if call and (library_name(source.file(frame.file), call) or "").startswith("torch.utils.checkpoint")
+            ),
+            reentrant.frame,
+        )
         yield ReadyTwice(Occurrence(frame), True, occurrence_of(now))
     elif earlier is not None:
         yield ReadyTwice(occurrence_of(earlier), False, occurrence_of(now))
@@ -39,10 +46,10 @@ def describe_ready_twice(evidence: ReadyTwice) -> Finding:
         finding.labels = [
             evidence.first.label("made", "runs a backward pass of its own, over weights that are used again")
         ]
-        finding.helps = [Help("pass `use_reentrant=False`", effect="the gradients stay the same, and arrive once")]
+        finding.helps = [Help("pass `use_reentrant=False`")]
     else:
         finding.labels = [evidence.first.label("entered", "gave the first gradient")]
-        finding.helps = [Help("add the losses and call `backward()` once", effect="the gradients stay the same")]
+        finding.helps = [Help("add the losses and call `backward()` once")]
     finding.labels.append(evidence.second.label("needed", "marked it ready a second time"))
     finding.notes = ["retain_graph=True does not help: the graph is intact"]
     finding.evidence = {"distributed": True, "retain_graph_is_right": False}

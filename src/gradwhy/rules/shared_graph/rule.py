@@ -8,21 +8,21 @@ from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Crossing, Kind
 from gradwhy.analysis.parameters import names_of
 from gradwhy.analysis.reuse import Reuse, first_to_change, occurrence_of, position_of, reuse_of
+from gradwhy.analysis.roles import Role, role_in_the_first, role_of, trained_by
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reruns import as_rerun, first_run
 from gradwhy.analysis.wording.reuse import retain_note, with_the_passes
 from gradwhy.model.events import Crash, Event, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.facts import Node
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Frame
 from gradwhy.model.words import line_of, quoted
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.shared_graph import wording
 from gradwhy.rules.shared_graph.distributed import ReadyTwice, describe_ready_twice, ready_twice
-from gradwhy.source.stacks import call_at, divergence, outside_models, running_loops
-from gradwhy.source.syntax import last_name
+from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
 
 
@@ -30,7 +30,7 @@ class TwoPasses(Evidence):
     reuse: Reuse  # of the newest tensor that both go through
     between: tuple[Frame, ...]  # the updates between them
     same_loss: bool
-    in_one_loop: bool  # both are rounds of one call
+    role_in_the_first: Role  # the reuse has that in the second loss
     both_accumulate: bool
     first_run: str | None  # the cell that freed the graph, if the fault is to have run it again
 
@@ -41,6 +41,10 @@ class TwoPasses(Evidence):
     @property
     def subject(self) -> str | None:
         return self.reuse.subject
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
 
 
 class SharedGraph(Rule[TwoPasses | ReadyTwice]):
@@ -63,8 +67,7 @@ class SharedGraph(Rule[TwoPasses | ReadyTwice]):
         finding = Finding(self.name, "error", wording.message(reuse.variable), reuse.cause, reuse.variable)
         finding.labels = labelled(reuse.made, "made", "both passes need this")
         finding.labels += labelled(reuse.used, "used", "it enters the second loss here")
-        note, finding.helps = _advice(evidence, source)
-        finding.notes = [note]
+        finding.notes = [_on_retaining(evidence)]
         finding.evidence = {"retain_graph_is_right": evidence.retain_is_right, "updates_between": len(evidence.between)}
         if evidence.same_loss:
             finding.message = (
@@ -92,12 +95,13 @@ def _two_passes(crossing: Crossing, run: Analyses) -> TwoPasses:
         made=Occurrence.at(shared.site, shared.step, forward) if shared.site else None,
         used=Occurrence.at(user.site, now.step) if user and user.site and not same_loss else None,
         update=update and occurrence_of(update),
+        role=role_of([shared], graph.roots, trained_by(now, graph.leaves, crossing.history)),
     )
     return TwoPasses(
         reuse,
         tuple(other.site.frame for other in between),
         same_loss,
-        earlier.site is now.site and bool(running_loops(run.source, now.site.stack)),
+        role_in_the_first(shared, earlier, graph, crossing.history),
         earlier.accumulates and now.accumulates,
         first_run(run.source, reuse.freed, reuse.needed),
         **position_of(crossing, run.crossings),
@@ -128,43 +132,21 @@ def _repeats_the_loss(earlier: Pass, graph: Graph) -> bool:
     return same and both_train and len(graph.roots) == 1 and graph.scalar and earlier.site is not now.site
 
 
-def _advice(evidence: TwoPasses, source: Workspace) -> tuple[str, list[Help]]:
-    """A note on what `retain_graph=True` would do, and the help."""
+def _on_retaining(evidence: TwoPasses) -> str:
+    """What `retain_graph=True` would do."""
     reuse = evidence.reuse
-    where = line_of(reuse.cause, reuse.cause)
     if evidence.same_loss:
-        remove = Help("remove this call, and leave the backward pass to the later one")
-        return "retain_graph=True is not the repair: every gradient would count twice", [remove]
+        return "retain_graph=True is not the repair: every gradient would count twice"
     if reuse.update is not None:
-        again = Help(
-            "if both should, run the forward pass again after the update, or update after both backward passes"
-        )
-        return retain_note(reuse, ""), [wording.detach_in_one(reuse.variable), again]
-    retain = Help(
-        f"keep the graph on {where}" + ", in all but the last round of the loop" * evidence.in_one_loop,
-        "" if evidence.in_one_loop else _retaining_call(source, reuse.cause),
-        "both losses will then send their gradients through it",
-    )
+        return retain_note(reuse, "")
+    if reuse.role.is_advantage or evidence.role_in_the_first.is_advantage:
+        return "retain_graph=True would let a policy's loss train what only weights its log-probabilities"
     if evidence.between:
-        update = line_of(evidence.between[0], reuse.cause)
-        note = (
-            f"retain_graph=True would run, but may be needless: the update on {update}"
+        return (
+            f"retain_graph=True may be needless: the update on {line_of(evidence.between[0], reuse.cause)}"
             " changes nothing that computed it, so the first loss does not seem to train that part"
         )
-        effect = "only the second loss will then train what computed it"
-        return note, [Help(f"use `{reuse.variable or 'tensor'}.detach()` in the first loss", effect=effect), retain]
-    once = Help("or add the losses and call `backward()` once, for the same gradients in less time")
-    note = f"retain_graph=True is right on {where}: no weights change between the two passes"
-    return note, [retain, once] if evidence.both_accumulate else [retain]
-
-
-def _retaining_call(source: Workspace, frame: Frame) -> str:
-    """The backward call at a frame with `retain_graph=True` added, if it fits on a line."""
-    call = call_at(source, frame)
-    if call is None or call.lineno != call.end_lineno or last_name(call) not in ("backward", "grad"):
-        return ""
-    text = source.file(frame.file).line(call.lineno).encode()[call.col_offset : call.end_col_offset].decode()
-    return "" if "retain_graph" in text else f"{text[:-1]}{'' if text.endswith('()') else ', '}retain_graph=True)"
+    return f"retain_graph=True fits on {line_of(reuse.cause, reuse.cause)}: no weights change between the two passes"
 
 
 RULE = SharedGraph

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 
 from gradwhy.analysis.parameters import NO_PARAMETERS, ParameterNames
-from gradwhy.model.evidence import Evidence, Occurrence, labelled
-from gradwhy.model.findings import Finding, Help
-from gradwhy.model.words import line_of, plural
+from gradwhy.model.evidence import Evidence, Occurrence, Remit, labelled
+from gradwhy.model.findings import Finding
+from gradwhy.model.words import plural
 from gradwhy.rules.stale_gradient import wording
 
 
@@ -34,6 +34,10 @@ class Leaked(_Recurring):
     leak_is_first: bool
     kind = "leaked"
 
+    @property
+    def remit(self) -> Remit:
+        return Remit(leak=self.leak.stack)
+
 
 class ClearedUnused(_Recurring):
     backward: Occurrence
@@ -44,6 +48,10 @@ class ClearedUnused(_Recurring):
     @property
     def kind(self) -> str:
         return "cleared" if self.passes_a_step is None else "dropped"
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True)
 
 
 Stale = Reused | Leaked | ClearedUnused
@@ -65,11 +73,7 @@ def _reused(evidence: Reused) -> Finding:
         update.label("update", f"uses those of step {evidence.earlier_step} again in step {update.step}"),
     ]
     finding.notes = ["`backward()` adds to `.grad`, and nothing cleared it between the two updates"]
-    if evidence.by_hand:
-        effect = "each update will then use only new gradients"
-        finding.helps = [Help("set each `.grad` to None after this update", effect=effect)]
-    else:
-        finding.helps = [_clear_before_the_pass(evidence)]
+    if not evidence.by_hand:
         finding.evidence["optimizer"] = evidence.optimizer_name
     return finding
 
@@ -83,16 +87,7 @@ def _leaked(evidence: Leaked) -> Finding:
         evidence.backward.label("backward", "this network's own loss"),
         update.label("update", "uses the sum of both"),
     ]
-    sooner = Help(
-        f"update before {line_of(leak.frame, update.frame)}, or give that call `inputs=` with its own parameters"
-    )
-    finding.helps = [_clear_before_the_pass(evidence) if evidence.leak_is_first else sooner]
     return finding
-
-
-def _clear_before_the_pass(evidence: Reused | Leaked) -> Help:
-    where = f"before {line_of(evidence.backward.frame, evidence.update.frame)}"
-    return wording.clear_first(evidence.optimizer_name or "optimizer", where)
 
 
 def _cleared(evidence: ClearedUnused) -> Finding:
@@ -107,8 +102,4 @@ def _cleared(evidence: ClearedUnused) -> Finding:
     finding.labels = [evidence.backward.label("backward", "computes them"), cleared.label("cleared", "clears them")]
     if update is not None:
         finding.labels.append(update.label("update", finds))
-        effect = "the update will then use those gradients"
-        finding.helps = [
-            Help(f"move this call after the update on {line_of(update.frame, cleared.frame)}", effect=effect)
-        ]
     return finding

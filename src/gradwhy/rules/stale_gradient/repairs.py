@@ -6,41 +6,55 @@ import ast
 from collections.abc import Iterator
 
 from gradwhy.model.evidence import calls_to
+from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate
-from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.ideas import Ideas, in_words, independently
+from gradwhy.rules.stale_gradient import wording
 from gradwhy.rules.stale_gradient.evidence import ClearedUnused, Leaked, Reused, Stale
 from gradwhy.source import edits
-from gradwhy.source.files import SourceFile
+from gradwhy.source.files import Function, SourceFile
 from gradwhy.source.resolver import is_visible
 from gradwhy.source.stacks import beside_on, innermost, meeting, statements_on
-from gradwhy.source.syntax import Loop, beside, block_of, calls_in, is_simple
+from gradwhy.source.syntax import Loop, beside, block_of, calls_in, is_simple, keyword, last_name
 from gradwhy.source.workspace import Workspace
-
-_OWN = "each update then uses only the gradients of its own loss"
 
 
 def candidates(evidence: Stale, source: Workspace) -> Ideas:
     if isinstance(evidence, ClearedUnused):
-        return _clear_later(evidence, source)
-    place = innermost(source, calls_to(evidence.update))
-    return independently(
-        _clear_in_each_step(evidence, source),
-        _clear_by_hand(*place) if place and isinstance(evidence, Reused) and evidence.by_hand else (),
-        _leak_confined(evidence, source) if isinstance(evidence, Leaked) else (),
+        return independently(_clear_later(evidence, source), in_words("keep", Help("move this call after the update")))
+    if isinstance(evidence, Reused) and evidence.by_hand:
+        place, words = innermost(source, calls_to(evidence.update)), Help("set each `.grad` to None after this update")
+        return independently(_clear_by_hand(*place) if place else (), in_words("clear", words))
+    if isinstance(evidence, Reused):
+        return independently(_clear_in_each_step(evidence, source), in_words("clear", wording.CLEAR))
+    words = Help(
+        "clear these gradients between the other loss's backward pass and this one's"
+        if evidence.leak_is_first
+        else "update before the other loss's backward pass, or give that call `inputs=` with its own parameters"
     )
+    cleared = _clear_in_each_step(evidence, source) if evidence.leak_is_first else ()
+    return independently(cleared, _leak_confined(evidence, source), in_words("clear", words))
 
 
 def _clear_in_each_step(evidence: Reused | Leaked, source: Workspace) -> Ideas:
-    for file, stepping in statements_on(source, calls_to(evidence.update)):
-        names = [*_stepped_by(stepping), evidence.optimizer_name]
-        for name in dict.fromkeys(name for name in names if name and is_visible(file, stepping, name)):
-            code = [f"{name}.zero_grad()"]
+    for depth, (file, stepping) in enumerate(statements_on(source, calls_to(evidence.update))):
+        stepped = [] if depth else list(_stepped_by(file, stepping))
+        for name in dict.fromkeys(name for name in (*stepped, evidence.optimizer_name) if name):
+            if not is_visible(file, stepping, name):
+                continue
+            code, is_guess = [f"{name}.zero_grad()"], name not in stepped and name.startswith("self.")
             first = beside_on(calls_to(evidence.backward), file, stepping)
-            places = [(edits.insert_after(file, stepping, code), f"after line {stepping.end_lineno}")]
             if first is not None and first.lineno < stepping.lineno:  # not inside a loop that accumulates
-                places.insert(0, (edits.insert_before(file, first, code), f"before line {first.lineno}"))
-            for change, where in places:
-                yield Candidate("clear", f"call `{code[0]}` {where}", _OWN, [change], "update")
+                change = edits.insert_before(file, first, code)
+                yield Candidate(
+                    "clear", f"call `{code[0]}` before line {first.lineno}", wording.OWN, [change], is_guess=is_guess
+                )
+            if isinstance(evidence, Reused):
+                title, change = (
+                    f"call `{code[0]}` after line {stepping.end_lineno}",
+                    edits.insert_after(file, stepping, code),
+                )
+                yield Candidate("clear", title, wording.OWN, [change], is_guess=is_guess)
 
 
 def _leak_confined(evidence: Leaked, source: Workspace) -> Ideas:
@@ -52,17 +66,27 @@ def _leak_confined(evidence: Leaked, source: Workspace) -> Ideas:
     if own and own.lineno < leak.lineno < update.lineno:
         others = [s for s in block_of(file, leak) if s.lineno > leak.lineno and s is not update]
         for call in calls_in(leak, "backward"):
-            for name in (name for other in others for name in _stepped_by(other)):
+            for name in (name for other in others for name in _stepped_by(file, other)):
                 inputs = f'[p for group in {name}.param_groups for p in group["params"]]'
                 title = f"let line {leak.lineno} compute only the gradients of `{name}`"
-                yield Candidate("clear", title, _OWN, [edits.set_keyword(file, call, "inputs", inputs)], "update", True)
+                yield Candidate(
+                    "clear",
+                    title,
+                    "it then leaves none in this network",
+                    [edits.set_keyword(file, call, "inputs", inputs)],
+                )
 
 
-def _stepped_by(statement: ast.stmt) -> Iterator[str]:
+def _stepped_by(file: SourceFile, statement: ast.stmt) -> Iterator[str]:
+    """The optimizers that a statement steps. A `GradScaler` is given one, where an optimizer is given a function."""
     for call in calls_in(statement, "step"):
         if isinstance(call.func, ast.Attribute):
-            scaled = call.args and "scaler" in ast.unparse(call.func.value).lower()
-            yield ast.unparse(call.args[0] if scaled else call.func.value)
+            given = call.args[0] if call.args else keyword(call, "optimizer")
+            functions = {node.name for node in file.statements if isinstance(node, Function)}
+            is_an_optimizer = (
+                isinstance(given, ast.Name | ast.Attribute | ast.Subscript) and last_name(given) not in functions
+            )
+            yield ast.unparse(given if given and is_an_optimizer else call.func.value)
 
 
 def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Ideas:
@@ -76,7 +100,7 @@ def _clear_by_hand(file: SourceFile, update: ast.stmt) -> Ideas:
         code = list(dict.fromkeys(f"{ast.unparse(node)} = None" for _, node in users))
         last = max([update, *(statement for statement, _ in users)], key=lambda statement: statement.lineno)
         title = f"clear each `.grad` after line {last.end_lineno}"
-        yield Candidate("clear", title, _OWN, [edits.insert_after(file, last, code)], "update")
+        yield Candidate("clear", title, wording.OWN, [edits.insert_after(file, last, code)])
 
 
 def _clear_later(evidence: ClearedUnused, source: Workspace) -> Ideas:
@@ -84,10 +108,10 @@ def _clear_later(evidence: ClearedUnused, source: Workspace) -> Ideas:
     if pair is None:
         return
     file, clear, update = pair
-    effect = "the update then uses all the gradients that were computed for it"
+    effect = "nothing then clears them on their way to the update"
     loop = beside(file, clear, update)
     if isinstance(loop, Loop):
         title = f"clear the gradients once, before the loop on line {loop.lineno}"
-        yield Candidate("keep", title, effect, edits.move(file, [clear], loop), "update")
+        yield Candidate("keep", title, effect, edits.move(file, [clear], loop))
     title = f"clear the gradients after the update on line {update.lineno}"
-    yield Candidate("keep", title, effect, edits.move(file, [clear], update, after=True), "update")
+    yield Candidate("keep", title, effect, edits.move(file, [clear], update, after=True))

@@ -11,7 +11,7 @@ from gradwhy.analysis.parameters import names_of
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import Event, Gap
-from gradwhy.model.evidence import Figure, Occurrence, Revision
+from gradwhy.model.evidence import Aftermath, Figure, Occurrence, Revision
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import CheckForZeros, KeepInspecting, NameLeaves, Need
@@ -28,6 +28,7 @@ _RECURS = 4  # once or twice is a change of phase, or a skipped batch
 class StaleGradient(Rule[Stale]):
     name = wording.NAME
     needs = frozenset({Need.LINES, Need.CUTS, Need.GRADIENTS})
+    aftermath = frozenset({Aftermath.HIDES_OTHERS})  # gradients that leaked are wasted once they are cleared
     figure = Figure(
         (
             ("leak", "update", "leaks into this update"),

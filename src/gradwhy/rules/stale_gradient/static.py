@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ast
-
 from gradwhy.analysis.wording.proofs import label_at, occurrence_at
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import GradientsReused, Proof
-from gradwhy.model.words import line_of
 from gradwhy.rules.stale_gradient import wording
 from gradwhy.source.workspace import Workspace
 
@@ -22,6 +19,5 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
         label_at(source, proof.backward.at, "backward", "adds to the gradients that are still there"),
         update.label("update", "uses those of earlier steps again"),
     ]
-    name = ast.unparse(proof.now.at.node).partition(".step(")[0]
-    finding.helps = [wording.clear_first(name, f"after {line_of(update.frame, update.frame)}")]
+    finding.helps = [wording.CLEAR]
     return finding

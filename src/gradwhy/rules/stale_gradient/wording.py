@@ -5,11 +5,6 @@ from __future__ import annotations
 from gradwhy.model.findings import Help
 
 NAME = "stale-gradient"
+OWN = "an update then finds only the gradients that came since"
 
-
-def clear_first(optimizer: str, where: str) -> Help:
-    return Help(
-        f"clear the gradients {where}",
-        f"{optimizer}.zero_grad()",
-        "each update will then use only the gradients of its own loss",
-    )
+CLEAR = Help("clear the gradients after each update, with `zero_grad()`", effect=OWN)

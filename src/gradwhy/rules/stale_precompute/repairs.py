@@ -4,61 +4,69 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from gradwhy.analysis.reuse import Reuse
 from gradwhy.model.evidence import calls_to
+from gradwhy.model.findings import Help
+from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.detach import detached_at_source, is_snapshot
-from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.repair.operators.detach import ADVANTAGE, detached_at_source
+from gradwhy.repair.operators.ideas import Ideas, as_guesses, in_words, independently, spelled
+from gradwhy.repair.operators.members import own_member_only
 from gradwhy.repair.operators.parameters import parameter_outermost
 from gradwhy.repair.operators.recompute import into_the_loop
 from gradwhy.repair.operators.retain import as_pytorch_advises
+from gradwhy.rules.stale_precompute import wording
 from gradwhy.rules.stale_precompute.rule import Precomputed
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile
-from gradwhy.source.resolver import Store, binds, is_cache, is_self, reads, stores_in
+from gradwhy.source.resolver import Store, draws, is_cache, is_self, library_name, memoises, reads, stores_in
 from gradwhy.source.stacks import Located, innermost, statements_on
 from gradwhy.source.syntax import brief, calls_in, is_constant, is_simple, keyword, last_name
 from gradwhy.source.workspace import Workspace
 
-_FOLLOWS = "it then follows the weights as they learn, and passes gradients on to them"
-
-_CONSTANT = "it keeps its values and becomes a constant, so it trains nothing that computed it"
-
 
 def candidates(evidence: Precomputed, source: Workspace) -> Ideas:
-    reuse = evidence.reuse
+    reuse, role = evidence.reuse, evidence.reuse.role
     advice, place = as_pytorch_advises(source, reuse.freed), innermost(source, (reuse.cause,))
     if place is None:
         return advice
-    snapshot = is_snapshot(reuse.variable or "", *binds(*place))
     name = f"`{reuse.variable}`" if reuse.variable else f"line {place[1].lineno}"
     made = calls_to(reuse.made or reuse.begun) or (reuse.cause,)
     places = list(dict.fromkeys([place, *statements_on(source, made)]))
-    fresh = independently(_on_each_use(places, name), _in_each_step(reuse, places, name))
-    constant = _detached(source, reuse, snapshot)
-    ordered = (fresh, constant) if evidence.trained.each and not snapshot else (constant, fresh)
-    return independently(advice, _as_leaf(evidence, *place), *ordered)
+    fresh = independently(
+        _on_each_use(places, name), _in_each_step(reuse, places, name), in_words("recompute", wording.recompute(name))
+    )
+    constant = independently(_detached(source, reuse), in_words("detach", wording.freeze(name)))
+    if not evidence.trained.each:
+        learn = Help("if what computed it should learn, give that to the optimizer, and compute it inside the loop")
+        ordered = [constant, in_words("learn", learn) if evidence.parameters.each else (), as_guesses(fresh)]
+    elif role.is_constant or role.is_compared:
+        ordered = [constant, as_guesses(fresh) if role.is_advantage or role.is_compared else fresh]
+    else:
+        ordered = [fresh, as_guesses(constant) if role.is_only_path else constant]
+    members = own_member_only(source, calls_to(reuse.needed)) if role.is_trained and reuse.retained else independently()
+    return independently(_as_leaf(evidence, *place), as_guesses(members), *ordered, advice)
 
 
 def _as_leaf(evidence: Precomputed, file: SourceFile, statement: ast.stmt) -> Ideas:
     """Candidates that make a value such as `torch.randn(..., requires_grad=True) * 0.01` itself the leaf."""
     for store in stores_in(file, statement):
         calls = [node for node in ast.walk(store.value) if isinstance(node, ast.Call) and node is not store.value]
-        title, effect = f"make `{brief(store.target)}` itself the leaf", "its values stay, and gradients end in it"
+        title, effect = f"make `{brief(store.target)}` itself the leaf", "gradients then end in it"
+        grounds = "the line asks for a tensor that requires a gradient, and then computes another from it"
         if changes := parameter_outermost(file, store.value):
-            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, grounds=grounds)
         asking = [call for call in calls if is_constant(keyword(call, "requires_grad"), True)]
         if asking:
             changes = [edits.set_keyword(file, call, "requires_grad", None) for call in asking]
             changes += edits.call_on(file, store.value, "requires_grad_()")
-            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, grounds=grounds)
         wrapped = any(last_name(call) in ("requires_grad_", "Variable") for call in calls)
-        in_no_module = not any("." in name for name in evidence.reuse.parameters)
-        if asking or wrapped or (in_no_module and not evidence.trained.each and _is_input(store)):
+        if asking or wrapped or (not evidence.parameters.each and not evidence.trained.each and _is_input(store)):
             changes = edits.call_on(file, store.value, "detach().requires_grad_()")
-            yield Candidate("leaf", title, effect, changes, "update", cuts=True)
+            yield Candidate("leaf", title, effect, changes, grounds=grounds)
 
 
 def _is_input(store: Store) -> bool:
@@ -68,31 +76,53 @@ def _is_input(store: Store) -> bool:
     return any(f"{name}.grad" in read or (name in read and calls_in(s, "grad")) for s, read in simple)
 
 
-def _detached(source: Workspace, reuse: Reuse, snapshot: bool) -> Ideas:
-    ways = chain(detached_at_source(source, (reuse.cause,)), detached_at_source(source, calls_to(reuse.made)))
-    for title, changes in islice(ways, 5):
-        yield Candidate("detach", title, _CONSTANT, changes, "fault", cuts=True, keeps_paths=not snapshot)
+def _detached(source: Workspace, reuse: Reuse) -> Ideas:
+    tensor = reuse.holder.name if reuse.holder and reuse.holder.structure == "tensor" else None
+    stacks = [calls_to(reuse.made), (reuse.cause,)]
+    ways = (way for stack in stacks for way in detached_at_source(source, stack, tensor))
+    when = "" if reuse.role.is_constant else "if it is meant to be a constant"
+    yield from spelled("detach", islice(ways, 6), wording.CONSTANT, when, ADVANTAGE * reuse.role.is_advantage)
 
 
 def _on_each_use(places: list[Located], name: str) -> Ideas:
     for place in places:
         for changes in _uncached(*place):
-            yield Candidate("recompute", f"compute {name} anew on each use", _FOLLOWS, changes, "before-fault")
+            yield Candidate("recompute", f"compute {name} anew on each use", wording.FOLLOWS, changes)
 
 
 def _in_each_step(reuse: Reuse, places: list[Located], name: str) -> Ideas:
     for place in places:
+        for changes in _refreshed(*place, calls_to(reuse.used)):
+            yield Candidate("recompute", f"compute {name} anew in each call", wording.FOLLOWS, changes)
         for needed in (reuse.needed, reuse.used):
             for changes in into_the_loop(*place, calls_to(needed)):
-                yield Candidate("recompute", f"compute {name} anew in each step", _FOLLOWS, changes, "before-fault")
+                yield Candidate("recompute", f"compute {name} anew in each step", wording.FOLLOWS, changes)
+
+
+def _refreshed(file: SourceFile, statement: ast.stmt, used: Stack) -> Iterator[list[Edit]]:
+    """The way to store anew, in the method that needs it, an entry that `__init__` computes from its own attributes."""
+    init, cls = file.scope_of(statement), file.class_of(statement)
+    running = (file.scope_of(s) for other, s in statements_on(file.workspace, used) if other is file)
+    methods = [scope for scope in running if cls and scope in cls.body and isinstance(scope, Function)]
+    if not methods or not isinstance(init, Function) or init.name != "__init__" or statement not in init.body:
+        return
+    stores = [store for other in file.statements_in(init) for store in stores_in(file, other)]
+    local = {a.arg for a in ast.walk(init.args) if isinstance(a, ast.arg)} | {ast.unparse(s.target) for s in stores}
+    for store in (store for store in stores if store.statement is statement and store.fills and store.lasting):
+        names = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and not is_self(file, node))
+        is_last = all(other.statement.lineno <= statement.lineno for other in stores if other.appends)
+        if is_last and all(name.id not in local for name in names) and not draws(file, statement):
+            entry = ast.unparse(store.target) + "[-1]" * store.appends
+            first = methods[-1].body[ast.get_docstring(methods[-1]) is not None]
+            yield [edits.insert_before(file, first, [f"{entry} = {ast.unparse(store.value)}"])]
 
 
 def _uncached(file: SourceFile, statement: ast.stmt) -> Iterator[list[Edit]]:
     scope = file.scope_of(statement)
     for decorator in scope.decorator_list if isinstance(scope, Function) else ():
-        if last_name(decorator) == "cached_property":
+        if library_name(file, decorator) == "functools.cached_property":
             yield [edits.replace(file, decorator, "property")]
-        elif "cache" in last_name(decorator):
+        elif memoises(file, decorator):
             yield [edits.remove_line_of(file, decorator)]
     stores = [store for other in file.statements_in(scope) for store in stores_in(file, other)]
     guard = file.parents[statement]

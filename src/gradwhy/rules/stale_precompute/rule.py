@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-
 from gradwhy.analysis import graphs
 from gradwhy.analysis.crossing import Consequence, Kind
 from gradwhy.analysis.parameters import ParameterNames, names_of
@@ -12,14 +10,12 @@ from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reruns import as_rerun, first_run
 from gradwhy.analysis.wording.reuse import origin_labels, retain_note, with_the_passes
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, labelled
-from gradwhy.model.findings import Finding, Help, Severity
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Remit, labelled
+from gradwhy.model.findings import Finding, Severity
 from gradwhy.model.inspections import Need
 from gradwhy.model.words import in_step, quoted
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.stale_precompute import wording
-from gradwhy.source.resolver import Store, store_at
-from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 
 
@@ -32,6 +28,10 @@ class Precomputed(Evidence):
     @property
     def subject(self) -> str | None:
         return self.reuse.subject
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
 
 
 class StalePrecompute(Rule[Precomputed]):
@@ -62,36 +62,20 @@ class StalePrecompute(Rule[Precomputed]):
         finding.labels = origin_labels(reuse, "computed here, once") + labelled(
             reuse.used, "used", f"used again{again}"
         )
-        why, finding.helps = _advice(evidence, name, _detached(reuse, store_at(source, reuse.store)))
         finding.notes = [
             retain_note(reuse, "it would keep the old values, and go through their graph in every step for nothing"),
-            why,
+            _what_it_depends_on(evidence),
         ]
         finding.evidence["source_is_trained"] = bool(evidence.trained.each)
         return as_rerun(with_the_passes(finding, reuse), evidence.first_run, reuse.made, reuse.needed)
 
 
-def _advice(evidence: Precomputed, name: str, detached: str) -> tuple[str, list[Help]]:
-    """A note on what the tensor depends on, and the help that follows from it."""
+def _what_it_depends_on(evidence: Precomputed) -> str:
     if evidence.trained.each:
-        return f"it depends on {evidence.trained.listing}, which the program trains", [wording.recompute(name)]
+        return f"it depends on {evidence.trained.listing}, which the program trains"
     if evidence.parameters.each:
-        learn = Help("if those parameters should learn, give them to the optimizer and compute it inside the loop")
-        note = f"it depends on {evidence.parameters.listing}, which no optimizer holds"
-        return note, [wording.freeze(name, detached), learn]
-    code, effect = detached and f"{detached}.requires_grad_()", "its values stay the same, and gradients will end in it"
-    note = "it is the result of an operation on a tensor that requires a gradient, and so not a leaf"
-    return note, [Help(f"make {name} itself the leaf", code, effect)]
-
-
-def _detached(reuse: Reuse, store: Store | None) -> str:
-    """The assignment with `.detach()` on its value, where that is one tensor."""
-    if store is None or store.fills or not (reuse.holder and reuse.holder.structure == "tensor"):
-        return ""
-    if not isinstance(store.value, ast.Call | ast.BinOp):
-        return ""
-    value = brief(store.value, 200) if isinstance(store.value, ast.Call) else f"({brief(store.value, 200)})"
-    return f"{ast.unparse(store.target)} = {value}.detach()"
+        return f"it depends on {evidence.parameters.listing}, which no optimizer holds"
+    return "it is the result of an operation on a tensor that requires a gradient, and so not a leaf"
 
 
 RULE = StalePrecompute

@@ -20,5 +20,5 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
         label_at(source, proof.user.at, "used", "used in every step"),
         *spoiling_labels(source, proof.spoiler, proof.now),
     ]
-    finding.helps = [wording.recompute(name), wording.freeze(name, "")]
+    finding.helps = [wording.recompute(name), wording.freeze(name)]
     return finding

@@ -5,6 +5,8 @@ from __future__ import annotations
 from gradwhy.model.findings import Help
 
 NAME = "stale-precompute"
+FOLLOWS = "it then follows the weights as they change"
+CONSTANT = "it is then a constant, and trains nothing that computed it"
 
 
 def message(name: str) -> str:
@@ -12,15 +14,8 @@ def message(name: str) -> str:
 
 
 def recompute(name: str) -> Help:
-    return Help(
-        f"compute {name} inside the loop, in each step that uses it",
-        effect="it will then follow the weights as they learn, and pass gradients on to them",
-    )
+    return Help(f"compute {name} inside the loop, in each step that uses it", effect=FOLLOWS)
 
 
-def freeze(name: str, code: str) -> Help:
-    return Help(
-        f"if {name} is meant to be a constant, drop its history",
-        code,
-        "whatever computed it will then not be trained by it",
-    )
+def freeze(name: str) -> Help:
+    return Help(f"if {name} is meant to be a constant, `.detach()` it", effect=CONSTANT)

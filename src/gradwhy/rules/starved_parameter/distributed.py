@@ -16,7 +16,7 @@ from gradwhy.source.workspace import Workspace
 
 _UNUSED = Help(
     "if it is meant to be skipped, pass `find_unused_parameters=True` to DistributedDataParallel",
-    effect="what is learnt stays the same, at the cost of a search of the graph in each step",
+    effect="it then searches the graph in each step, which takes time",
 )
 
 

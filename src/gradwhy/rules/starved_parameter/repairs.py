@@ -1,23 +1,35 @@
-"""Undo the cut, make the optimizer last, or freeze what is never used."""
+"""Undo the cut, make the optimizer last, or freeze what is not meant to learn."""
 
 from __future__ import annotations
 
-from gradwhy.repair.operators.ideas import Ideas, independently
-from gradwhy.repair.operators.parameters import frozen, optimizer_last
+from dataclasses import replace
+
+from gradwhy.model.findings import Help
+from gradwhy.repair.operators.ideas import Ideas, in_words, independently
+from gradwhy.repair.operators.parameters import frozen, optimizer_anew
 from gradwhy.repair.operators.reconnect import reconnecting, reconnections, reparameterised
 from gradwhy.rules.starved_parameter.distributed import Unreduced
 from gradwhy.rules.starved_parameter.rule import Starved
 from gradwhy.source.workspace import Workspace
 
+_TARGET = "its output is only a loss's target"
+_UNUSED = Help("if it is meant to learn, use it in the forward pass")
+_LAST = Help("make the optimizer last, from the parameters that the model really uses")
+
 
 def candidates(evidence: Starved | Unreduced, source: Workspace) -> Ideas:
     if isinstance(evidence, Unreduced):  # trials run one process, and could verify nothing
         return independently()
-    if evidence.cut is not None:
-        return reconnections(source, evidence.cut, None)
     if evidence.replaced_by is not None:
-        return optimizer_last(source, evidence.optimizer, evidence.created)
-    file = source.file(evidence.cause.file)
-    return independently(
-        reconnecting(file, reparameterised(file), None), frozen(source, evidence.created, evidence.parameters.common)
-    )
+        return independently(optimizer_anew(source, evidence.optimizer, evidence.created), in_words("train", _LAST))
+    left_out = frozen(source, evidence.created, evidence.parameters, evidence.optimizer)
+    if evidence.cut is None:
+        file = source.file(evidence.cause.file)
+        return independently(reconnecting(file, reparameterised(file), None), in_words("reconnect", _UNUSED), left_out)
+    undone = reconnections(source, evidence.cut, None)
+    if not evidence.may_be_meant:
+        return undone
+    asked = (replace(one, on_request=True, when="if it is meant to learn") for one in undone)
+    if evidence.is_a_target:
+        return independently((replace(one, on_request=False, when="", grounds=_TARGET) for one in left_out), asked)
+    return independently(left_out, asked)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gradwhy.analysis.cuts import BlamedCut
+from gradwhy.analysis.idle_parameters import looks_fixed
 from gradwhy.analysis.parameters import (
     ParameterNames,
     creation_of,
@@ -18,16 +19,18 @@ from gradwhy.analysis.parameters import (
 )
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
-from gradwhy.model.events import Crash, End, Event
-from gradwhy.model.evidence import Evidence, Figure, Occurrence, labelled
+from gradwhy.model.events import Crash, End, Event, Graph
+from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.facts import Leaf
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame
+from gradwhy.model.places import Frame, Site
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
+from gradwhy.rules.starved_parameter.targets import is_a_stop_gradient, makes_a_target
 from gradwhy.source.workspace import Workspace
 
+_MOST_LOSSES = 8
 _ORDER = 1  # after the findings of the last steps
 
 
@@ -41,6 +44,12 @@ class Starved(Evidence):
     cut: BlamedCut | None = None
     replaced_by: ParameterNames | None = None
     created: Occurrence | None = None  # they, or else what replaced them
+    is_a_target: bool = False  # a loss compares a trained result with what they compute
+    may_be_meant: bool = False  # the cut is a stop-gradient, and something speaks for it
+
+    @property
+    def remit(self) -> Remit:
+        return self.cut.remit if self.cut else Remit(adds_gradients=True)
 
 
 class StarvedParameter(Rule[Starved | Unreduced]):
@@ -49,14 +58,23 @@ class StarvedParameter(Rule[Starved | Unreduced]):
     explains = frozenset({"unreduced"})
     figure = Figure((("cut", "pass", "no gradient gets back"), ("created", "optimizer", "never learns")))
 
+    def __init__(self) -> None:
+        self._losses: dict[Site, Graph] = {}  # one with lines for each backward call
+
     def observe(self, event: Event, run: Analyses) -> Observed[Starved | Unreduced]:
+        if isinstance(event, Graph) and len(self._losses) < _MOST_LOSSES and any(root.site for root in event.roots):
+            self._losses.setdefault(event.backward.site, event)
         if isinstance(event, Crash) and event.skipped:
             yield unreduced(run.source, event)
         if not isinstance(event, End):
             return
         source, idle = run.source, run.idle
         for cut, leaves in idle.cut_off:
-            yield replace(_starved(leaves, cut.frame), cut=cut)
+            stops = is_a_stop_gradient(source, cut)
+            is_a_target = stops and makes_a_target(source, cut, self._losses.values())
+            trained = {leaf for graph in self._losses.values() for leaf in graph.leaves}
+            may_be_meant = is_a_target or (stops and any(looks_fixed(leaf, trained) for leaf in leaves))
+            yield replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
         if idle.replaced:
             optimizer = real_optimizer(idle.replaced[0])
             cause = optimizer.site.frame if optimizer.site else making_statement(source, idle.replaced[0])
@@ -107,19 +125,12 @@ def _starved(leaves: Sequence[Leaf], cause: Frame | None) -> Starved:
 
 def _tell_never_used(finding: Finding, evidence: Starved) -> None:
     finding.labels = labelled(evidence.created, "created", "made here, but no loss depends on it")
-    finding.helps = [
-        Help("use it in the forward pass, if it is meant to learn"),
-        Help("otherwise remove it, or freeze it with `.requires_grad_(False)`", effect="what is learnt stays the same"),
-    ]
 
 
 def _tell_replaced(finding: Finding, copies: ParameterNames, created: Occurrence | None) -> None:
     finding.message = f"the optimizer holds parameters that the loss does not use, and not {copies.listing}"
     finding.variable = copies.common
     finding.labels += labelled(created, "created", "the ones in use are made here; they get gradients, but no update")
-    finding.helps = [
-        Help("make the optimizer last, from the parameters that the model really uses", effect="those will then learn")
-    ]
     finding.evidence["replaced_by"] = list(copies.each)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from gradwhy.analysis.crossing import Kind
 from gradwhy.analysis.parameters import ParameterNames, names_of
 from gradwhy.analysis.reuse import occurrence_of, position_of
+from gradwhy.analysis.roles import Role, role_of, trained_by
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.reuse import RECALLED
 from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.inspections import Need
 from gradwhy.model.words import in_step, line_of
@@ -29,6 +30,12 @@ class EarlyUpdate(Evidence):
     holder: str | None
     silent: bool  # PyTorch raised nothing
     recalled: bool
+    role: Role  # of the forward pass that saved them, in the loss at fault
+    is_training: bool  # the update uses gradients, unlike a clamp or an average
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(self.needed.stack, may_be_constant=self.role.is_compared)
 
 
 class StepBeforeBackward(Rule[EarlyUpdate]):
@@ -44,6 +51,8 @@ class StepBeforeBackward(Rule[EarlyUpdate]):
             assert update is not None
             changed = [item for node in crossing.graph.nodes for item in node.overwritten if item.leaf]
             leaves = {item.leaf for item in changed if item.leaf}
+            graph = crossing.graph
+            savers = [node for node in graph.nodes if any(item.leaf for item in node.overwritten)]
             saver, user, saved = crossing.culprit, crossing.user, None
             if saver.site and saver.site.stack:
                 forward = outside_models(saver.site.stack, divergence(saver.site.stack, update.site.stack))
@@ -59,6 +68,8 @@ class StepBeforeBackward(Rule[EarlyUpdate]):
                 crossing.variable,
                 all(item.silently for item in changed),
                 saver.recalled,
+                role_of(savers, graph.roots, trained_by(now, graph.leaves, crossing.history)),
+                update.optimizer is not None or any(leaf.gradient_reads and not leaf.stepped for leaf in leaves),
                 **position_of(crossing, run.crossings),
             )
 
@@ -85,7 +96,6 @@ class StepBeforeBackward(Rule[EarlyUpdate]):
                 else "a write through `.data`"
             )
             finding.notes.append(f"PyTorch does not notice {how}, so it computed wrong gradients without an error")
-        finding.helps = wording.reorder(line_of(cause, cause), line_of(saved.frame, cause) if saved else "that loss")
         finding.evidence = {"parameters": list(parameters.each), "silent": evidence.silent}
         if evidence.holder:
             finding.evidence["holder"] = evidence.holder

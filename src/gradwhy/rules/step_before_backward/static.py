@@ -5,7 +5,6 @@ from __future__ import annotations
 from gradwhy.analysis.wording.proofs import label_at, occurrence_at
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.proofs import Proof, WeightsChanged
-from gradwhy.model.words import line_of
 from gradwhy.rules.step_before_backward import wording
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
@@ -23,5 +22,5 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
         update.label("update", "overwrites them"),
         label_at(source, proof.now.at, "needed", "needs it again"),
     ]
-    finding.helps = wording.reorder(line_of(cause, cause), line_of(forward, cause))
+    finding.helps = [wording.RECOMPUTE, wording.DELAY, wording.DETACH]
     return finding

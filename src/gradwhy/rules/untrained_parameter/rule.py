@@ -17,9 +17,9 @@ from gradwhy.analysis.parameters import (
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import End, Event
-from gradwhy.model.evidence import Evidence, Figure, Occurrence, labelled
+from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.facts import Leaf, Optimizer
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Frame
 from gradwhy.rules.base import Observed, Rule
@@ -41,11 +41,19 @@ class Untrained(Evidence):
     optimizer_name: str | None
     backward: Occurrence
 
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True)
+
 
 class MadeInForward(Evidence):
     created: Occurrence
     steps: int
     backward: Occurrence
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True, changes_values=True)
 
 
 class UntrainedParameter(Rule[Untrained | MadeInForward]):
@@ -79,7 +87,6 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
             ),
             evidence.backward.label("backward", "computes those gradients"),
         ]
-        finding.helps = wording.train_or_freeze(_how_to_train(evidence))
         finding.evidence = {
             "parameters": list(parameters.each),
             "reason": evidence.reason,
@@ -94,33 +101,8 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
             evidence.created.label("created", f"made anew in each of {evidence.steps} inspected steps"),
             evidence.backward.label("backward", "computes gradients that no update uses"),
         ]
-        finding.helps = [
-            Help("make the layer once, in `__init__`", effect="the optimizer will then find it and train it")
-        ]
         finding.evidence = {"reason": "remade"}
         return finding
-
-
-def _how_to_train(evidence: Untrained) -> str:
-    if evidence.reason == "never-stepped":
-        return f"call `{evidence.optimizer_name or 'optimizer'}.step()` after the backward pass"
-    if evidence.reason == "unregistered":
-        return (
-            "register it with its module: `nn.ModuleList` or `nn.ModuleDict` for layers in a plain container,"
-            " and `.to(...)` inside `nn.Parameter(...)`, not after it"
-        )
-    if evidence.reason == "late":
-        return (
-            "make it before the optimizer, and give it to the optimizer"
-            if evidence.has_optimizer
-            else "include it in the update"
-        )
-    each, _, common = evidence.parameters
-    return (
-        f"give the optimizer `{common}{'.parameters()' * (len(each) > 1)}` too"
-        if common
-        else "give them to the optimizer too"
-    )
 
 
 def _untrained(source: Workspace, leaves: list[Leaf], idle: IdleInPass) -> Untrained:

@@ -22,5 +22,5 @@ def check(proof: Proof, source: Workspace) -> Finding | None:
     finding = Finding(wording.NAME, "warning", message, created.frame, variable)
     finding.labels = [created.label("created", "made here, and given to no optimizer")]
     finding.labels.append(label_at(source, proof.now.at, "backward", "computes those gradients"))
-    finding.helps = wording.train_or_freeze("give it to the optimizer")
+    finding.helps = [wording.train("give it to the optimizer"), wording.FREEZE]
     return finding

@@ -6,7 +6,7 @@ from gradwhy.analysis import graphs
 from gradwhy.analysis.parameters import ParameterNames, names_of, network_of
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.model.events import Graph
-from gradwhy.model.evidence import Evidence, Occurrence
+from gradwhy.model.evidence import Evidence, Occurrence, Remit
 from gradwhy.model.facts import Leaf, Node
 from gradwhy.source.stacks import divergence, outside_models
 
@@ -19,12 +19,17 @@ class Wasted(Evidence):
     nodes: int
     all_nodes: int
     count: int
+    is_inline: bool  # the line that computes it also computes something that is trained
     cleared: Occurrence | None = None
     sign_of_intent: str = ""  # for gradients that are never cleared
 
     @property
-    def is_inline(self) -> bool:
-        return self.used is None or self.used.frame.line == self.made.frame.line
+    def serves_another_loss(self) -> bool:
+        return self.cleared is not None
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(keeps_learning=True)
 
 
 def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[Leaf], list[Node]]:
@@ -52,6 +57,12 @@ def wasted_branch(graph: Graph, wasted: set[Leaf], branch: list[Node], count: in
     if last is None or not any(node.saves for node in branch):
         return None
     depth = divergence(last.stack, entry.stack) if entry else 0
-    made = Occurrence.at(last, frame=outside_models(last.stack, depth))
+    useful = {frame for node in graph.nodes if node not in inside and node.site for frame in node.site.stack}
+    calls = last.stack[: last.stack.index(outside_models(last.stack, depth)) + 1]
+    # A helper's line may run the trained network too. Then its call is to blame.
+    own = next((frame for frame in reversed(calls[depth:]) if frame not in useful), calls[-1])
+    made, is_inline = Occurrence.at(last, frame=own), any(frame[:2] == own[:2] for frame in useful)
     used = Occurrence.at(entry, frame=outside_models(entry.stack, depth)) if entry and entry.stack else None
-    return Wasted(names_of(wasted), made, used, occurrence_of(graph.backward), len(branch), graph.size, count)
+    return Wasted(
+        names_of(wasted), made, used, occurrence_of(graph.backward), len(branch), graph.size, count, is_inline
+    )

@@ -1,30 +1,44 @@
-"""Detach the branch, or compute it under `no_grad`. What is learnt stays the same."""
+"""Detach the branch, or compute it under `no_grad`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import ast
+from collections.abc import Iterator
 from itertools import islice
 
 from gradwhy.model.evidence import calls_to
-from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.detach import detached_at_source, detached_uses
-from gradwhy.repair.operators.ideas import Ideas, independently
+from gradwhy.model.findings import Help
+from gradwhy.model.places import Frame
+from gradwhy.repair.operators.detach import detached_at_source, detached_uses, is_used_as_a_tensor
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.wasted_backward.branches import Wasted
+from gradwhy.source import edits
 from gradwhy.source.resolver import stores_at
-from gradwhy.source.syntax import last_name
+from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
+
+_SKIPPED = "the backward pass then stops before that network"
 
 
 def candidates(evidence: Wasted, source: Workspace) -> Ideas:
     made = evidence.made.frame
     names = {last_name(store.variable) for store in stores_at(source, made)}
-    at_uses = _skipping(islice(detached_uses(source, names, calls_to(evidence.backward)), 3))
-    at_source = _skipping(detached_at_source(source, (made,)))
-    return independently(at_source, at_uses) if evidence.is_inline else independently(at_uses, at_source)
+    stacks = dict.fromkeys((calls_to(evidence.backward), calls_to(evidence.used)))
+    at_uses = [way for stack in stacks for way in islice(detached_uses(source, names, stack), 3)]
+    at_source = list(detached_at_source(source, (made,)))
+    if evidence.is_inline:  # the rest of that line is trained
+        ways = [*_call_detached(source, made), *(way._replace(is_guess=True) for way in (*at_source, *at_uses))]
+    elif evidence.serves_another_loss:
+        ways = [*at_uses, *(way._replace(is_guess=True) for way in at_source)]
+    else:
+        ways = [*sorted(at_source, key=lambda way: way.is_guess), *at_uses]
+    words = Help("detach it where it enters this loss, or compute it under `with torch.no_grad():`", effect=_SKIPPED)
+    return independently(spelled("skip", ways, _SKIPPED), in_words("skip", words))
 
 
-def _skipping(ways: Iterable[tuple[str, list[Edit]]]) -> Ideas:
-    for title, changes in ways:
-        yield Candidate(
-            "skip", title, "what is learnt stays the same, in less time and memory", changes, "end", cuts=True
-        )
+def _call_detached(source: Workspace, made: Frame) -> Iterator[Spelling]:
+    file = source.file(made.file)
+    call = file.expression_at(made)
+    if isinstance(call, ast.Call):
+        title = f"detach `{brief(call, 40)}` on line {call.lineno}"
+        yield Spelling(title, edits.call_on(file, call, "detach()"), not is_used_as_a_tensor(file, call))

@@ -12,7 +12,7 @@ from gradwhy.analysis.idle_parameters import IdleInPass, sign_of_intent
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import Event, Gap, Graph
 from gradwhy.model.evidence import Figure, Occurrence, Revision, labelled
-from gradwhy.model.findings import Finding, Help
+from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import KeepInspecting, NameLeaves, Need
 from gradwhy.model.places import Site
 from gradwhy.model.words import quoted
@@ -91,10 +91,6 @@ class WastedBackward(Rule[Wasted]):
             f" {parameters.listing}",
             "no update uses them" + ("" if evidence.cleared else f", and that seems meant: {evidence.sign_of_intent}"),
         ]
-        detachable = variable and not (evidence.used and evidence.is_inline)
-        how = f"use `{variable}.detach()` in this loss, or compute it" if detachable else "compute it"
-        effect = "what is learnt stays the same, in less time and memory"
-        finding.helps = [Help(f"{how} under `with torch.no_grad():`", effect=effect)]
         finding.evidence = {"parameters": list(parameters.each), "share_of_nodes": round(share, 3)}
         return finding
 

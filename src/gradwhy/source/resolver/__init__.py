@@ -1,12 +1,22 @@
 """What the names in a program stand for, and which values flow into which. Nothing is run or imported.
 
 Each part stands on those before it: `scopes` (variables and imports), `calls` (functions), `variables` (what a
-statement reads and stores), and the two directions of data flow, `forwards` and `backwards`.
+statement reads and stores), `kinds` (of calls), and the two
+directions of data flow, `forwards` and `backwards`.
 """
 
 from gradwhy.source.resolver.backwards import Origin, feeding, origin_at, origins_of
-from gradwhy.source.resolver.calls import callees, callers
+from gradwhy.source.resolver.calls import arguments_of, callees, callers
 from gradwhy.source.resolver.forwards import following, store_for, stores_downstream
+from gradwhy.source.resolver.kinds import (
+    class_called,
+    class_named,
+    draws,
+    is_shared,
+    makes_an_object,
+    memoises,
+    record_fields,
+)
 from gradwhy.source.resolver.scopes import (
     LIBRARIES,
     find_module,
@@ -36,23 +46,31 @@ __all__ = [
     "Origin",
     "Store",
     "all_stores",
+    "arguments_of",
     "binds",
     "callees",
     "callers",
+    "class_called",
+    "class_named",
+    "draws",
     "feeding",
     "find_module",
     "following",
     "is_cache",
     "is_loop_carried",
     "is_self",
+    "is_shared",
     "is_visible",
     "library_name",
+    "makes_an_object",
     "may_assign",
+    "memoises",
     "operands",
     "origin_at",
     "origins_of",
     "own_parameter",
     "reads",
+    "record_fields",
     "spelling",
     "store_at",
     "store_for",

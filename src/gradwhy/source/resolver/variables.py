@@ -178,7 +178,9 @@ def written_by(file: SourceFile, statement: ast.stmt | None) -> ast.expr | None:
                 return out
             if is_write_name(last_name(node)) and isinstance(node.func, ast.Attribute):
                 is_function = node.args and library_name(file, node)
-                return without_subscripts(node.args[0] if is_function else node.func.value)
+                target = node.args[0] if is_function else node.func.value
+                if not (isinstance(target, ast.Call) and is_write_name(last_name(target))):  # else it follows
+                    return without_subscripts(target)
     return None
 
 

@@ -1,0 +1,86 @@
+"""Find the layer that was built with `inplace=True`, where a library's line does the writing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gradwhy.operations import LAYERS
+from gradwhy.repair.operators.ideas import Spelling
+from gradwhy.source import edits
+from gradwhy.source.files import SourceFile
+from gradwhy.source.resolver import library_name, makes_an_object, stores_in
+from gradwhy.source.syntax import is_constant, keyword, last_name
+from gradwhy.source.workspace import Workspace
+
+# Of torch's layers, these need their own result in the backward pass, which the next layer must leave alone.
+_SAVE_THEIR_RESULT = ("ReLU", "Sigmoid", "Tanh", "Softmax", "LogSoftmax")
+
+
+class _Switch(NamedTuple):
+    file: SourceFile
+    call: ast.Call
+    is_called: bool  # it is in a variable that the line at fault calls
+    follows_a_saver: bool
+
+
+def switched_off(source: Workspace, called: set[str], operation: str | None) -> Iterator[Spelling]:
+    """Ways to switch off the in-place mode of the layers that may have run `operation`, the likeliest ones first."""
+    switches = [
+        _Switch(file, call, _is_in(file, call, called), _follows_a_saver(file, call))
+        for file in source.files
+        for call in file.parents
+        if isinstance(call, ast.Call) and _flag_of(file, call) is not None
+        if operation is None or _plain(last_name(call)) == _plain(operation)
+    ]
+    near = [switch for switch in switches if switch.is_called] or switches
+    paired = [switch for switch in near if switch.follows_a_saver]
+    if paired or len(near) == 1:
+        yield _spelling(paired or near, False)
+    for switch in near[:4] if len(near) > 1 else ():
+        yield _spelling([switch], True)
+    for group in (near, switches) if switches else ():
+        yield _spelling(group, operation is None)
+
+
+def _plain(name: str) -> str:
+    """`leakyrelu` for the class `LeakyReLU` and for the function `leaky_relu`, which are both torch's names."""
+    return name.replace("_", "").lower()
+
+
+def _flag_of(file: SourceFile, call: ast.Call) -> ast.expr | None:
+    if not (library_name(file, call) or "").startswith("torch.nn.") or not makes_an_object(file, call):
+        return None
+    given = keyword(call, "inplace")
+    position = LAYERS[last_name(call)].inplace_at if last_name(call) in LAYERS else None
+    if given is None and position is not None and position < len(call.args):
+        given = call.args[position]
+    return None if is_constant(given, False) else given
+
+
+def _is_in(file: SourceFile, call: ast.Call, called: set[str]) -> bool:
+    return any(last_name(store.variable) in called for store in stores_in(file, file.statement_of(call)))
+
+
+def _follows_a_saver(file: SourceFile, call: ast.Call) -> bool:
+    outer = file.parents[call]
+    row = outer.args if isinstance(outer, ast.Call) else getattr(outer, "elts", [])
+    before = row[row.index(call) - 1] if call in row[1:] else None
+    if not isinstance(before, ast.Call):
+        return False
+    return last_name(before) in _SAVE_THEIR_RESULT or _flag_of(file, before) is not None
+
+
+def _spelling(switches: list[_Switch], is_guess: bool) -> Spelling:
+    changes = []
+    for file, call, *_ in switches:
+        flag = _flag_of(file, call)
+        assert flag is not None
+        changes.append(
+            edits.replace(file, flag, "False") if flag in call.args else edits.set_keyword(file, call, "inplace", None)
+        )
+    lines = sorted({switch.call.lineno for switch in switches})
+    kinds = " and ".join(dict.fromkeys(f"`{last_name(switch.call)}`" for switch in switches))
+    where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+    return Spelling(f"switch off the in-place mode of {kinds} on {where}", changes, is_guess)

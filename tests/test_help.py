@@ -1,0 +1,86 @@
+"""The help of a report is an edit that is safe to paste, or words alone."""
+
+import json
+
+import pytest
+from support import labelled, repairs
+from support.programs import FINITE, REPAIR
+from support.speed import slow_except
+
+# Pasting ends at a help that has words alone.
+IN_WORDS = {
+    "automaton-pool-written-back",
+    "center-loss-steps-itself",
+    "difficulty-table-indexed-write",
+    "dropout-made-inplace",
+    "ema-usage-penalty-retained",
+    "engine-retains-by-default",
+    "hand-update-skips-last-bias",
+    "hard-triplets-through-numpy",
+    "hf-layerwise-rates-skip-pooler",
+    "keypoint-from-heatmap-argmax",
+    "learnable-delay-used-as-index",
+    "learned-gain-filter-generator",
+    "logger-thread-keeps-tensors",
+    "microbatch-manual-sgd",
+    "node-memory-dict",
+    "output-layer-made-in-forward",
+    "ppo-joint-loss-two-optimizers",
+    "quantiser-backward-omits-step-size",
+    "retain-for-switched-off-term",
+    "rnn-state-slice-assignment",
+    "sam-total-not-zeroed",
+    "second-block-never-called",
+    "spectrum-term-through-numpy",
+    "streaming-denoiser-left-context",
+}
+# Each run loads the checkpoint of the one before, so no two print the same.
+RESUMING = {"core-state-and-data"}
+ONCE_HARMFUL = ("accumulation-never-cleared", "normalise-channels-by-zip", "reference-through-shared-helper")
+QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ONCE_HARMFUL)]
+PROMISES = ("stays the same", "verified", "will then be trained")
+
+
+@pytest.mark.parametrize("program", slow_except(repairs.FAULTY, QUICK), ids=labelled.name_of)
+def test_pasting_the_first_help_repairs_and_never_harms(program, project, is_accepted):
+    first = done = repairs.staged(program, project).report()
+    assert any(labelled.matched(finding, labelled.labels(program.parent)) for finding in first.findings)
+    for _ in range(4):
+        helps = [advice for finding in done.findings for advice in finding["help"][:1] if advice.get("edits")]
+        if not helps:
+            break
+        assert not any(promise in json.dumps(helps) for promise in PROMISES)
+        repairs.paste(project.folder, helps[0]["edits"])
+        done = project.report()
+        assert done.status == 0 or (done.findings and first.status), done.err
+    assert bool(done.findings) == (program.parent.name in IN_WORDS), done.err
+    assert done.findings or program.parent.name in RESUMING or is_accepted(program, done), project.read()
+
+
+def test_edits_count_from_one_and_are_the_fixes_of_sarif(project):
+    text = project.write(FINITE).read()
+    done = project.report("run", "--sarif", "out.sarif")
+    (finding,), line = done.findings, project.line("optimizer.step()") + 1
+    place = {"file": "train.py", "line": line, "column": 1, "end_line": line, "end_column": 1}
+    assert finding["help"][0]["edits"] == [{**place, "text": REPAIR}]
+    assert "no edit above has been tried" in done.err and project.read() == text
+
+    (result,) = json.loads(project.read("out.sarif"))["runs"][0]["results"]
+    descriptions = [f"{advice['text']} (not tried)" for advice in finding["help"]]
+    assert [fix["description"]["text"] for fix in result["fixes"]] == descriptions
+    ((replacement,),) = (change["replacements"] for change in result["fixes"][0]["artifactChanges"])
+    region = {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 1}
+    assert replacement == {"deletedRegion": region, "insertedContent": {"text": REPAIR}}
+
+
+def test_an_edit_keeps_characters_beyond_ascii_and_a_missing_last_newline(project):
+    project.write(FINITE.replace("optimizer.step()\n", "é = '𝛁'; optimizer.step()"))
+    repairs.paste(project.folder, project.report().findings[0]["help"][0]["edits"])
+    assert "é = '𝛁'; optimizer.step()\n" in project.read()
+    done = project.report()
+    assert (done.status, done.findings) == (0, [])
+
+
+def test_where_no_code_is_sure_the_help_has_words_alone(case):
+    (finding,) = case("keypoint-from-heatmap-argmax").report().findings
+    assert finding["help"] and not any(advice.get("edits") for advice in finding["help"])
