@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 import os
 import shutil
 import statistics
@@ -23,7 +24,8 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
     for node in ast.walk(ast.parse(path.read_bytes())):
         pass
 """
-FIX_EVERY = 6  # a sample of the cases
+CASES = HERE.parent / "tests" / "cases"
+LEAST_REPAIRED = 0.8
 misses = []
 
 
@@ -143,15 +145,27 @@ def wall_time(*words, folder=None):
     return spent
 
 
+def result_of(program, folder):
+    done = subprocess.run([sys.executable, program], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    return math.nan if done.returncode else float(done.stdout.rpartition("result ")[2])
+
+
+def time_to_repair(case):
+    """`fix` against a plain run of an accepted repair. One that repairs nothing counts as endless."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(case, folder, dirs_exist_ok=True)
+        spent = wall_time("-m", "gradwhy", "fix", "--apply", "bug.py", folder=folder)
+        ratio = spent / wall_time("fixed.py", folder=folder)
+        got, accepted = result_of("bug.py", folder), (result_of(file.name, folder) for file in case.glob("fixed*.py"))
+        return ratio if any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted) else math.inf
+
+
 def fix():
-    ratios = []
-    for case in sorted((HERE.parent / "tests" / "cases").glob("*/bug.py"))[::FIX_EVERY]:
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(case.parent, folder, dirs_exist_ok=True)
-            ratios.append(
-                wall_time("-m", "gradwhy", "fix", "bug.py", folder=folder) / wall_time("fixed.py", folder=folder)
-            )
-    report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 5)
+    ratios = [time_to_repair(CASES / name) for name in (CASES / "field.txt").read_text().split()]
+    repaired = [ratio for ratio in ratios if ratio < math.inf]
+    report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 3)
+    report("the cases that it did not repair", len(ratios) - len(repaired), int(len(ratios) * (1 - LEAST_REPAIRED)), "")
+    print(f"{'the slowest that it repaired':58}{max(repaired, default=math.inf):8.3f} x", flush=True)
 
 
 def gradient_map():
@@ -173,7 +187,7 @@ def check():
     def cost(*words):
         return min(cpu_time(start(*words))[0] for _ in range(REPEATS))
 
-    cases, command = HERE.parent / "tests" / "cases", ["-m", "gradwhy", "check"]
+    cases, command = CASES, ["-m", "gradwhy", "check"]
     library = Path(importlib.util.find_spec("torch").origin).parent / "distributed"
     with tempfile.TemporaryDirectory() as folder:
         for copy in range(10):

@@ -28,3 +28,10 @@ def test_misses_fail_and_are_listed(project):
 def test_a_program_that_fails_is_not_measured(project, section):
     done = bench(project, section)
     assert done.status == 1 and "] failed:" in done.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "is_timed"), [("core-lstm-state", True), ("second-block-never-called", False)])
+def test_fix_is_timed_only_where_it_repairs(project, name, is_timed):
+    done = bench(project, f"print(bench.time_to_repair(bench.CASES / {name!r}) < bench.math.inf)")
+    assert done.out == f"{is_timed}\n", done.err
