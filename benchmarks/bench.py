@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -155,13 +157,16 @@ def time_to_repair(case):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(case, folder, dirs_exist_ok=True)
         spent = wall_time("-m", "gradwhy", "fix", "--apply", "bug.py", folder=folder)
-        ratio = spent / wall_time("fixed.py", folder=folder)
-        got, accepted = result_of("bug.py", folder), (result_of(file.name, folder) for file in case.glob("fixed*.py"))
-        return ratio if any(math.isclose(got, wanted, rel_tol=1e-6) for wanted in accepted) else math.inf
+        began = time.perf_counter()
+        wanted = result_of("fixed.py", folder)
+        ratio = spent / (time.perf_counter() - began)
+        got, others = result_of("bug.py", folder), (result_of(file.name, folder) for file in case.glob("fixed_*.py"))
+        return ratio if any(math.isclose(got, one, rel_tol=1e-6) for one in chain([wanted], others)) else math.inf
 
 
 def fix():
-    ratios = [time_to_repair(CASES / name) for name in (CASES / "field.txt").read_text().split()]
+    with ThreadPoolExecutor(min(2, os.cpu_count())) as pool:
+        ratios = list(pool.map(time_to_repair, (CASES / name for name in (CASES / "field.txt").read_text().split())))
     repaired = [ratio for ratio in ratios if ratio < math.inf]
     report(f"fix against a plain run, median of {len(ratios)} cases", statistics.median(ratios), 3)
     report("the cases that it did not repair", len(ratios) - len(repaired), int(len(ratios) * (1 - LEAST_REPAIRED)), "")
