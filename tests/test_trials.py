@@ -145,3 +145,10 @@ def test_a_terminal_shows_how_far_a_trial_is(project):
     project.write("import time\n" + RECURRENT.format(steps="range(30)") + "    time.sleep(0.03)\n")
     statuses = [part for part in in_a_terminal(project, "fix", "train.py").split("\r") if "trying: detach `h`" in part]
     assert any(" updates" in status for status in statuses)
+
+
+def test_another_machine_is_named_before_any_edit_is_tried(project):
+    announce = "import sys\nsys.audit('socket.connect', None, ('192.0.2.1', 80))\n"  # the event alone: nothing is sent
+    told = project.write(announce + FINITE).gradwhy("fix", "train.py").err
+    assert told.index("the program connects to 192.0.2.1") < told.index("trial 1: ")
+    assert "connects to" not in project.write(FINITE).gradwhy("fix", "train.py").err
