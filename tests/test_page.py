@@ -98,9 +98,9 @@ def test_source_text_stays_text_and_fix_shows_its_diff(project, show):
     project.write(FINITE.replace("optimizer.step()", f"optimizer.step()  # {markup} \x1b[2J"))
     page = show("fix")
     assert page.locator("img").count() == 0
-    assert markup in page.inner_text(".source") and markup in page.inner_text(".diff")
+    assert markup in page.inner_text(".source") and markup in page.inner_text("#repairs .diff")
     assert "\x1b" not in project.read("report.html")
-    assert "+    h = h.detach()" in page.inner_text(".diff")
+    assert "+    h = h.detach()" in page.inner_text("#repairs .diff")
     assert "no finding remains" in page.inner_text("#repairs")
 
 
