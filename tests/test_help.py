@@ -1,6 +1,7 @@
 """The help of a report is an edit that is safe to paste, or words alone."""
 
 import json
+import os
 
 import pytest
 from support import labelled, repairs
@@ -38,10 +39,13 @@ IN_WORDS = {
 RESUMING = {"core-state-and-data"}
 ONCE_HARMFUL = ("accumulation-never-cleared", "normalise-channels-by-zip", "reference-through-shared-helper")
 QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ONCE_HARMFUL)]
+# Pasting into every case would take CI too near its limit of time.
+PASTED = list(dict.fromkeys([*QUICK, *repairs.FIELD, labelled.CASES / "ranker-micro-batches" / "bug.py"]))
+PASTED += [program for program in repairs.FAULTY if program not in PASTED and os.environ.get("ALL_CASES")]
 PROMISES = ("stays the same", "verified", "will then be trained")
 
 
-@pytest.mark.parametrize("program", slow_except(repairs.FAULTY, QUICK), ids=labelled.name_of)
+@pytest.mark.parametrize("program", slow_except(PASTED, QUICK), ids=labelled.name_of)
 def test_pasting_the_first_help_repairs_and_never_harms(program, project, is_accepted):
     first = done = repairs.staged(program, project).report()
     assert any(labelled.matched(finding, labelled.labels(program.parent)) for finding in first.findings)
