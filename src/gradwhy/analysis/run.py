@@ -10,7 +10,7 @@ from gradwhy.analysis.empty_losses import EmptyLoss, EmptyLosses
 from gradwhy.analysis.gradient_fates import GradientFates, Outcome, Use
 from gradwhy.analysis.idle_parameters import Idle, IdleParameters
 from gradwhy.analysis.silent_crossings import SilentCrossings
-from gradwhy.model.events import Cleared, Crash, End, Gap, Graph, Read, Rewritten, Update
+from gradwhy.model.events import Cleared, Crash, End, Event, Gap, Graph, Read, Rewritten, Update
 from gradwhy.model.inspections import Asking, Need
 from gradwhy.source.workspace import Workspace
 
@@ -50,7 +50,7 @@ class Analyses:
         if Need.GRADIENTS in self._needs:
             self._fates.add(event)
 
-    def observe(self, event: Graph | Update | Gap | Crash | End) -> Asking[None]:
+    def observe(self, event: Event) -> Asking[None]:
         self._forget()
         if isinstance(event, Graph):
             yield from self._after_pass(event)
@@ -61,8 +61,8 @@ class Analyses:
             self._fates.pause()
             self._silent_crossings.pause()
         elif isinstance(event, Crash):
-            self.crossings = crossings_of_crash(self.source, event)
-        else:
+            self.crossings = () if event.trouble else crossings_of_crash(self.source, event)
+        elif isinstance(event, End):
             if event.completed:
                 yield from self._settle(None)
             if event.saw_all and Need.IDLE_PARAMETERS in self._needs:

@@ -153,7 +153,7 @@ class Session:
     def conclude(self) -> None:
         """Add the findings that only the end of the training proves."""
         if (watching := self._watching) is not None:
-            self._attempt(watching.recorder.weights.finish)
+            self._attempt(watching.recorder.finish)
             saw_all = not self._inner.passes and not watching.updates_are_compiled
             self._attempt(self._observe, End(not self._crashed, saw_all))
 
@@ -214,7 +214,9 @@ class Session:
     def _causes_of(self, error: BaseException) -> list[Diagnosis]:
         assert self._watching is not None
         crash = self._watching.recorder.crash_of(error)
-        return (self._raised.causes_of(error) or self._watching.diagnose(crash)) if crash else []
+        if crash is None:
+            return self._raised.causes_of(error) if self._watching.recorder.is_anomaly_error(error) else []
+        return self._raised.causes_of(error) or self._watching.diagnose(crash)
 
     def _adopt(self, causes: list[Diagnosis]) -> list[Finding]:
         for cause in causes:

@@ -10,11 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from gradwhy.model.births import NotFinite
 from gradwhy.model.facts import Cut, Holder, Leaf, Node, Optimizer, Overwritten, Skipped, Write
 from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Site
+
+if TYPE_CHECKING:
+    from gradwhy.model.measurements import Flow
 
 
 class Pass(NamedTuple):
@@ -80,6 +84,7 @@ class Graph:
     reentered: frozenset[Pass] = frozenset()  # the earlier passes whose retained tensors this one needed
     scalar: bool = True  # the roots are single numbers, as a loss is
     holders: tuple[Holder, ...] = ()  # after a crash, or in the answer to `FindHolders`
+    flow: Flow | None = None  # where the gradient went, if it was followed
 
     @property
     def size(self) -> int:
@@ -111,11 +116,13 @@ class History(NamedTuple):
         return next((known for known in self.updates(update.tick - 1) if known.tick == update.tick), update)
 
 
-CrashKind = Literal["freed", "overwritten", "no-graph", "unused-input", "illegal-write", "unreduced", "marked-twice"]
+CrashKind = Literal[
+    "freed", "overwritten", "no-graph", "unused-input", "illegal-write", "unreduced", "marked-twice", "non-finite"
+]
 
 
 class Crash(Frozen):
-    """Autograd has raised an error. The program may yet catch it."""
+    """Autograd has raised an error, or a NaN has made something else raise one. The program may yet catch it."""
 
     kind: CrashKind
     message: str
@@ -128,6 +135,7 @@ class Crash(Frozen):
     all_frozen: bool = False
     in_window: bool = False  # the whole step was inspected
     skipped: tuple[Skipped, ...] = ()
+    trouble: NotFinite | None = None
 
 
 class End(NamedTuple):
@@ -137,4 +145,4 @@ class End(NamedTuple):
     saw_all: bool  # no update was hidden from the recorder
 
 
-Event = Graph | Update | Rewritten | Cleared | Read | Gap | Crash | End
+Event = Graph | Update | Rewritten | Cleared | Read | Gap | NotFinite | Crash | End

@@ -48,6 +48,8 @@ class Remit(NamedTuple):
     adds_gradients: bool = False  # some do not arrive, or are not used
     changes_values: bool = False  # no repair can keep the first loss
     keeps_learning: bool = False  # it is about time and memory alone
+    keeps_first_loss: bool = False  # nearly, though it `changes_values`
+    bad_step: int = 0  # in which values went bad; a trial shows nothing unless it gets past it
 
     @classmethod
     def of_all(cls, remits: Sequence[Remit]) -> Remit:

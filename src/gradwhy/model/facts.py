@@ -67,7 +67,10 @@ class Leaf:
     frozen_at: Site | None = None  # what last could have frozen it
     times_frozen: int = 0  # there
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
+    has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
+    zero_passes: int = 0  # that were seen to leave it only zeros
     # As last seen in a window:
+    is_zero: bool = False  # all its values are; known only while it has no slope
     elements: int = 0
     precision: str = ""
     requires_grad: bool = False
@@ -112,6 +115,7 @@ class Node:
     step: int | None = None
     entered_by: Pass | None = None
     saves: bool = False
+    length: int = 0  # of the axis along which a softmax or a whole recurrent layer ran
     freed: bool = False
     overwritten: tuple[Overwritten, ...] = ()
 
@@ -159,6 +163,8 @@ class Cut(NamedTuple):
     spent: bool = False  # a backward pass had already gone through it
     made_at: Site | None = None
     times: int = 0
+    in_a_row: int = 0  # how often it ran, when it last did, between two passes or updates
+    made_by: tuple[tuple[Site | None, str], ...] = ()  # the tensor's node, and those of which it is a mere function
 
 
 class Skipped(NamedTuple):

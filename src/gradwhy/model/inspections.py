@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Mapping
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gradwhy.model.events import Graph, History, Pass
-from gradwhy.model.facts import Leaf, Optimizer, Pile
+from gradwhy.model.facts import Cut, Leaf, Optimizer, Pile
 from gradwhy.model.frozen import Frozen
 from gradwhy.model.places import Site
+from gradwhy.model.stalls import Stall
 
 
 class Need(Enum):
@@ -22,6 +23,9 @@ class Need(Enum):
     LIFETIMES = auto()  # the answers to `ListLivePasses` and `CountPiles`, and a window when a loss stays alive
     CROSSINGS = auto()  # `Analyses.crossings` where nothing crashes
     IDLE_PARAMETERS = auto()  # `Analyses.idle`
+    FINITE = auto()  # `NotFinite` events, and crashes of the kind "non-finite"
+    SLOPES = auto()  # `Leaf.has_slope`, and `Graph.flow` for the first pass of each call
+    STALLS = auto()  # the answer to `ListStalls`
 
 
 Answer = TypeVar("Answer")
@@ -63,6 +67,30 @@ class Piles(NamedTuple):
 
 class CountPiles(Inspect[Piles]):
     pass
+
+
+class CountResults(Inspect[Mapping[Site, int]]):
+    """How many nodes each site made before the present `Graph`, whether its loss used them or not."""
+
+
+class ListRepeatedCuts(Inspect[list[Cut]]):
+    """The detaches that ran several times in the forward pass of the present `Graph`."""
+
+
+class ListStalls(Inspect[list[Stall]]):
+    """The weights that their optimizers have left unchanged until now. It reads them, if there are any."""
+
+
+class FollowGradients(Inspect[None], Frozen):
+    """Give the inspected passes of these calls, and of no others that are known, a `Graph.flow`."""
+
+    calls: Collection[Site]
+
+
+class WatchForSlopes(Inspect[None], Frozen):
+    """Read the gradients of these leaves between windows too, until each has had one other than zero."""
+
+    leaves: Collection[Leaf]
 
 
 class NameLeaves(Inspect[None], Frozen):

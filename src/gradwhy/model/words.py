@@ -31,6 +31,11 @@ def _rounded(count: int, digits: int) -> tuple[str, str]:
     return (f"{count / size:.{digits}f}", unit) if count >= size else (f"{count:,}", "")
 
 
+def number(value: float) -> str:
+    """With four digits, and `NaN` as people write it."""
+    return "NaN" if value != value else f"{value + 0.0:.4g}"
+
+
 def common_start(lists: Iterable[list[str]]) -> list[str]:
     """The parts with which all these names begin."""
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]

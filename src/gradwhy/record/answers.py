@@ -11,14 +11,19 @@ from gradwhy.model.facts import Leaf
 from gradwhy.model.inspections import (
     CheckForZeros,
     CountPiles,
+    CountResults,
     FindHolders,
+    FollowGradients,
     Inspect,
     KeepInspecting,
     ListLivePasses,
     ListOptimizers,
+    ListRepeatedCuts,
+    ListStalls,
     NameLeaves,
     ReadHistory,
     WatchCalls,
+    WatchForSlopes,
     WatchReads,
 )
 from gradwhy.record import naming
@@ -27,6 +32,7 @@ from gradwhy.record.inspection import Inspection
 from gradwhy.record.lifetimes import Lifetimes
 from gradwhy.record.parameters import Parameters
 from gradwhy.record.records import Records
+from gradwhy.record.stalls import Stalls
 from gradwhy.record.windows import Windows
 
 _NAMINGS = 32  # searches of the heap, in a whole run
@@ -40,6 +46,7 @@ class Answers:
     gradients: Gradients
     parameters: Parameters
     lifetimes: Lifetimes
+    stalls: Stalls | None
     namings: int = 0
 
     def __call__(self, request: Inspect[Any]) -> object:
@@ -54,6 +61,16 @@ class Answers:
                 return self.lifetimes.live_passes(own_step)
             case CountPiles():
                 return self.records.stamps.piles()
+            case CountResults():
+                return self.inspection.count_results()
+            case ListRepeatedCuts():
+                return self.records.repeated_cuts()
+            case ListStalls() if self.stalls:
+                return self.stalls.present()
+            case FollowGradients(calls) if self.inspection.slopes:
+                self.inspection.slopes.wanted = calls
+            case WatchForSlopes(leaves) if self.inspection.slopes:
+                self.inspection.slopes.watch(leaves)
             case NameLeaves(leaves):
                 self._name(leaves)
             case WatchCalls(leaves):

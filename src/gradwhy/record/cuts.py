@@ -6,7 +6,9 @@ from types import FrameType
 
 import torch
 
+from gradwhy.model.facts import Node
 from gradwhy.model.inspections import Need
+from gradwhy.model.places import Site
 from gradwhy.operations import Trait, having
 from gradwhy.record import torch_api
 from gradwhy.record.guard import Guard
@@ -55,6 +57,8 @@ class Cuts:
         if not torch.is_grad_enabled() and operation in _ALWAYS:
             return
         cut.times += 1
+        tick = records.ledger.tick
+        cut.in_a_row, cut.tick = cut.in_a_row + 1 if cut.tick == tick else 1, tick
         if cut.times > _LOOKS and not tensor.is_leaf:
             return
         node = torch_api.quiet_grad_fn(tensor)
@@ -67,7 +71,15 @@ class Cuts:
         elif cut.times <= _WALKS:
             walk = Walk(records.leaves, _MOST_NODES)
             try:
-                cut.made_at = walk.add(node).site
+                made = walk.add(node)
+                cut.made_at, cut.made_by = made.site, _made_by(made)
             except TooLarge:
                 pass  # the leaves met so far still say what was cut off
             cut.leaves |= frozenset(walk.tensors)
+
+
+def _made_by(node: Node) -> tuple[tuple[Site | None, str], ...]:
+    chain = [node]
+    while len(chain) < _LOOKS and len(chain[-1].inputs) == 1 and (inner := chain[-1].inputs[0]):
+        chain.append(inner)
+    return tuple((link.site, link.kind) for link in chain)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gradwhy.model.events import Gap, Graph
+from gradwhy.model.places import Site
 from gradwhy.record import naming, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.gradients import Gradients
@@ -15,6 +17,7 @@ from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.slopes import Slopes
 from gradwhy.record.walks import TooLarge, Walk
 from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
@@ -36,10 +39,11 @@ class Inspection:
         lifetimes: Lifetimes,
         weights: WeightChanges,
         mapper: Mapper | None,
+        slopes: Slopes | None,
     ) -> None:
         self._records, self._outlet, self._windows = records, outlet, windows
         self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
-        self._weights, self._mapper = weights, mapper
+        self._weights, self._mapper, self.slopes = weights, mapper, slopes
         self._finished: RunningPass | None = None
         self.passes = self.largest = self.too_large = self.transformed = 0
         self.is_unfinished = False  # the last pass that was inspected has not returned
@@ -92,6 +96,8 @@ class Inspection:
         self.is_unfinished = False
         if self._mapper:
             self._mapper.after_pass(running, result)
+        if self.slopes:
+            self.slopes.after_pass(running)
         outlet, walk, graph = self._outlet, running.walk, running.graph
         del outlet.running[running.backward.thread]
         if walk is not None and graph is not None:
@@ -115,9 +121,15 @@ class Inspection:
     def abandon(self, running: RunningPass) -> None:
         if running.measuring:
             running.measuring.probe.remove()
+        if running.probe:
+            running.probe.remove()
         running.row.inspected = False  # it freed nodes, but left no marks
         self._outlet.running.pop(running.backward.thread, None)
         self._outlet.deliver(Gap())
+
+    def count_results(self) -> Mapping[Site, int]:
+        assert self._finished and self._finished.walk, "`CountResults` is answered only during a `Graph` event"
+        return self._finished.walk.count_results()
 
     def with_holders(self) -> Graph:
         """The graph that is being delivered, with the names that hold tensors."""

@@ -28,6 +28,7 @@ class TrackedOptimizer:
     waiting: list[Tracked] = field(default_factory=list)  # members that have had no gradient yet
     sentinel: Tracked | None = None  # one that has
     size: int = -1
+    due: int = 0  # the update after which its rates are next read
 
 
 class Leaves:

@@ -127,7 +127,7 @@ def name_leaves(
             for parameter in list(torch_api.parameters_of(link.value).values()) if for_map else ():
                 if parameter is not None and parameter.grad_fn is None:
                     leaves.track(parameter)
-        elif id(link.value) in optimizers and _can_be_typed(link.chain()):
+        elif id(link.value) in optimizers and can_be_typed(link.chain()):
             optimizers[id(link.value)].name = heap.spell(link.chain())
         elif issubclass(cls, torch.Tensor) and (tracked := leaves.find(link.value)) and not tracked.fact.in_module:
             name = heap.spell(_from_users_object(link.chain()) or link.chain())
@@ -145,11 +145,11 @@ def name_leaves(
         if id(link.value) not in nested:
             links = link.chain()
             name_module(
-                link.value, heap.spell(links) if _can_be_typed(links) else type(link.value).__name__, leaves, position
+                link.value, heap.spell(links) if can_be_typed(links) else type(link.value).__name__, leaves, position
             )
 
 
-def _can_be_typed(links: list[Link]) -> bool:
+def can_be_typed(links: list[Link]) -> bool:
     """Whether a name starts at a variable of the user's, and goes through no private attribute of a library."""
     private = (owner for owner, link in pairwise(links) if link.kind == "attribute" and link.key.startswith("_"))
     has_keys = all(link.key is not Ellipsis for link in links)

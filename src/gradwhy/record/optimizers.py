@@ -16,6 +16,7 @@ from gradwhy.model.events import Update
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
 from gradwhy.record.compiling import is_traced
+from gradwhy.record.finite.harm import Harm
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.guard import Guard
 from gradwhy.record.interception import intercept
@@ -23,6 +24,7 @@ from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.stalls import Stalls
 from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
 
@@ -54,16 +56,19 @@ class Optimizers:
         gradients: Gradients,
         weights: WeightChanges,
         mapper: Mapper | None,
+        harm: Harm | None,
+        stalls: Stalls | None,
     ) -> None:
         self._records, self._guard, self._outlet = records, guard, outlet
         self._windows, self._gradients = windows, gradients
-        self._weights, self._mapper = weights, mapper
+        self._weights, self._mapper, self._harm, self._stalls = weights, mapper, harm, stalls
         self._window_patches = Patches()
         self.stepping: dict[int, Stepping] = {}  # by thread
 
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
         guard, ledger, schedule = self._guard, self._records.ledger, self._records.schedule
         most_updates, limit_reached = limit
+        harm, stalls = self._harm, self._stalls
 
         def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
             if is_traced():
@@ -86,6 +91,10 @@ class Optimizers:
                 guard.quiet = not guard.active
                 if stepping.versions or stepping.update is None:
                     guard.attempt(self._after_step, stepping)
+                if harm is not None and harm.suspicion is not None:
+                    guard.attempt(harm.after_step, stepping.tracked.fact)
+                if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
+                    guard.attempt(stalls.after_step, stepping.tracked, optimizer)
                 if ledger.updates >= most_updates:
                     limit_reached()
 

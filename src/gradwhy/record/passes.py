@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial, wraps
 from types import FrameType
@@ -17,6 +17,8 @@ from gradwhy.model.places import Site
 from gradwhy.record import compiling, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.crashes import crash_in_backward
+from gradwhy.record.finite.calls import Watched
+from gradwhy.record.finite.watch import FiniteWatch
 from gradwhy.record.guard import Guard
 from gradwhy.record.inspection import Inspection
 from gradwhy.record.ledger import LedgerRow
@@ -25,6 +27,7 @@ from gradwhy.record.optimizers import Optimizers
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.windows import Windows
 
 if TYPE_CHECKING:
@@ -44,6 +47,7 @@ class Passes:
     lifetimes: Lifetimes
     crashed: Crashed
     mapper: Mapper | None
+    finite: FiniteWatch | None
 
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
         torch_api.wrap_engine(patches, lambda engine: self._wrap(engine, limit))
@@ -53,12 +57,13 @@ class Passes:
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
         most_updates, limit_reached = limit
+        finite, slopes = self.finite, self.inspection.slopes
 
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             if ledger.updates >= most_updates:
                 limit_reached()
-            row = running = None
+            row = running = watched = None
             try:
                 if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):
                     pass
@@ -66,11 +71,15 @@ class Passes:
                     if options["accumulate_grad"]:
                         guard.attempt(self.inspection.nested, roots)
                 else:
-                    backward, row = self._note(roots, arguments, options, sys._getframe(1))
+                    backward, row, root, shape = self._note(roots, arguments, options, sys._getframe(1))
                     if schedule.open:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
                         if running is not None and self.mapper is not None:
                             self.mapper.before_pass(running, engine, arguments[0])
+                        if running is not None and slopes is not None:
+                            guard.attempt(slopes.before_pass, running, self.inspection.saved)
+                    if finite is not None:
+                        watched = finite.before(backward, roots, root, shape)
             except Exception as error:
                 guard.fail(error)
             try:
@@ -78,7 +87,7 @@ class Passes:
             except BaseException as error:
                 if row is not None:
                     running = running or RunningPass(backward, row, roots, arguments[3])
-                    guard.attempt(self._failed, running, error, sys._getframe(1))
+                    guard.attempt(self._failed, running, watched, error, sys._getframe(1))
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             if row is not None:
@@ -87,13 +96,17 @@ class Passes:
                     guard.attempt(self.inspection.end, running, result)
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
                     guard.attempt(self.windows.reopen)
+                if slopes is not None and slopes.watched and running is None:
+                    guard.attempt(slopes.between_windows)
+                if watched is not None and finite is not None:
+                    finite.after(watched)
             return result
 
         return run
 
     def _note(
         self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType
-    ) -> tuple[Pass, LedgerRow]:
+    ) -> tuple[Pass, LedgerRow, AutogradNode, Hashable]:
         records, retains = self.records, arguments[1]
         ledger, schedule = records.ledger, records.schedule
         in_closure = bool(
@@ -103,13 +116,13 @@ class Passes:
         root = roots[0].grad_fn if is_plain else None
         sequence = None if root is None else torch_api.sequence_of(root)
         site = records.sites.at(frame)
-        noted = ledger.add_pass(site, sequence, retains, arguments[2], options["accumulate_grad"], in_closure)
-        shape = ledger.shape_of(ledger.previous, noted[0]), retains
+        backward, row = ledger.add_pass(site, sequence, retains, arguments[2], options["accumulate_grad"], in_closure)
+        shape = ledger.shape_of(ledger.previous, backward), retains
         if shape not in schedule.seen and schedule.is_new(shape):
             self.windows.request("new call" if schedule.is_new((site, retains)) else "new graph")
         if not ledger.passes % CANARY_EVERY and root is not None and self.lifetimes.wanted:
-            self.lifetimes.leave_canary(root, noted[0])
-        return noted
+            self.lifetimes.leave_canary(root, backward)
+        return backward, row, root, shape
 
     def _catch_up(self, frame: FrameType) -> bool:
         """Whether the pass at this frame runs in a closure. If not, any update that went unseen is noted first."""
@@ -118,10 +131,17 @@ class Passes:
         self.by_hand.catch_up()
         return False
 
-    def _failed(self, running: RunningPass, error: BaseException, frame: FrameType) -> None:
+    def _failed(self, running: RunningPass, watched: Watched | None, error: BaseException, frame: FrameType) -> None:
         running.row.end_sequence = torch_api.next_sequence()
         self.inspection.abandon(running)
         if (kind := torch_api.crash_kind(error)) is not None:
             gather = partial(crash_in_backward, self.records, self.inspection.saved, running, kind, str(error), frame)
             self.crashed(error, running.backward.site, gather)
+        elif watched is not None and self.finite is not None and torch_api.is_anomaly_error(error):
+            if trouble := self.finite.hindsight.in_failed_pass(watched):
+                site, step = running.backward.site, running.backward.step
+                crash = Crash("non-finite", str(error), site, step, self.records.history(), trouble=trouble)
+                self.crashed(error, site, lambda: crash)
+        if watched is not None and watched.wires is not None:
+            watched.wires.remove()
         self.windows.apply()

@@ -11,11 +11,12 @@ import torch
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.events import Crash, Event
 from gradwhy.model.inspections import Need
-from gradwhy.record import compiling
+from gradwhy.record import compiling, torch_api
 from gradwhy.record.answers import Answers
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.crashes import crash_outside_backward
 from gradwhy.record.cuts import Cuts
+from gradwhy.record.finite.watch import FiniteWatch
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.guard import Guard
 from gradwhy.record.inspection import Inspection
@@ -27,6 +28,8 @@ from gradwhy.record.parameters import Parameters
 from gradwhy.record.passes import Crashed, Passes
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.slopes import Slopes
+from gradwhy.record.stalls import Stalls
 from gradwhy.record.weights import WeightChanges
 from gradwhy.record.windows import Windows
 from gradwhy.record.writes import Writes
@@ -61,7 +64,7 @@ def _mapper(records: Records, guard: Guard, listener: MapListener) -> Mapper:
 
 class Recorder:
     def __init__(self, listener: Listener, source: Workspace, needs: frozenset[Need], limit: UpdateLimit) -> None:
-        self._listener, self._limit = listener, limit
+        self._listener, self._limit, self._source = listener, limit, source
         self._patches = Patches()
         guard = self.guard = Guard(self._fail)
         records = self.records = Records(source, needs)
@@ -73,15 +76,21 @@ class Recorder:
         parameters = self._parameters = Parameters(records, guard)
         weights = self.weights = WeightChanges(records)
         mapper = self.mapper = _mapper(records, guard, listener.maps) if listener.maps else None
-        optimizers = self._optimizers = Optimizers(records, guard, outlet, windows, gradients, weights, mapper)
+        finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
+        harm = finite.harm if finite else None
+        stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
+        slopes = Slopes(records) if Need.SLOPES in needs else None
+        optimizers = self._optimizers = Optimizers(
+            records, guard, outlet, windows, gradients, weights, mapper, harm, stalls
+        )
         lifetimes = self._lifetimes = Lifetimes(records, guard, windows)
         inspection = self.inspection = Inspection(
-            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper
+            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes
         )
         self._passes = Passes(
-            records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper
+            records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
         )
-        self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes)
+        self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes, stalls)
         self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters, optimizers]
         self._windowed += [mapper] if mapper else []
         windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
@@ -94,6 +103,10 @@ class Recorder:
     def _install(self, patches: Patches) -> None:
         compiling.hide_the_recorder()
         self.inspection.install(patches)
+        if self._finite:
+            self._finite.install(self.inspection.saved)
+        if self._stalls:
+            self._stalls.install(patches, self.guard)
         self._passes.install(patches, self._limit)
         self._optimizers.install(patches, self._limit)
         self._writes.install(patches)
@@ -121,8 +134,21 @@ class Recorder:
         self._listener.recording_failed(error)
 
     def crash_of(self, error: BaseException) -> Crash | None:
-        """The facts that an error's traceback gives; None if it is not autograd's."""
-        return crash_outside_backward(self.records, error)
+        """The facts that an error's traceback gives; None if it is not autograd's, nor the doing of a NaN."""
+        return crash_outside_backward(self.records, error) or self._crash_on_values(error)
+
+    def _crash_on_values(self, error: BaseException) -> Crash | None:
+        from gradwhy.record.finite.crashes import crash_on_values
+
+        return crash_on_values(self.records, self._finite.hindsight, self._source, error) if self._finite else None
+
+    is_anomaly_error = staticmethod(torch_api.is_anomaly_error)
+
+    def finish(self) -> None:
+        """Take the last measurements, before the rules hear that the training is over."""
+        self.weights.finish()
+        if self._finite:
+            self._finite.hindsight.finish()
 
     @property
     def compiled(self) -> bool:

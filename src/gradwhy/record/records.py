@@ -10,6 +10,7 @@ from gradwhy.model.events import History, Pass
 from gradwhy.model.facts import Cut, Leaf, Optimizer, Write
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
+from gradwhy.operations import Gives, giving
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import Ledger
 from gradwhy.record.schedule import Schedule
@@ -29,6 +30,11 @@ class CutNotes:
         self.leaves: frozenset[Leaf] = frozenset()
         self.spent = False
         self.made_at: Site | None = None
+        self.made_by: tuple[tuple[Site | None, str], ...] = ()
+        self.in_a_row, self.tick = 0, -1
+
+    def fact(self) -> Cut:
+        return Cut(**{name: getattr(self, name) for name in Cut._fields})
 
 
 class Records:
@@ -49,6 +55,11 @@ class Records:
     def cut_at(self, site: Site, operation: str) -> CutNotes:
         return self.cuts.get(site) or self.cuts.setdefault(site, CutNotes(site, operation))
 
+    def repeated_cuts(self) -> list[Cut]:
+        """The detaches of computed tensors that ran several times in the forward pass which has just ended."""
+        recent = (cut for cut in list(self.cuts.values()) if cut.tick == self.ledger.tick - 1 and cut.in_a_row > 1)
+        return [cut.fact() for cut in recent if cut.made_at and cut.operation in giving(Gives.DETACHED)]
+
     def optimizers(self) -> list[Optimizer]:
         return [tracked.fact for tracked in self.leaves.optimizers()]
 
@@ -58,7 +69,7 @@ class Records:
             tuple(row.completed() for row in rows),
             frozenset(row.event for row in rows if row.inspected and isinstance(row.event, Pass)),
             tuple(self.writes),
-            tuple(Cut(**vars(notes)) for notes in list(self.cuts.values())),
+            tuple(notes.fact() for notes in list(self.cuts.values())),
             self.stamps.last_run(),
             tuple(self.loaders.items()),
         )

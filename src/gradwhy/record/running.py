@@ -14,16 +14,18 @@ from gradwhy.record.walks import Walk
 
 if TYPE_CHECKING:
     from gradwhy.record.mapping import Measuring
+    from gradwhy.record.probes import Probe
 
 
 class RunningPass:
-    __slots__ = ("backward", "during", "graph", "inputs", "measuring", "nested_leaves", "roots", "row", "walk")
+    __slots__ = ("backward", "during", "graph", "inputs", "measuring", "nested_leaves", "probe", "roots", "row", "walk")
 
     def __init__(self, backward: Pass, row: LedgerRow, roots: Any, inputs: Any) -> None:
         self.backward, self.row, self.roots, self.inputs = backward, row, tuple(roots), tuple(inputs or ())
         self.walk: Walk | None = None
         self.graph: Graph | None = None
         self.measuring: Measuring | None = None
+        self.probe: Probe | None = None
         self.nested_leaves: set[Leaf] = set()
         self.during: list[Event] = []
 

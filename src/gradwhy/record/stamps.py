@@ -156,6 +156,16 @@ class Stamps:
             group = sorted((node for node in group if node.site is None), key=lambda node: node.sequence)
             if group and previous and position < len(events):
                 self._match(group, previous.end_sequence, self._ledger.shape_of(previous, events[position]))
+            elif group and previous:
+                self._match_unfinished(group, previous.end_sequence, previous.event.site)
+
+    def _match_unfinished(self, group: list[Node], start: int, opener: Site) -> None:
+        """The same for nodes that no pass has followed yet."""
+        for shape, template in self._templates.items():
+            kinds = template.kinds or {}
+            if shape[0] is opener and all(kinds.get(node.sequence - start) == node.kind for node in group):
+                self._match(group, start, shape)
+                return
 
     def _match(self, group: list[Node], start: int, shape: Shape) -> None:
         template = self._templates.get(shape)

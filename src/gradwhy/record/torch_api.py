@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,8 @@ from torch.utils.hooks import RemovableHandle
 
 from gradwhy.model.events import CrashKind
 from gradwhy.model.facts import Overwritten
+from gradwhy.operations import SEQUENCE_NODES
+from gradwhy.operations.slopes import NORMALISING, stem_of
 from gradwhy.record.patches import Patches
 
 AutogradNode = Any
@@ -24,6 +26,7 @@ next_sequence: Callable[[], int] = torch.autograd._get_sequence_nr  # type: igno
 overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
 without_dispatch = torch._C._DisableTorchDispatch
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
 current_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
 current_task = torch._C._current_graph_task_id
 _in_transform = torch._C._are_functorch_transforms_active
@@ -32,6 +35,7 @@ _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 read_grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
 
 STAMP_KEY = "traceback_"
+FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
 
 
@@ -110,6 +114,27 @@ def input_shape_of(reduction: AutogradNode) -> tuple[int, ...]:
     return reduction._saved_self_sym_sizes  # type: ignore[no-any-return]
 
 
+def saved_number(node: AutogradNode, name: str) -> Any:
+    """An argument that a node keeps and that is no tensor, such as an exponent; None if it has no such one."""
+    return getattr(node, f"_saved_{name}", None)
+
+
+def axis_of(softmax: AutogradNode) -> int:
+    axis: int = softmax._saved_dim
+    return axis - (1 << 64) if axis >= 1 << 63 else axis  # a negative one is handed out unsigned
+
+
+def length_of(node: AutogradNode) -> int:
+    """Of the axis along which a softmax or a whole recurrent layer ran; 0 if that cannot be told."""
+    try:
+        shape = node._input_metadata[0].shape
+        if hasattr(node, "_saved_dim"):
+            return int(shape[axis_of(node)])
+        return int(shape[bool(saved_number(node, "batch_first")) and not type(node).__name__.startswith("Mkldnn")])
+    except (AttributeError, IndexError, RuntimeError):
+        return 0
+
+
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
     return vars(module).get("_modules", {})  # type: ignore[no-any-return]
 
@@ -139,21 +164,25 @@ def hook_module_calls(patches: Patches, before: Callable[..., None]) -> None:
 class NodeHooks:
     """Hooks on live nodes. Their handles use up none of the program's numbers, which end up in pickled modules."""
 
-    _numbers = itertools.count(1 << 48)
+    _numbers = itertools.count(1 << 48, 1 << 20)
 
     def __init__(self) -> None:
         self._handles: list[RemovableHandle] = []
 
     def before(self, node: AutogradNode, hook: Callable[..., Any]) -> None:
-        self._add(node.register_prehook, hook)
+        self._add([node.register_prehook], hook)
 
     def after(self, node: AutogradNode, hook: Callable[..., Any]) -> None:
-        self._add(node.register_hook, hook)
+        self._add([node.register_hook], hook)
 
-    def _add(self, register: Callable[..., RemovableHandle], hook: Callable[..., Any]) -> None:
+    def after_each(self, nodes: Iterable[AutogradNode], hook: Callable[..., Any]) -> None:
+        self._add([node.register_hook for node in nodes], hook)
+
+    def _add(self, registers: list[Callable[..., RemovableHandle]], hook: Callable[..., Any]) -> None:
         theirs, RemovableHandle.next_id = RemovableHandle.next_id, next(self._numbers)
         try:
-            self._handles.append(register(hook))
+            for register in registers:
+                self._handles.append(register(hook))
         finally:
             RemovableHandle.next_id = theirs
 
@@ -202,6 +231,7 @@ class NodeType(NamedTuple):
     is_leaf: bool
     saved: tuple[str, ...]  # the names of its saved tensors
     opaque: bool  # it may save tensors that Python cannot see, as `CopySlices` does
+    has_length: bool
 
 
 _node_types: dict[type, NodeType] = {}
@@ -213,7 +243,8 @@ def type_of(node: AutogradNode) -> NodeType:
         saved = tuple(name.removeprefix("_raw_saved_") for name in dir(cls) if name.startswith("_raw_saved_"))
         is_leaf = cls.__name__ == "AccumulateGrad"
         opaque = not saved and cls.__name__ in ("CopySlices", "CppFunction")
-        _node_types[cls] = NodeType(cls.__name__, is_leaf, saved, opaque)
+        has_length = cls.__name__.startswith(SEQUENCE_NODES) or stem_of(cls.__name__) in NORMALISING
+        _node_types[cls] = NodeType(cls.__name__, is_leaf, saved, opaque, has_length)
     return _node_types[cls]
 
 
@@ -281,6 +312,10 @@ def crash_kind(error: BaseException) -> CrashKind | None:
     if type(error) is not RuntimeError:
         return None
     return next((kind for kind, words in _WORDS.items() if re.search(words, str(error))), None)
+
+
+def is_anomaly_error(error: BaseException) -> bool:
+    return type(error) is RuntimeError and "returned nan values in its" in str(error)
 
 
 def overwritten_in(message: str) -> Overwritten | None:

@@ -34,7 +34,8 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return bool(torch_api.storage_of(tensor))
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor | None:
+def dense(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The stored values as real numbers; None if they cannot be read."""
     tensor = _plain(tensor)
     if tensor.layout is not torch.strided:
         tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
@@ -47,13 +48,13 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def is_zero(tensor: torch.Tensor) -> bool:
     """Whether every value was seen to be zero."""
-    values = _dense(tensor)
+    values = dense(tensor)
     return values is not None and not values[(0,) * values.dim()].item() and not torch.count_nonzero(values).item()
 
 
 def norm_of(tensor: torch.Tensor) -> float | None:
     """The L2 norm; None if it cannot be read. It is 0 only if every value is, and infinite only if one is."""
-    values = _dense(tensor)
+    values = dense(tensor)
     if values is None:
         return None
     flat = values.reshape(-1)
@@ -73,7 +74,7 @@ def _exact_norm(values: torch.Tensor) -> float:
 
 def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
     """Numbers that change if any value does; None if it cannot be read."""
-    values = _dense(tensor)
+    values = dense(tensor)
     if values is None:
         return None
     bits = values.resolve_neg().view(_BITS[values.element_size()])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import torch
 
 from gradwhy.model.events import Pass
 from gradwhy.model.facts import Leaf, Node, Overwritten
+from gradwhy.model.places import Site
 from gradwhy.operations import WEIGHT_KEEPING_NODES
 from gradwhy.record import torch_api
 from gradwhy.record.leaves import Leaves
@@ -17,7 +19,7 @@ from gradwhy.record.torch_api import STAMP_KEY, AutogradNode, SavedTensors
 
 MARK_KEY = "gradwhy"
 _VIEW_HOPS = 3
-_SHALLOW = 1000  # nodes that any thread's stack can free recursively
+SHALLOW = 1000  # nodes that any thread's stack can free recursively
 
 
 class Mark:
@@ -56,7 +58,7 @@ class Walk:
             live = pending.pop()
             inputs = facts[live].inputs
             edges = live.next_functions
-            if len(facts) > _SHALLOW:
+            if len(facts) > SHALLOW:
                 torch_api.free_without_recursion(live, edges)
             for child, _ in edges:
                 fact = facts.get(child)
@@ -83,10 +85,12 @@ class Walk:
         return Node("AccumulateGrad", -1, leaf=leaf)
 
     def _describe(self, live: AutogradNode) -> Node:
-        kind, is_leaf, saved, opaque = torch_api.type_of(live)
+        kind, is_leaf, saved, opaque, has_length = torch_api.type_of(live)
         if is_leaf:
             return self._leaf(live.variable)
         node = Node(kind, torch_api.sequence_of(live), saves=bool(saved) or opaque)
+        if has_length:
+            node.length = torch_api.length_of(live)
         metadata = live.metadata
         stamp = metadata.get(STAMP_KEY)
         if type(stamp) is Stamp:
@@ -117,6 +121,12 @@ class Walk:
                 pending += fresh
             nodes = [node for node in nodes if node in reached]
         return sorted(nodes, key=lambda node: -node.sequence)
+
+    def count_results(self) -> Counter[Site]:
+        """How many nodes each site made in the forward pass, whether the loss used them or not."""
+        stamps = (live.metadata.get(STAMP_KEY) for live, node in self.facts.items() if node.site)
+        intervals = {stamp.interval for stamp in stamps if type(stamp) is Stamp}
+        return Counter(site for interval in intervals for site in interval.sites)
 
     def examine(self, nodes: Iterable[Node], saved: SavedTensors) -> None:
         """Note, after a failure, which nodes are freed, and which saved tensors were overwritten."""

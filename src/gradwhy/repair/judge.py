@@ -79,6 +79,12 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
     shortfall = _shortfall(before, after, pairing.lines)
     if shortfall and shortfall.verdict == "rejected":
         return shortfall
+    if not after.crashed and after.summary.passes <= _passes_up_to(before, case.remit.bad_step) - (
+        after.ending == "finished"
+    ):
+        return Judgement(
+            "inconclusive", f"it did not get past step {case.remit.bad_step:,}; raise --steps or --timeout"
+        )
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)
@@ -97,6 +103,11 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
         )
     judgement.evidence[:0] = [_same_losses(same, before)] * bool(same.losses and not same.difference)
     return judgement
+
+
+def _passes_up_to(trial: Trial, step: int) -> int:
+    """Those before a step, and its first. Skipped updates end no step, so steps would not do as a measure."""
+    return 1 + sum(loss.step < step for loss in trial.losses) if step else -1
 
 
 def judge_gradients(pairing: Pairing, remit: Remit, on_purpose: bool, values_changed: bool = False) -> Judgement:

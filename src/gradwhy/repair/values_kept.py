@@ -12,6 +12,7 @@ from gradwhy.repair.pairing import Pairing
 
 _TOLERANCE = 1e-4  # another order of operations rounds differently
 _PAST_ROUNDING = 3  # steps; after them, training may have blown up a difference in the last digit
+_GUARDED = 1e-2
 _ALIKE = 1e-3  # of the way that the weights have come
 
 
@@ -24,6 +25,8 @@ class Sameness(NamedTuple):
 
 def sameness(pairing: Pairing, remit: Remit, moves_code: bool) -> Sameness:
     """Compare pass by pass, until the weights have parted for a reason that the finding gives."""
+    if remit.keeps_first_loss:
+        return _first_loss_kept(pairing)
     fault, rounded_in = pairing.fault(remit), math.inf
     count = 0
     for at, partner in pairing.partners.items() if not remit.changes_values else ():
@@ -50,6 +53,16 @@ def sameness(pairing: Pairing, remit: Remit, moves_code: bool) -> Sameness:
             rounded_in = min(rounded_in, old.step)
         count += is_close
     return Sameness(count)
+
+
+def _first_loss_kept(pairing: Pairing) -> Sameness:
+    """A guard against NaN moves values a little, and training blows that up. It may not make another function."""
+    for at, partner in list(pairing.partners.items())[:1]:
+        old, new = pairing.before.losses[at].value, pairing.after.losses[partner].value
+        if math.isfinite(old) and not math.isclose(old, new, rel_tol=_GUARDED, abs_tol=_TOLERANCE):
+            return Sameness(difference=f"it changes the first loss from {old:.6g} to {new:.6g}", at=at)
+        return Sameness(math.isfinite(old) and _close(old, new))
+    return Sameness()
 
 
 def _is_regrouped(pairing: Pairing, at: int, partner: int) -> bool:

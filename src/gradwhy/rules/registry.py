@@ -31,6 +31,11 @@ NAMES = (
     "held-graph",
     "needless-retain",
     "wasted-backward",
+    "nan-loss",
+    "nan-gradient",
+    "zero-gradient",
+    "stalled-update",
+    "cut-recurrence",
 )
 
 

@@ -52,12 +52,13 @@ def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]
             times = max(member[2] for member in members)
             chained = 0
             for _, uses, _, length in members[:_MOST_A_SITE]:
-                chained = chained if chained >= times else max(chained, length * _longest_chain(order, uses))
+                chained = chained if chained >= times else max(chained, length * longest_chain(order, uses))
             found |= dict.fromkeys((member[0] for member in members), Repetition(site, times, min(chained, times)))
     return found
 
 
-def _longest_chain(inputs_first: list[Node], uses: set[Node]) -> int:
+def longest_chain(inputs_first: list[Node], uses: set[Node]) -> int:
+    """The most of `uses` that lie on one path."""
     if len(uses) == 1:
         return 1
     depths: dict[Node | None, int] = {}

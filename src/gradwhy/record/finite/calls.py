@@ -1,0 +1,46 @@
+"""What is known of each backward call, and of the pass that is running."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradwhy.model.births import Birth, NotFinite
+from gradwhy.model.events import Pass
+from gradwhy.record.finite.tripwires import Tripwires
+
+_RECENT = 64  # losses
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Call:
+    first: tuple[int, float] | None = None  # a finite loss, after its step
+    losses: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=_RECENT))
+    passes: int = 0  # of those that were not routine
+    bad_losses: int = 0
+    hooks_all: bool = False  # in its next pass
+
+    def note(self, step: int, loss: float) -> None:
+        self.first = self.first or (step, loss)
+        self.losses.append((step, loss))
+
+    def history(self) -> tuple[tuple[int, float], ...]:
+        return tuple(dict.fromkeys(filter(None, (self.first, *self.losses))))
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Watched:
+    """A pass between its start and its end. It holds live nodes, and so must not outlive the call."""
+
+    backward: Pass
+    call: Call
+    roots: Any
+    loss: float | None
+    wires: Tripwires | None = None
+    hooks_all: bool = False
+    birth: Birth | None = None  # of a loss that is not finite
+
+    def trouble(self, birth: Birth, is_scaled: bool = False) -> NotFinite:
+        backward = self.backward
+        return NotFinite(birth, "loss", backward.step, backward.site, self.loss, is_scaled, self.call.history())

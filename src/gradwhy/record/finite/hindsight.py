@@ -1,0 +1,122 @@
+"""Trace what is noticed after its pass is over: spoiled weights, sums from an accelerator, a crash."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+from functools import cached_property
+from math import isfinite
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from gradwhy.model.births import Birth, NotFinite
+from gradwhy.model.events import Pass, Update
+from gradwhy.model.places import Site
+from gradwhy.record import torch_api
+from gradwhy.record.finite.calls import Call, Watched
+from gradwhy.record.finite.harm import Harm
+from gradwhy.record.finite.late import LateFacts, LateReads
+from gradwhy.record.finite.readings import is_finite
+from gradwhy.record.records import Records
+from gradwhy.record.torch_api import SavedTensors
+
+if TYPE_CHECKING:
+    from gradwhy.record.finite.locating import Locator
+
+_MOST_LATE = 64  # passes by which the program may be ahead of its device
+
+
+class Hindsight:
+    saved: SavedTensors
+
+    def __init__(self, records: Records, harm: Harm, calls: dict[Site, Call]) -> None:
+        self._records, self._harm, self._calls = records, harm, calls
+        self.clean = 0  # the tick of the last pass whose gradients were all seen to be finite
+        self.late: deque[LateReads] = deque()
+        self._late_trip: LateFacts | None = None
+        self._checked_after = 0  # updates
+
+    @cached_property
+    def locator(self) -> Locator:
+        from gradwhy.record.finite.locating import Locator  # most runs do without
+
+        return Locator(self._records, self.saved)
+
+    def read_late(self, waits: bool) -> None:
+        while self.late and (waits or len(self.late) > _MOST_LATE or self.late[0].has_arrived()):
+            facts = self.late.popleft().read()
+            call = self._calls[facts.backward.site]
+            if facts.loss is None or isfinite(facts.loss):
+                if facts.loss is not None:
+                    call.note(facts.backward.step, facts.loss)
+                if facts.bad["given"]:
+                    self._late_trip = facts
+            elif not self._harm.is_ruined():
+                call.hooks_all = True
+                self.blame_an_earlier_step(facts)
+
+    def blame_an_earlier_step(self, bad_loss: LateFacts | None = None) -> None:
+        """Report the weights that are not finite, if no pass was seen to spoil them in time."""
+        if trouble := self._earlier_trouble(bad_loss):
+            self._harm.report(trouble, "weights", trouble.update)
+
+    def _earlier_trouble(self, bad_loss: LateFacts | None = None) -> NotFinite | None:
+        spoiled = self._harm.spoiled_weights()
+        events = [row.event for row in self._records.ledger.of_this_thread()]
+        updates = [event for event in events if isinstance(event, Update)]
+        if not spoiled or not updates:
+            return None
+        leaf, trip = spoiled[0][0], self._late_trip
+        latest = bad_loss.backward.step if bad_loss else updates[-1].step + 1
+        facts = trip if trip and trip.backward.step >= latest - 1 else bad_loss
+        own = [u for u in updates if u.optimizer in leaf.optimizers or u is leaf.last_write] or updates
+        update = next((u for u in own if facts and u.tick > facts.backward.tick), own[-1])
+        before = (event for event in reversed(events) if isinstance(event, Pass) and event.tick < update.tick)
+        backward = facts.backward if facts else next(before, None)
+        if backward is None:
+            return None
+        call = self._calls.get(backward.site, Call())
+        loss = facts.loss if facts else dict(call.losses).get(backward.step)
+        birth = self.locator.read_late(facts) if facts else None
+        if birth is None:
+            by_update = self.clean == backward.tick
+            birth = Birth("update" if by_update else "unseen", not by_update, leaf=leaf)
+        return replace(Watched(backward, call, (), loss).trouble(birth), update=update)
+
+    def finish(self) -> None:
+        """Look once more at what the last steps left open, and at all the weights."""
+        self.read_late(waits=True)
+        self._harm.finish()
+        updates = self._records.ledger.updates
+        if updates != self._checked_after and not self._harm.is_ruined():
+            self._checked_after = updates
+            self.blame_an_earlier_step()
+
+    def in_failed_pass(self, watched: Watched) -> NotFinite | None:
+        """What anomaly mode has stumbled over."""
+        if self._harm.is_ruined():
+            return self._harm.reported
+        trip = watched.wires.last if watched.wires else None
+        birth = watched.birth or (trip and self.locator.in_backward(self.locator.walk(watched.roots), trip))
+        return replace(watched.trouble(birth), fate="crash") if birth else None
+
+    def behind_crash(self, frame: FrameType, step: int) -> NotFinite | None:
+        """What made the values that an error complains of. `frame` is the innermost of its traceback."""
+        self.read_late(waits=True)
+        harm = self._harm
+        suspicion = harm.suspicion
+        harm.settle(is_over=True)
+        if harm.is_ruined():
+            return harm.reported
+        if earlier := self._earlier_trouble():
+            return harm.complete(earlier, "weights", earlier.update)
+        if suspicion is not None and suspicion.tick == self._records.ledger.tick:
+            return replace(suspicion.trouble, fate="crash")
+        tensors = self.locator.tensors_near(frame)
+        bad = [(node, t) for t in tensors if (node := torch_api.quiet_grad_fn(t)) and not is_finite(t)]
+        if not bad:
+            return None
+        value = max(bad, key=lambda pair: torch_api.sequence_of(pair[0]))[1]
+        birth = self.locator.in_forward(self.locator.walk([value]), value, frame)
+        call = max(self._calls.values(), key=lambda call: call.losses[-1][0] if call.losses else 0, default=Call())
+        return NotFinite(birth, "crash", step, None, None, losses=call.history())

@@ -1,0 +1,96 @@
+"""On an accelerator, add values up where they are, and read the sums once the device has got that far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import isfinite
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from gradwhy.model.events import Pass
+from gradwhy.model.facts import Node
+from gradwhy.record import torch_api, values
+from gradwhy.record.torch_api import AutogradNode, SavedTensors
+
+Part = Literal["loss", "saved", "got", "given"]
+
+
+class LateFacts(NamedTuple):
+    backward: Pass
+    loss: float | None
+    bad: dict[Part, list[Node]]  # in the order of the backward pass
+    nodes: list[Node]  # all that were read
+
+
+class LateReads:
+    """Those of one pass. It keeps no tensor of the program's."""
+
+    def __init__(self, backward: Pass) -> None:
+        self._backward = backward
+        self._sums: dict[torch.device, list[tuple[Part, Node | None, torch.Tensor]]] = {}
+        self._sent: list[tuple[list[tuple[Part, Node | None]], torch.Tensor, Any]] = []
+        self._nodes: list[Node] = []
+
+    def add_loss(self, loss: torch.Tensor) -> None:
+        self._add("loss", None, [loss])
+
+    def add_node(
+        self,
+        live: AutogradNode,
+        given: Sequence[torch.Tensor | None],
+        got: Sequence[torch.Tensor | None],
+        saved: SavedTensors,
+    ) -> None:
+        try:
+            node = Node(type(live).__name__, torch_api.sequence_of(live))
+            self._nodes.append(node)
+            self._add("given", node, given)
+            self._add("got", node, got)
+            if not torch_api.is_custom(live):  # a compiled region saves every activation
+                self._add("saved", node, (tensor for item in saved.of(live) for tensor in item.tensors))
+        except Exception:  # a hook must never raise
+            return
+
+    def _add(self, part: Part, node: Node | None, tensors: Iterable[torch.Tensor | None]) -> None:
+        with values.unseen():
+            for tensor in tensors:
+                if tensor is not None and tensor.is_floating_point() and values.is_readable(tensor):
+                    total = torch.sum(tensor, dtype=torch.float32)
+                    self._sums.setdefault(tensor.device, []).append((part, node, total))
+
+    def send(self) -> None:
+        with values.unseen():
+            for device, sums in self._sums.items():
+                copy = torch.stack([total for _, _, total in sums]).to("cpu", non_blocking=True)
+                self._sent.append(([(part, node) for part, node, _ in sums], copy, _mark_on(device)))
+        self._sums.clear()
+
+    def has_arrived(self) -> bool:
+        return all(mark.query() for _, _, mark in self._sent)
+
+    def read(self) -> LateFacts:
+        """It waits for the device, unless the sums have arrived."""
+        loss = None
+        bad: dict[Part, list[Node]] = {"saved": [], "got": [], "given": []}
+        for labels, copy, mark in self._sent:
+            mark.synchronize()
+            with values.unseen():
+                totals = copy.tolist()
+            for (part, node), total in zip(labels, totals, strict=True):
+                if node is None:
+                    loss = total
+                elif not isfinite(total):
+                    bad[part].append(node)
+        return LateFacts(self._backward, loss, bad, self._nodes)
+
+
+def _mark_on(device: torch.device) -> Any:
+    """An event behind all that has been asked of a device so far."""
+    backend = getattr(torch, device.type)
+    mark = backend.Event()
+    if hasattr(backend, "current_stream"):
+        mark.record(backend.current_stream(device))
+    else:
+        mark.record()
+    return mark

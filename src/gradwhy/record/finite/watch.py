@@ -1,0 +1,195 @@
+"""Read each loss, and hook the few nodes that can spoil a gradient. This runs in every step."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+import torch
+
+from gradwhy.model.events import Pass
+from gradwhy.model.places import Site
+from gradwhy.record import compiling, torch_api, values
+from gradwhy.record.finite import readings
+from gradwhy.record.finite.calls import Call, Watched
+from gradwhy.record.finite.harm import Harm, Suspicion, has_bad_gradient
+from gradwhy.record.finite.hindsight import Hindsight
+from gradwhy.record.finite.late import LateReads
+from gradwhy.record.finite.readings import item
+from gradwhy.record.finite.routes import Route, Survey
+from gradwhy.record.finite.tripwires import Tripwires
+from gradwhy.record.guard import Guard
+from gradwhy.record.outlet import Outlet
+from gradwhy.record.records import Records
+from gradwhy.record.torch_api import AutogradNode, SavedTensors, count_dispatch_modes
+from gradwhy.record.walks import node_of
+
+_MOST_HOPS = 200_000  # in all routes
+_FIRST_WORK = 3000  # nodes that are all hooked, at the start; and so are those of each call's first passes
+_FIRST_PASSES = 2
+_PASS_WORK = 100
+_WITHOUT_UPDATE = 16  # passes, after which all nodes are hooked once: a `GradScaler` may be skipping
+_SEARCHES = 4  # of the program's variables, after which they grow rare
+_NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Course:
+    """What to do for one shape of graph."""
+
+    call: Call
+    route: Route
+    is_routine: bool = False  # its loss is one plain number on the CPU, and the first passes are over
+
+
+class FiniteWatch:
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
+        self._records, self._guard = records, guard
+        self._calls: dict[Site, Call] = {}
+        self.harm = Harm(records, outlet)
+        self.hindsight = Hindsight(records, self.harm, self._calls)
+        self._courses: dict[Hashable, Course] = {}
+        self._hops, self._work = 0, _FIRST_WORK
+        self._updates, self._due = 0, _WITHOUT_UPDATE  # the pass by which there should have been another
+
+    def install(self, saved: SavedTensors) -> None:
+        self._saved = self.hindsight.saved = saved
+
+    def before(self, backward: Pass, roots: Any, root: AutogradNode, shape: Hashable) -> Watched | None:
+        """`root` is None unless the pass starts at one plain tensor."""
+        course = self._courses.get(shape)
+        if backward.number >= self._due and self._is_overdue(backward) and course is not None:
+            course.call.hooks_all = True
+        if (
+            course is None
+            or not course.is_routine
+            or root is None
+            or course.call.hooks_all
+            or self.harm.suspicion
+            or not roots[0].is_cpu
+            or roots[0].numel() != 1
+            or count_dispatch_modes()
+            or not isfinite(loss := item(roots[0]))
+        ):
+            return self._guard.attempt(self._look, backward, roots, shape)
+        course.call.losses.append((backward.step, loss))
+        if not course.route.stops:
+            return None
+        nodes = course.route.follow([root])
+        if nodes is None:
+            return self._guard.attempt(self._look, backward, roots, shape)
+        return Watched(backward, course.call, roots, loss, Tripwires(nodes, self._saved, None, False))
+
+    def _is_overdue(self, backward: Pass) -> bool:
+        """Whether many passes have gone by without an update. It says so ever more rarely."""
+        updates = self._records.ledger.updates
+        is_overdue, self._updates = updates == self._updates, updates
+        self._due = backward.number + max(_WITHOUT_UPDATE, backward.number // 4 if is_overdue else 0)
+        return is_overdue
+
+    def _look(self, backward: Pass, roots: Any, shape: Hashable) -> Watched | None:
+        self.harm.settle()
+        self.hindsight.read_late(waits=False)
+        starts = list(dict.fromkeys(filter(None, map(node_of, roots))))
+        if not starts or torch_api.is_tracing() or compiling.compiles_autograd():
+            return None
+        call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, Call())
+        call.passes += 1
+        tensors = [root for root in roots if isinstance(root, torch.Tensor)]
+        is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
+        is_elsewhere = any(map(readings.makes_us_wait, tensors))
+        late = LateReads(backward) if is_elsewhere and not (call.hooks_all or self._records.schedule.open) else None
+        is_early = call.passes <= _FIRST_PASSES or self._work > 0
+        with values.unseen():
+            loss = float(item(tensors[0])) if is_loss and late is None else None
+        watched = Watched(backward, call, roots, loss, hooks_all=late is None and (call.hooks_all or is_early))
+        call.hooks_all = False
+        if loss is not None and not isfinite(loss):
+            return self._with_bad_loss(watched)
+        if loss is not None:
+            call.note(backward.step, loss)
+        elif late is not None and is_loss:
+            late.add_loss(tensors[0])
+        nodes = self._nodes_to_hook(watched, starts, shape)
+        self._courses[shape].is_routine = is_loss and not is_elsewhere and not is_early
+        watched.wires = Tripwires(nodes, self._saved, late, watched.hooks_all and backward.creates_graph)
+        return watched
+
+    def _nodes_to_hook(self, watched: Watched, starts: list[AutogradNode], shape: Hashable) -> list[AutogradNode]:
+        course = self._courses.get(shape)
+        nodes = course.route.follow(list(starts)) if course else None
+        if nodes is not None and not watched.hooks_all:
+            return nodes
+        survey = Survey(starts)
+        if nodes is None:
+            if self._hops > _MOST_HOPS:
+                self._courses, self._hops = {}, 0
+            route = survey.route(self._saved)
+            self._courses[shape], nodes = Course(watched.call, route), route.follow(list(starts)) or []
+            self._hops += len(route.hops) + _PASS_WORK
+        self._work -= len(survey.nodes) + _PASS_WORK
+        return survey.nodes if watched.hooks_all else nodes
+
+    def _with_bad_loss(self, watched: Watched) -> Watched | None:
+        """Search the graph now, while it still has its saved values."""
+        harm, hindsight, call = self.harm, self.hindsight, watched.call
+        hindsight.read_late(waits=True)
+        if harm.is_ruined() or harm.suspicion:
+            return None
+        call.bad_losses += 1
+        searches = call.bad_losses <= _SEARCHES or not call.bad_losses & (call.bad_losses - 1)
+        walk = hindsight.locator.walk(watched.roots)
+        birth = hindsight.locator.in_forward(walk, watched.roots[0], sys._getframe() if searches else None)
+        if birth.leaf is not None and (birth.leaf.stepped or birth.leaf.last_write):
+            hindsight.blame_an_earlier_step()
+        watched.birth = birth
+        return None if harm.is_ruined() else watched
+
+    def after(self, watched: Watched) -> None:
+        wires = watched.wires
+        if wires is not None:
+            wires.remove()
+            if not (wires.reached or wires.late or watched.hooks_all):
+                return
+        self._guard.attempt(self._review, watched)
+
+    def _review(self, watched: Watched) -> None:
+        backward, wires, hindsight = watched.backward, watched.wires, self.hindsight
+        if wires is not None and wires.late:
+            wires.late.send()
+            hindsight.late.append(wires.late)
+            return
+        if wires is not None and wires.made:
+            hindsight.locator.note_derivatives(backward, hindsight.locator.walk(watched.roots), wires.made)
+        if wires is not None and not wires.reached:
+            hindsight.clean = hindsight.clean if wires.hides_leaves() else backward.tick
+        elif self.harm.suspicion is None and not self.harm.is_ruined():
+            self._suspect(watched)
+
+    def _suspect(self, watched: Watched) -> None:
+        backward, locator = watched.backward, self.hindsight.locator
+        walk = locator.walk(watched.roots)
+        hides_leaves = any(node.runs_a_pass for node in walk.facts.values())
+        reached = dict(self._records.leaves.living()) if hides_leaves else walk.tensors
+        trips = watched.wires.reached if watched.wires else []
+        fed = {id(tensor) for tensor, _ in trips} if trips else set(map(id, reached.values()))
+        spoiled = {
+            leaf: tensor
+            for leaf, tensor in reached.items()
+            if (has_bad_gradient(tensor) if backward.accumulates else leaf.is_weight and id(tensor) in fed)
+        }
+        birth = watched.birth
+        if birth is None:
+            weights = {id(tensor) for leaf, tensor in spoiled.items() if leaf.is_weight}
+            if not spoiled:
+                return
+            trip = min(trips, key=lambda pair: (id(pair[0]) not in weights, pair[1].came_in))[1]
+            birth = locator.in_backward(walk, trip)
+        watched.call.hooks_all = birth.in_backward  # its next pass may be in the same trouble
+        sites = [node.site.library for node in list(walk.facts.values())[:_NEAR_THE_ROOT] if node.site]
+        is_scaled = any(frame and frame.file.endswith("grad_scaler.py") for frame in sites)
+        concerned = [leaf for leaf in (spoiled if birth.in_backward else reached) if leaf.is_weight]
+        self.harm.suspect(Suspicion(watched.trouble(birth, is_scaled), backward.tick, concerned), spoiled)

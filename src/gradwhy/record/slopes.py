@@ -1,0 +1,71 @@
+"""See which weights get a gradient other than zero, and where the gradient of the others ends."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+
+from gradwhy.model.facts import Leaf
+from gradwhy.model.places import Site
+from gradwhy.record import compiling, torch_api, values
+from gradwhy.record.finite import readings
+from gradwhy.record.probes import Probe
+from gradwhy.record.records import Records
+from gradwhy.record.running import RunningPass
+from gradwhy.record.torch_api import SavedTensors
+
+_MOST_FOLLOWED = 20_000  # nodes
+
+
+class Slopes:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._followed: set[Site] = set()  # the calls whose first pass has been
+        self.wanted: Collection[Site] = ()  # and those whose inspected passes all are
+        self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
+
+    def before_pass(self, running: RunningPass, saved: SavedTensors) -> None:
+        site, walk, graph = running.backward.site, running.walk, running.graph
+        if walk is None or graph is None or not running.backward.accumulates or compiling.compiles_autograd():
+            return
+        if (site in self.wanted or site not in self._followed) and graph.size <= _MOST_FOLLOWED:
+            self._followed.add(site)
+            running.probe = Probe(saved, True, 1.0)
+            running.probe.attach(walk, graph.nodes, ())
+
+    def after_pass(self, running: RunningPass) -> None:
+        walk, graph = running.walk, running.graph
+        if walk is None or graph is None:
+            return
+        if running.probe is not None:
+            running.probe.remove()
+            running.graph = replace(graph, flow=running.probe.flow)
+        with values.unseen():
+            for leaf in graph.leaves:
+                if not leaf.has_slope and leaf.is_weight:
+                    tensor = walk.tensors[leaf]
+                    _read(leaf, tensor)
+                    leaf.has_slope |= not running.backward.accumulates or torch_api.read_grad(tensor) is None
+                    leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
+
+    def watch(self, leaves: Collection[Leaf]) -> None:
+        living = self._records.leaves.living() if leaves else ()
+        self.watched = [
+            (leaf, weakref.ref(t)) for leaf, t in living if leaf in leaves and not readings.makes_us_wait(t)
+        ]
+
+    def between_windows(self) -> None:
+        self.watched = [(leaf, ref) for leaf, ref in self.watched if not leaf.has_slope and ref() is not None]
+        with values.unseen():
+            for leaf, ref in self.watched:
+                if (tensor := ref()) is not None:
+                    _read(leaf, tensor)
+
+
+def _read(leaf: Leaf, tensor: torch.Tensor) -> None:
+    if (gradient := torch_api.read_grad(tensor)) is not None:
+        leaf.has_slope = not values.is_zero(gradient)
+        leaf.zero_passes += not leaf.has_slope

@@ -1,0 +1,77 @@
+"""Tell whether a detach that ran many times in one forward pass keeps every time step from the one before."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from gradwhy.analysis import graphs
+from gradwhy.analysis.gradient_map.cut_search import CutSearch
+from gradwhy.analysis.gradient_map.places import Places
+from gradwhy.analysis.gradient_map.recurrences import longest_chain
+from gradwhy.model.events import Graph
+from gradwhy.model.facts import Cut, Leaf, Node
+from gradwhy.model.inspections import Asking, CountResults
+from gradwhy.model.places import Site
+from gradwhy.operations import SEQUENCE_NODES
+from gradwhy.operations.slopes import stem_of
+from gradwhy.source.workspace import Workspace
+
+_SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
+_MOST_FOLLOWED = 64  # parameters; each takes a walk of the graph
+
+
+class Recurrence(NamedTuple):
+    used: Site  # where the detached state goes into the next time step
+    time_steps: int
+    leaves: list[Leaf]
+
+
+def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[Recurrence | None]:
+    users = graphs.users_of(graph.nodes)
+    weights = [node for node in graph.nodes if node.leaf in cut.leaves and node.leaf and node.leaf.is_weight]
+    uses = {node: {use for use in graphs.consumers(node, users) if use.site} for node in weights[-_MOST_FOLLOWED:]}
+    order = graphs.in_order(graph.nodes)[::-1]
+    if any(use.length > 1 and use.kind.startswith(SEQUENCE_NODES) for own in uses.values() for use in own):
+        return None  # one call covers a whole window
+    if any(own and longest_chain(order, own) > 1 for own in uses.values()):
+        return None  # another state carries the gradient back, or the cut is at the borders of windows
+    search = CutSearch(Places(source), (), [cut])
+    made = yield from CountResults()
+    in_graph = Counter(node.site for node in graph.nodes)
+    for node, own in reversed(uses.items()):
+        for site, times in Counter(use.site for use in own).items():
+            assert site is not None and node.leaf is not None
+            # The loss may use only the last time step, and then the others are not in its graph.
+            time_steps = times if times >= _SHORTEST else round(times * made.get(site, 0) / in_graph[site])
+            if _SHORTEST <= time_steps <= cut.in_a_row + 1 and search.between_uses(node.leaf, site):
+                if _is_supervised(graph, cut, users, time_steps) or _remembers_segments(graph, site, users):
+                    return None
+                return Recurrence(site, time_steps, [node.leaf for node in weights if node.leaf])
+    return None
+
+
+def _is_supervised(graph: Graph, cut: Cut, users: dict[Node, list[Node]], time_steps: int) -> bool:
+    """Whether the state is an estimate that the loss judges at each stage, with no weight in between."""
+    weighted = {
+        use for node in graph.nodes if node.leaf and node.leaf.is_weight for use in graphs.consumers(node, users)
+    }
+    judged, pending = set(graph.roots), list(graph.roots)
+    while pending:
+        node = pending.pop()
+        fresh = [child for child in node.inputs if child and child not in judged and node not in weighted]
+        judged.update(fresh)
+        pending += fresh
+    counts = Counter((node.site, node.kind) for node in judged)
+    return any(counts[made] >= time_steps - 1 for made in cut.made_by)
+
+
+def _remembers_segments(graph: Graph, used: Site, users: dict[Node, list[Node]]) -> bool:
+    """With attention, and no recurrent layer, each round may be a whole window whose memory is detached."""
+    if used.library is not None and used.library.file.endswith("rnn.py"):
+        return False
+    weighing = (node for node in graph.nodes if stem_of(node.kind) in ("Softmax", "SafeSoftmax"))
+    products = (user for node in weighing for user in graphs.consumers(node, users))
+    return any(node.kind.startswith("ScaledDotProduct") for node in graph.nodes) or any(
+        stem_of(node.kind) in ("Bmm", "Mm") for node in products
+    )

@@ -1,0 +1,114 @@
+"""A recurrent state is detached at every time step, though one backward pass covers the whole sequence."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+
+from gradwhy.analysis.parameters import ParameterNames, names_of
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import End, Event, Graph
+from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import KeepInspecting, ListRepeatedCuts, NameLeaves, Need
+from gradwhy.model.places import Site
+from gradwhy.model.words import quoted
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.source.resolver import stores_at
+from gradwhy.source.workspace import Workspace
+
+_RECURS = 3  # passes; a program may draw the length of its windows at random
+
+
+class ShortReach(Evidence):
+    cut: Occurrence
+    others: tuple[Occurrence, ...]  # that cut other parts of the state
+    used: Occurrence
+    backward: Occurrence
+    time_steps: int
+    parameters: ParameterNames
+    passes: int
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True)
+
+
+class CutRecurrence(Rule[ShortReach]):
+    name = "cut-recurrence"
+    needs = frozenset({Need.CUTS, Need.LINES})
+    supersedes = frozenset({"severed-graph"})
+    aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
+    figure = Figure((("stored", "used", "carries the values, but no gradient"), ("backward", "stored", "ends here")))
+
+    def __init__(self) -> None:
+        self._seen: Counter[Site] = Counter()
+        self._settled: set[Site] = set()
+        self._waiting: dict[Site, ShortReach] = {}
+
+    def observe(self, event: Event, run: Analyses) -> Observed[ShortReach]:
+        if isinstance(event, Graph) and event.backward.accumulates:
+            yield from self._judge(event, run.source)
+        elif isinstance(event, End):
+            yield from (evidence for evidence in self._waiting.values() if evidence.passes > 1)
+
+    def _judge(self, graph: Graph, source: Workspace) -> Observed[ShortReach]:
+        cuts = [cut for cut in (yield from ListRepeatedCuts()) if cut.site not in self._settled]
+        if not cuts or not graph.roots or graph.roots[0].site is None:
+            return
+        from gradwhy.rules.cut_recurrence.reach import cut_short
+
+        found = []
+        for cut in (cut for cut in cuts if cut.leaves & graph.leaves):
+            if recurrence := (yield from cut_short(graph, cut, source)):
+                found.append((cut, recurrence))
+            else:
+                self._settled.add(cut.site)
+                self._waiting.pop(cut.site, None)
+        while found:
+            cut, recurrence = found[0]
+            together = [other.site for other, _ in found if other.leaves & cut.leaves]
+            found = [pair for pair in found if pair[0].site not in together]
+            self._seen[cut.site] += 1
+            yield NameLeaves(recurrence.leaves)
+            self._waiting[cut.site] = ShortReach(
+                Occurrence.at(cut.site),
+                tuple(map(Occurrence.at, together[1:])),
+                Occurrence.at(recurrence.used),
+                Occurrence.at(graph.backward.site),
+                recurrence.time_steps,
+                names_of(recurrence.leaves),
+                self._seen[cut.site],
+            )
+            if self._seen[cut.site] >= _RECURS:
+                self._settled.update(together)
+                yield self._waiting.pop(cut.site)
+        if self._waiting:
+            yield KeepInspecting()
+
+    def describe(self, evidence: ShortReach, source: Workspace) -> Finding:
+        cut, parameters = evidence.cut, evidence.parameters
+        variable = next((ast.unparse(store.variable) for store in stores_at(source, cut.frame)), None)
+        reach = f"1 of {evidence.time_steps:,} time steps"
+        message = f"{quoted(variable, 'the state')} is detached at every time step, so the gradient reaches {reach}"
+        finding = Finding(self.name, "error", message, cut.frame, variable, evidence.passes)
+        finding.labels = [
+            cut.label("stored", "cuts the state from the steps before"),
+            *(
+                other.label("stored", "and so does this")
+                for other in evidence.others
+                if other.frame[:2] != cut.frame[:2]
+            ),
+            evidence.used.label("used", "the next time step gets its values only"),
+            evidence.backward.label("backward", "one pass covers the whole sequence"),
+        ]
+        weights = quoted(parameters.common, parameters.listing)
+        finding.notes = [
+            f"{weights} cannot learn what to remember: no loss reaches the step that wrote the state",
+            "a detach belongs between two backward passes, once for each sequence or window",
+        ]
+        finding.evidence = {"parameters": list(parameters.each), "reach": 1, "time_steps": evidence.time_steps}
+        return finding
+
+
+RULE = CutRecurrence

@@ -1,0 +1,1 @@
+"""A NaN or an infinity from the forward pass."""

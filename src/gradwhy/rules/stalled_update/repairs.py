@@ -1,0 +1,56 @@
+"""Advance the scheduler, once an update or once an epoch."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradwhy.model.findings import Help
+from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
+from gradwhy.rules.stalled_update.rule import Standstill
+from gradwhy.source import edits
+from gradwhy.source.resolver import is_visible, stores_at
+from gradwhy.source.stacks import statements_on
+from gradwhy.source.syntax import loops_around, receivers_in
+from gradwhy.source.workspace import Workspace
+
+_WORDS = {
+    "never-advanced": 'call the scheduler\'s `step()` after each update; under Lightning, give it `"interval": "step"`',
+    "zero": "give the optimizer a rate above 0, and check the number of steps that its schedule was made for",
+    "decayed": "advance the scheduler once an epoch, or make its schedule as long as the training",
+    "rounding": "keep the trained weights in float32 and run the forward pass under autocast, or raise the rate",
+}
+
+
+def candidates(evidence: Standstill, source: Workspace) -> Ideas:
+    stores = stores_at(source, evidence.scheduler.frame) if evidence.scheduler else []
+    ways: list[Ideas] = []
+    for scheduler in (ast.unparse(store.target) for store in stores[:1]):
+        if evidence.reason == "never-advanced":
+            ways.append(spelled("rate", _advanced(evidence, source, scheduler), "the rate then follows its schedule"))
+        elif evidence.reason == "decayed":
+            when = "if its schedule counts epochs"
+            ways.append(
+                spelled("rate", _once_an_epoch(evidence, source, scheduler), "the rate falls more slowly", when)
+            )
+    return independently(*ways, in_words("rate", Help(_WORDS[evidence.reason])))
+
+
+def _advanced(evidence: Standstill, source: Workspace, scheduler: str) -> Iterator[Spelling]:
+    for file, statement in statements_on(source, evidence.update.stack):
+        if (is_visible(file, statement, scheduler) and loops_around(file, statement)) or "." in scheduler:
+            title = f"call `{scheduler}.step()` after the update on line {statement.lineno}"
+            is_guess = not receivers_in(statement, "step") or not is_visible(file, statement, scheduler)
+            yield Spelling(title, [edits.insert_after(file, statement, [f"{scheduler}.step()"])], is_guess)
+
+
+def _once_an_epoch(evidence: Standstill, source: Workspace, scheduler: str) -> Iterator[Spelling]:
+    for file, update in statements_on(source, evidence.update.stack):
+        for statement in file.statements_in(file.scope_of(update)):
+            loops = loops_around(file, statement)
+            if scheduler in receivers_in(statement, "step") and loops and loops == loops_around(file, update):
+                if isinstance(inner := loops[-1], ast.stmt) and (
+                    len(loops) > 1 or file.scope_of(update) is not file.tree
+                ):
+                    title = f"call `{scheduler}.step()` after the loop on line {inner.lineno}"
+                    yield Spelling(title, edits.move(file, [statement], inner, after=True))

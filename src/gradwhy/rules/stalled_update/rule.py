@@ -1,0 +1,152 @@
+"""An optimizer steps with real gradients, and the weights do not change."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Literal
+
+from gradwhy.analysis.parameters import ParameterNames, making_of, names_of, real_optimizer
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import End, Event, Graph
+from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
+from gradwhy.model.facts import Leaf
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import ListOptimizers, ListStalls, NameLeaves, Need
+from gradwhy.model.places import Frame
+from gradwhy.model.words import number, plural
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.source.resolver import stores_at
+from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.model.stalls import Stall
+
+_ENOUGH = 20  # updates
+_HALF_PRECISION = ("float16", "bfloat16")
+_NAMED_IN = 5  # the step; by the end the program may have dropped its model
+
+
+class Standstill(Evidence):
+    reason: Literal["never-advanced", "zero", "decayed", "rounding"]
+    cause: Occurrence
+    update: Occurrence
+    optimizer: Occurrence | None
+    scheduler: Occurrence | None
+    parameters: ParameterNames
+    is_partial: bool  # other weights of the optimizer do change
+    updates: int
+    all_updates: int
+    rate: float
+    peak: float
+    scheduler_steps: int | None
+    precision: str
+    spacing: float
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True, changes_values=self.reason == "rounding")
+
+
+class StalledUpdate(Rule[Standstill]):
+    name = "stalled-update"
+    needs = frozenset({Need.STALLS})
+    figure = Figure((("created", "update", "sets the rate"), ("optimizer", "update", "sets the rate")))
+
+    def __init__(self) -> None:
+        self._calls: set[Frame] = set()  # of backward
+
+    def observe(self, event: Event, run: Analyses) -> Observed[Standstill]:
+        if isinstance(event, Graph):
+            self._calls.add(event.backward.site.frame)
+            if event.backward.step == _NAMED_IN:
+                yield NameLeaves([leaf for stall in (yield from ListStalls()) for leaf in stall.spacings])
+        elif isinstance(event, End):
+            stalls = yield from ListStalls()
+            stalled = {stall.optimizer for stall in stalls if stall.reason == "rate"}
+            optimizers = yield from ListOptimizers()
+            others_learn = any(leaf.changed for one in optimizers if one not in stalled for leaf in one.leaves)
+            for stall in stalls:
+                leaves = _stuck(stall, others_learn)
+                if leaves and stall.updates + 1 >= max(_ENOUGH, stall.optimizer.updates / 2):
+                    yield NameLeaves(leaves)
+                    yield self._evidence(stall, leaves)
+
+    def _evidence(self, stall: Stall, leaves: list[Leaf]) -> Standstill:
+        reason: Literal["never-advanced", "zero", "decayed", "rounding"] = "rounding"
+        scheduler = stall.scheduler if stall.reason == "rate" else None
+        if stall.reason == "rate":
+            reason = "decayed" if stall.peak else "never-advanced" if _was_never_advanced(stall) else "zero"
+        update, optimizer = Occurrence.at(stall.since.site, stall.since.step), making_of(real_optimizer(leaves[0]))
+        scheduled = Occurrence.at(scheduler.site) if scheduler and scheduler.site.stack else None
+        is_hidden = update.frame in self._calls  # a framework runs both the pass and the update
+        return Standstill(
+            reason,
+            scheduled or (optimizer if is_hidden else None) or update,
+            update,
+            optimizer,
+            scheduled,
+            names_of(leaves),
+            any(leaf.changed for leaf in stall.optimizer.leaves) and stall.reason == "rounding",
+            stall.updates,
+            stall.optimizer.updates,
+            stall.rate,
+            stall.peak,
+            scheduler.steps if scheduler else None,
+            leaves[0].precision,
+            max(stall.spacings[leaf] for leaf in leaves),
+        )
+
+    def describe(self, evidence: Standstill, source: Workspace) -> Finding:
+        cause, parameters, scheduler = evidence.cause, evidence.parameters, evidence.scheduler
+        variable = next((ast.unparse(store.target) for store in stores_at(source, cause.frame)), None)
+        weights = parameters.listing
+        rate, since = number(evidence.rate), f"step {evidence.update.step:,}"
+        message, label = {
+            "never-advanced": ("the rate stays at 0, because its scheduler is never advanced", "starts the rate at 0"),
+            "zero": ("the rate is 0 whenever it was read, so the updates change nothing", "keeps the rate at 0"),
+            "decayed": (
+                f"the rate has fallen to {rate}, and no update has changed a weight since {since}",
+                f"takes the rate from {number(evidence.peak)} to {rate}",
+            ),
+            "rounding": (f"every update of {weights} is lost to rounding in {evidence.precision}", ""),
+        }[evidence.reason]
+        finding = Finding(self.name, "warning" if evidence.is_partial else "error", message, cause.frame, variable)
+        finding.count = evidence.updates
+        finding.labels = [
+            *labelled(scheduler, "created", label),
+            *labelled(None if scheduler else evidence.optimizer, "optimizer", f"its rate is {rate}"),
+            evidence.update._replace(step=None).label("update", "gets gradients, and leaves these weights as they are"),
+        ]
+        finding.labels.sort(key=lambda label: label.frame != cause.frame)
+        finding.notes = [
+            f"{weights} stayed the same, bit for bit, over {plural(evidence.updates, 'update')} after {since}"
+        ]
+        if evidence.reason == "rounding":
+            finding.notes.append(
+                f"neighbouring {evidence.precision} values of that size lie up to {number(evidence.spacing)} apart,"
+                f" and the rate is {rate}"
+            )
+        elif evidence.scheduler_steps:
+            steps, updates = plural(evidence.scheduler_steps, "time"), plural(evidence.all_updates, "update")
+            finding.notes.append(f"the scheduler was advanced {steps} in {updates}")
+        finding.evidence = {"parameters": list(parameters.each), "reason": evidence.reason, "rate": evidence.rate}
+        return finding
+
+
+def _was_never_advanced(stall: Stall) -> bool:
+    return bool(stall.first_rate) and stall.scheduler is not None and not stall.scheduler.steps
+
+
+def _stuck(stall: Stall, others_learn: bool) -> list[Leaf]:
+    """The weights of a stall, unless they are parked on purpose, or their gradients are merely small."""
+    leaves = [leaf for leaf in stall.spacings if leaf.optimizers]
+    if stall.reason == "rate":
+        return leaves if stall.peak or _was_never_advanced(stall) or not others_learn else []
+    leaves = [leaf for leaf in leaves if not leaf.changed]
+    if not any(leaf.changed for leaf in stall.optimizer.leaves):
+        return [leaf for leaf in leaves if leaf.precision in _HALF_PRECISION or stall.peak < stall.spacings[leaf] * 1e3]
+    coarse = [leaf for leaf in leaves if leaf.precision in _HALF_PRECISION]
+    return coarse if 2 * len(coarse) >= stall.fed else [leaf for leaf in coarse if stall.peak < stall.spacings[leaf]]
+
+
+RULE = StalledUpdate

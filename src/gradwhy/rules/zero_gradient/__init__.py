@@ -1,0 +1,1 @@
+"""A gradient that is exactly zero in every step."""

@@ -1,0 +1,130 @@
+"""Find the one operation at which a gradient turns into zeros, and tell whether it is to blame."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from gradwhy.analysis import graphs
+from gradwhy.analysis.gradient_map import summands
+from gradwhy.model.events import Graph
+from gradwhy.model.facts import Leaf, Node
+from gradwhy.model.measurements import Flow
+from gradwhy.model.places import Site
+from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
+from gradwhy.operations.slopes import NORMALISING, stem_of
+
+Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
+_OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied
+_SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
+
+
+class Ending(NamedTuple):
+    """It keeps no node, which would keep the whole copy of its graph."""
+
+    site: Site
+    kind: str
+    reason: Reason
+
+
+class Endings:
+    """Those of one pass."""
+
+    def __init__(self, graph: Graph, flow: Flow) -> None:
+        self._graph, self._flow = graph, flow
+        self._order = graphs.in_order(graph.nodes)
+        self._penalties = _penalties(graph)
+
+    def _is_open(self, node: Node, at: int) -> bool:
+        stop = self._flow.stops.get(node)
+        return node in self._flow.fed and (stop is None or at not in stop.zero | stop.absent)
+
+    def of_leaves(self) -> dict[Leaf, Ending | None]:
+        """For each leaf without a slope so far. None where no one operation is to blame."""
+        above: dict[Node, Ending | None] = {}
+        for node in self._order:
+            for at, child in enumerate(node.inputs):
+                if child is None or (node not in self._flow.fed and node not in above):
+                    continue
+                own = above[node] if node not in self._flow.fed else None if self._is_open(node, at) else self._at(node)
+                if child not in above or own is None:
+                    above[child] = own
+        return {node.leaf: above.get(node) for node in self._order if node.leaf and not node.leaf.has_slope}
+
+    def of_terms(self) -> dict[Ending, set[Leaf]]:
+        """The operations at which a whole term of the loss ends, each with the weights that lie behind it."""
+        found: dict[Ending, set[Leaf]] = {}
+        places = summands.by_place(self._graph.roots, self._graph.nodes) if self._flow.stops else []
+        for place in places:
+            stopping = self._where_stopped([summand.chain[0] for summand in place])
+            endings = {self._at(node) for node in stopping}
+            if stopping and None not in endings:
+                ending = self._at(max(stopping, key=lambda node: node.sequence))
+                if ending is not None and ending.reason in _OF_TERMS:
+                    weights = {leaf for leaf in graphs.leaves_below(stopping) if leaf.is_weight}
+                    found.setdefault(ending, set()).update(weights)
+        return found
+
+    def _where_stopped(self, starts: list[Node]) -> set[Node]:
+        """The nodes at which the gradient from these ends; none if it gets to a leaf."""
+        seen, pending, stopping = set(starts), list(starts), set()
+        while pending:
+            node = pending.pop()
+            if node.leaf is not None or node not in self._flow.fed or node.runs_a_pass:
+                return set()
+            for at, child in enumerate(node.inputs):
+                if child is not None and not self._is_open(node, at):
+                    stopping.add(node)
+                elif child is not None and child not in seen:
+                    seen.add(child)
+                    pending.append(child)
+        return stopping
+
+    def _at(self, node: Node) -> Ending | None:
+        reason = self._reason(node)
+        return Ending(node.site, node.kind, reason) if reason and node.site and node.site.stack else None
+
+    def _reason(self, node: Node) -> Reason | None:
+        kind, stop = node.kind, self._flow.stops.get(node)
+        if stop is None or stop.absent:
+            return None
+        if kind.startswith(FLAT_NODES):
+            return "flat"
+        if kind.startswith(BOUNDED_NODES + SATURATING_NODES):
+            return None if node in self._penalties else "bounded" if kind.startswith(BOUNDED_NODES) else "saturated"
+        if stem_of(kind) in NORMALISING:
+            return "normalised" if node.length == 1 else None
+        if kind.startswith(PRODUCT_NODES) and len(stop.zero) > 1 and zero_factors(node):
+            return "product"
+        is_size = stem_of(kind) in _SIZES and stop.saved_zeros and _is_difference(node.inputs[0])
+        is_size &= stem_of(kind) != "Mul" or node.inputs[0] is node.inputs[-1]
+        return "same" if is_size or (kind.startswith(COMPARING_NODES) and node.saves) else None
+
+
+def _is_difference(node: Node | None) -> bool:
+    while node is not None and len(node.inputs) == 1 and not node.saves:
+        node = node.inputs[0]
+    return node is not None and stem_of(node.kind) == "Sub"
+
+
+def zero_factors(product: Node) -> list[Leaf]:
+    """The weights in a product that are zero throughout, and get no gradient to change that."""
+    found = []
+    for node in product.inputs:
+        while node is not None and len(node.inputs) == 1:
+            node = node.inputs[0]
+        if node is not None and node.leaf is not None and node.leaf.is_zero and not node.leaf.has_slope:
+            found.append(node.leaf)
+    return found
+
+
+def _penalties(graph: Graph) -> set[Node]:
+    """The nodes whose values go into the loss as they are, or squared. A bound among them is a hinge."""
+    passing = (*summands.SCALES, *summands.REDUCTIONS, *summands.GATHERS, "PowBackward", "View", "Squeeze", "Max")
+    found, pending = set(graph.roots), list(graph.roots)
+    while pending:
+        node = pending.pop()
+        children = [child for child in node.inputs if child is not None and child not in found]
+        if node.kind.startswith(passing) and (stem_of(node.kind) != "Sub" or node in graphs.terms(graph)):
+            found.update(children)
+            pending += children
+    return found

@@ -1,0 +1,21 @@
+"""What is known of a gradient that is always zero."""
+
+from __future__ import annotations
+
+from gradwhy.analysis.parameters import ParameterNames
+from gradwhy.model.evidence import Evidence, Occurrence, Remit
+
+
+class Flatness(Evidence):
+    reason: str
+    kind: str  # of the node
+    made: Occurrence
+    backward: Occurrence
+    parameters: ParameterNames
+    passes: int
+    is_term: bool  # the parameters do learn, from other terms
+    zero_starts: tuple[tuple[str, Occurrence], ...]  # the factors that are zero, by name
+
+    @property
+    def remit(self) -> Remit:
+        return Remit(adds_gradients=True, changes_values=self.reason not in ("flat", "same"))

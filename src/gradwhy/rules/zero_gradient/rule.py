@@ -1,0 +1,138 @@
+"""The graph is whole, but one operation or initial value makes a gradient exactly zero in every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gradwhy.analysis.parameters import creation_of, leaf_name, names_of
+from gradwhy.analysis.run import Analyses
+from gradwhy.model.events import End, Event, Graph, Pass
+from gradwhy.model.evidence import Aftermath, Figure, Occurrence
+from gradwhy.model.facts import Leaf
+from gradwhy.model.findings import Finding
+from gradwhy.model.inspections import FollowGradients, KeepInspecting, NameLeaves, Need, WatchForSlopes
+from gradwhy.model.places import Site
+from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.zero_gradient.evidence import Flatness
+from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.rules.zero_gradient.endings import Ending
+
+_ENOUGH = 12  # passes, and as many updates; fewer cannot show "never"
+_MOST_WATCHED = 4  # weights behind one operation, that are read in every step
+
+
+@dataclass(eq=False, repr=False)
+class Term:
+    """A term that has ended at one operation, in every pass that was followed."""
+
+    first: Pass
+    weights: set[Leaf]
+    passes: int = 0
+    last_step: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Suspects:
+    """Those of one backward call."""
+
+    passes: int = 0  # that were followed
+    terms: dict[Ending, Term] = field(default_factory=dict)
+    leaves: dict[Leaf, Ending] = field(default_factory=dict)
+
+
+class ZeroGradient(Rule[Flatness]):
+    name = "zero-gradient"
+    needs = frozenset({Need.SLOPES, Need.LINES})
+    aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
+    figure = Figure((("backward", "made", "the gradient ends here"),))
+
+    def __init__(self) -> None:
+        self._by_call: dict[Site, Suspects] = {}
+        self._excused: set[Leaf] = set()  # their gradient was zero for another reason
+
+    def observe(self, event: Event, run: Analyses) -> Observed[Flatness]:
+        if isinstance(event, Graph) and event.flow is not None and event.roots[0].site is not None:
+            yield from self._follow(event)
+        elif isinstance(event, End):
+            yield from self._conclude(run.source)
+
+    def _follow(self, graph: Graph) -> Observed[Flatness]:
+        assert graph.flow is not None
+        if not graph.flow.stops and graph.backward.site not in self._by_call:
+            return
+        from gradwhy.rules.zero_gradient.endings import Endings
+
+        endings, suspects = Endings(graph, graph.flow), self._by_call.setdefault(graph.backward.site, Suspects())
+        of_leaves, of_terms = endings.of_leaves(), endings.of_terms()
+        self._excused |= {leaf for leaf, ending in of_leaves.items() if ending is None}
+        suspects.leaves |= {leaf: ending for leaf, ending in of_leaves.items() if ending and leaf.is_weight}
+        suspects.leaves = {leaf: ending for leaf, ending in suspects.leaves.items() if self._is_suspect(leaf)}
+        if not suspects.passes:
+            suspects.terms = {ending: Term(graph.backward, weights) for ending, weights in of_terms.items()}
+        suspects.terms = {ending: term for ending, term in suspects.terms.items() if ending in of_terms}
+        suspects.passes += 1
+        for term in suspects.terms.values():
+            term.passes, term.last_step = term.passes + 1, graph.backward.step
+        yield FollowGradients({site for site, known in self._by_call.items() if known.terms or known.leaves})
+        yield WatchForSlopes(self._witnesses())
+        if suspects.terms or suspects.leaves:
+            if graph.backward.step - min((t.first.step for t in suspects.terms.values()), default=1) <= _ENOUGH:
+                yield KeepInspecting()
+            if suspects.passes == _ENOUGH:
+                yield NameLeaves([*suspects.leaves, *(leaf for t in suspects.terms.values() for leaf in t.weights)])
+
+    def _is_suspect(self, leaf: Leaf) -> bool:
+        return not leaf.has_slope and leaf not in self._excused
+
+    def _groups(self) -> Iterator[tuple[Site, Ending, list[Leaf]]]:
+        for call, suspects in self._by_call.items():
+            for ending in dict.fromkeys(suspects.leaves.values()):
+                yield call, ending, [leaf for leaf, own in suspects.leaves.items() if own == ending]
+
+    def _witnesses(self) -> set[Leaf]:
+        by_size = (sorted(leaves, key=lambda leaf: leaf.elements) for _, _, leaves in self._groups())
+        return {leaf for leaves in by_size for leaf in leaves[:_MOST_WATCHED]}
+
+    def _conclude(self, source: Workspace) -> Iterator[Flatness]:
+        for call, ending, leaves in self._groups():
+            meant = [leaf for leaf in leaves if _updates_of(leaf) >= _ENOUGH]
+            passes = max(leaf.zero_passes for leaf in leaves)
+            if meant and passes >= _ENOUGH and all(map(self._is_suspect, leaves)):
+                zeros = [leaf for leaf in meant if leaf.is_zero and ending.reason == "product"]
+                made = ((leaf_name(leaf), creation_of(source, leaf)) for leaf in zeros)
+                starts = tuple((name, place) for name, place in made if place)
+                yield _evidence(call, ending, meant, passes, False, starts)
+        for call, suspects in self._by_call.items():
+            for ending, term in suspects.terms.items():
+                is_long = min(term.passes, term.last_step - term.first.step + 1) >= _ENOUGH
+                if is_long and any(leaf.changed for leaf in term.weights):
+                    yield _evidence(call, ending, list(term.weights), term.passes, True, ())
+
+    def describe(self, evidence: Flatness, source: Workspace) -> Finding:
+        from gradwhy.rules.zero_gradient.wording import finding_of
+
+        return finding_of(self.name, evidence, source)
+
+
+def _updates_of(leaf: Leaf) -> int:
+    by_hand = leaf.last_write.step if leaf.last_write else 0
+    return max(by_hand, sum(optimizer.updates for optimizer in leaf.optimizers))
+
+
+def _evidence(
+    call: Site,
+    ending: Ending,
+    leaves: list[Leaf],
+    passes: int,
+    is_term: bool,
+    starts: tuple[tuple[str, Occurrence], ...],
+) -> Flatness:
+    made, backward = Occurrence.at(ending.site), Occurrence.at(call)
+    return Flatness(ending.reason, ending.kind, made, backward, names_of(leaves), passes, is_term, starts)
+
+
+RULE = ZeroGradient

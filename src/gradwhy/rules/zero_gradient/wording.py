@@ -1,0 +1,50 @@
+"""The report on a gradient that is always zero."""
+
+from __future__ import annotations
+
+import ast
+
+from gradwhy.analysis.wording.operations import name_of, narrowed
+from gradwhy.model.findings import Finding
+from gradwhy.model.words import plural, quoted
+from gradwhy.rules.zero_gradient.evidence import Flatness
+from gradwhy.source.resolver import stores_at
+from gradwhy.source.workspace import Workspace
+
+_REASONS = {  # what the operation does, its label, and why that gives zeros
+    "flat": ("has no slope", "passes only zeros back", "it is constant between its jumps, so its derivative is 0"),
+    "bounded": ("is flat for all that it gets", "passes only zeros back", "every value lies beyond its bound"),
+    "saturated": ("is saturated", "passes only zeros back", "its slope has rounded to 0 for every value"),
+    "normalised": ("runs over one value", "always gives the same result", "the axis that it normalises has length 1"),
+    "product": (
+        "multiplies zeros by zeros",
+        "both factors are zero",
+        "the gradient of each factor is a multiple of the other, so neither can leave 0",
+    ),
+    "same": (
+        "measures a difference that is always 0",
+        "both sides are equal",
+        "they stay equal while the weights change, as a tensor does with its own `.detach()`, which shares its memory",
+    ),
+}
+
+
+def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
+    made, parameters = evidence.made, evidence.parameters
+    does, label, why = _REASONS[evidence.reason]
+    whole = quoted(parameters.common, parameters.listing) if parameters.is_whole else parameters.listing
+    harm = "a term of the loss teaches nothing" if evidence.is_term else f"the gradient of {whole} is always zero"
+    frame = narrowed(source, made.frame)
+    variable = next((ast.unparse(store.target) for store in stores_at(source, made.frame)), None)
+    message = f"{harm}: {name_of(source, made, evidence.kind)} {does}"
+    finding = Finding(rule, "error", message, frame, variable, evidence.passes)
+    finding.labels = [
+        made._replace(frame=frame).label("made", label),
+        *(place.label("created", f"`{name}` is zero throughout") for name, place in evidence.zero_starts[:2]),
+        evidence.backward.label("backward", "runs without an error"),
+    ]
+    passes = plural(evidence.passes, "backward pass", "backward passes")
+    got = "got nothing from this term" if evidence.is_term else "got exactly 0"
+    finding.notes = [why, f"{parameters.listing} {got} in all {passes} that were checked"]
+    finding.evidence = {"parameters": list(parameters.each), "node": evidence.kind, "reason": evidence.reason}
+    return finding
