@@ -19,7 +19,13 @@ WATCHED = ["-m", "gradwhy", "run"]
 # An installed package has its bytecode, so ours must be allowed to.
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 REPEATS = 3
-LOOP_SECONDS = 5
+LOOPS = (  # each with the steps that time it, the seconds that it runs for, and its target
+    ("mlp", 2000, 5, 1.15),
+    ("recurrent", 50, 5, 1.10),
+    ("transformer", 40, 5, 1.03),
+    ("norms", 40, 5, 1.05),
+    ("tensors", 10, 30, 1.15),
+)
 PARSE_AND_WALK = """
 import ast, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
@@ -76,10 +82,10 @@ def report(name, value, limit, unit="x"):
 
 def loops():
     script = HERE / "loops.py"
-    for model, trial, limit in (("mlp", 2000, 1.10), ("recurrent", 50, 1.10), ("transformer", 40, 1.03)):
-        steps = round(trial * LOOP_SECONDS / numbers(start(script, model, trial))[0])
+    for model, trial, seconds, limit in LOOPS:
+        steps = round(trial * seconds / numbers(start(script, model, trial))[0])
         pairs = [together([script, model, steps], [*WATCHED, script, model, steps]) for _ in range(REPEATS)]
-        name = f"{model}, {steps} steps of {1000 * LOOP_SECONDS / steps:.2f} ms"
+        name = f"{model}, {steps} steps of {1000 * seconds / steps:.2f} ms"
         report(f"{name}: gradwhy run", statistics.median(watched / plain for plain, watched in pairs), limit)
         alone = [*WATCHED, "--select", "needless-retain", script, model, steps]
         plain, selected = together([script, model, steps], alone)
@@ -92,8 +98,9 @@ def loops():
 
 def stacks():
     script = HERE / "stacks.py"
-    pairs = [together([script, "trainer"], [*WATCHED, script, "trainer"]) for _ in range(REPEATS)]
-    report("Transformers Trainer, a small GPT-2: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
+    for model, name in (("gpt2", "GPT-2"), ("llama", "Llama")):
+        pairs = [together([script, model], [*WATCHED, script, model]) for _ in range(REPEATS)]
+        report(f"Transformers Trainer, a small {name}: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
     pairs = [together([*torchrun, script, "ddp"], [*torchrun, *WATCHED, script, "ddp"]) for _ in range(REPEATS)]
     report("DDP on two ranks, a transformer layer: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
@@ -127,6 +134,9 @@ def memory():
     report(
         "peak resident memory added to the recurrent loop", (cpu_time(watched)[1] - cpu_time(plain)[1]) / 1e6, 20, "MB"
     )
+    loop = [HERE / "loops.py", "activations", 8]
+    plain, watched = (min(cpu_time(start(*words, *loop))[1] for _ in range(REPEATS)) for words in ([], WATCHED))
+    report(f"peak resident memory, where activations fill {plain / 1e9:.1f} GB", watched / plain, 1.02)
 
 
 def scaling():

@@ -37,6 +37,37 @@ def transformer():
     return net, lambda: nn.functional.mse_loss(net(tokens), tokens)
 
 
+class NormedLayer(nn.Module):
+    """With an RMS norm as people write it, whose `rsqrt` can make a NaN and so is hooked in every step."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.gain, self.linear = nn.Parameter(torch.ones(width)), nn.Linear(width, width)
+
+    def forward(self, x):
+        normed = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.gain
+        return x + nn.functional.silu(self.linear(normed))
+
+
+def norms(rows=256):
+    net = nn.Sequential(*(NormedLayer(128) for _ in range(12)))
+    tokens = torch.randn(rows, 128)
+    return net, lambda: nn.functional.mse_loss(net(tokens), tokens)
+
+
+def activations():
+    return norms(40_000)
+
+
+def tensors():
+    net = nn.ModuleList(nn.Linear(16, 16) for _ in range(1000))
+    inputs = torch.randn(16, 16)
+    return net, lambda: torch.stack([layer(inputs) for layer in net]).square().mean()
+
+
+MODELS = {model.__name__: model for model in (mlp, recurrent, transformer, norms, activations, tensors)}
+
+
 def meet(folder, count):
     """Wait for the programs that this one is compared with, so that all loops share the same noise."""
     open(os.path.join(folder, str(os.getpid())), "w").close()
@@ -46,7 +77,7 @@ def meet(folder, count):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("model", choices=["mlp", "recurrent", "transformer"])
+    parser.add_argument("model", choices=MODELS)
     parser.add_argument("steps", type=int)
     parser.add_argument("--anomaly", action="store_true")
     parser.add_argument("--watch", action="store_true")
@@ -56,7 +87,7 @@ def main():
         importlib.import_module("gradwhy").watch().__enter__()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    net, loss = globals()[options.model]()
+    net, loss = MODELS[options.model]()
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-4)
     torch.autograd.set_detect_anomaly(options.anomaly)
     if options.meet:

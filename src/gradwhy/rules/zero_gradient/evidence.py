@@ -18,4 +18,6 @@ class Flatness(Evidence):
 
     @property
     def remit(self) -> Remit:
-        return Remit(adds_gradients=True, changes_values=self.reason not in ("flat", "same"))
+        return Remit(
+            adds_gradients=True, changes_values=True, keeps_first_loss=self.reason in ("flat", "same", "saturated")
+        )
