@@ -38,7 +38,7 @@ def transformer():
 
 
 class NormedLayer(nn.Module):
-    """With an RMS norm as people write it, whose `rsqrt` can make a NaN and so is hooked in every step."""
+    """With an RMS norm as people write it, whose `rsqrt` can make a NaN and so is looked at in every step."""
 
     def __init__(self, width):
         super().__init__()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from statistics import median_low
 from typing import Literal
 
 from gradwhy.analysis.parameters import ParameterNames, creation_of, leaf_name, making_of, names_of
@@ -153,7 +152,7 @@ def _growth(trouble: NotFinite) -> tuple[tuple[int, float], ...]:
     if len(losses) < 2 or _has_a_cause_of_its_own(trouble.birth):
         return ()
     first, last = abs(losses[0][1]), abs(losses[-1][1])
-    usual = max(first, median_low(abs(value) for _, value in losses))
+    usual = max(first, sorted(abs(value) for _, value in losses)[(len(losses) - 1) // 2])
     if not last or not (last >= _GROWTH * usual or last >= _VAST_GROWTH * max(first, 1 / _VAST_GROWTH**0.5)):
         return ()
     calm = max(at for at, (_, value) in enumerate(losses[:-1]) if abs(value) <= 10 * first)

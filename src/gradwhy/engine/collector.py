@@ -38,6 +38,13 @@ class Collector:
         self._announce(diagnosis.finding)
         return True
 
+    def link(self, cause: Diagnosis) -> None:
+        """Show in a finding that was reported before the error where that error was raised."""
+        for known in self.diagnoses:
+            labels = known.finding.labels
+            if known.finding.key == cause.finding.key and not any(label.role == "needed" for label in labels):
+                labels += [label for label in cause.finding.labels if label.role == "needed"]
+
     def revise(self, revision: Revision, describe: Callable[[str, Evidence], Diagnosis]) -> None:
         """Bring a reported finding up to date. It stays the same object, which the user may hold."""
         for at, known in enumerate(self.diagnoses):

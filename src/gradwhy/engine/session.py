@@ -220,7 +220,8 @@ class Session:
 
     def _adopt(self, causes: list[Diagnosis]) -> list[Finding]:
         for cause in causes:
-            self._collector.add(cause, self.source)
+            if not self._collector.add(cause, self.source):
+                self._collector.link(cause)
         return [cause.finding for cause in causes if self._collector.wants(cause, self.source)]
 
     def _recording_failed(self, error: Exception) -> None:

@@ -84,6 +84,7 @@ class Watching:
             steps, ledger.passes, ledger.updates, inspection.passes, records.leaves.trained, inspection.largest
         )
         self.recorder.weights.count(summary)
+        summary.parameters_not_finite = self.recorder.parameters_not_finite
         if self.recorder.compiled:
             summary.blind_spots.append(_COMPILED)
         if self.updates_are_compiled:

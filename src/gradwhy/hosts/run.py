@@ -19,6 +19,7 @@ from gradwhy.launch.program import Program, without_launcher
 from gradwhy.model.errors import Enough, UpdateLimit, UsageError
 from gradwhy.model.findings import Finding
 from gradwhy.report.files import ReportFiles
+from gradwhy.report.text import place
 from gradwhy.source.workspace import Workspace
 
 
@@ -84,8 +85,8 @@ class Run:
 
     def _finish(self, error: BaseException | None, status: int) -> int:
         session = self._session
-        if error is not None and status and not session.explain(error):
-            session.explain_failure()
+        if error is not None and status:
+            self._explain(error)
         if not status and not self._stopping:
             _wait_for_threads()
         if self._stopping:
@@ -99,6 +100,12 @@ class Run:
             summary.parameters = summary.parameters or spawned[1].parameters
         self._reporter.close(findings, summary, bool(status) and not isinstance(error, KeyboardInterrupt))
         return status or int(session.settings.strict and bool(findings))
+
+    def _explain(self, error: BaseException) -> None:
+        shown = {finding.key for finding in self._session.findings}
+        for cause in self._session.explain(error) or self._session.explain_failure():
+            if cause.key in shown:
+                self._console.say(f"this error follows from the {cause.rule} at {place(cause.cause)}, reported above")
 
     def _announce(self, finding: Finding) -> None:
         self._reporter.announce(finding, self._session.findings, self._session.summary())

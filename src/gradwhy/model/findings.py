@@ -111,6 +111,7 @@ class Summary:
     weights_unread: int = 0
     weights_estimated: bool = False  # `weights_changed` comes from a sample
     weights_compared_in: int | None = None  # the step of the last comparison, if updates followed it
+    parameters_not_finite: int = 0  # among those that were updated, when the training ended
 
     def absorb(self, other: Summary) -> None:
         """Count another stretch of training too."""
@@ -119,6 +120,7 @@ class Summary:
         self.updates += other.updates
         self.inspected_passes += other.inspected_passes
         self.parameters_trained = max(self.parameters_trained, other.parameters_trained)
+        self.parameters_not_finite = max(self.parameters_not_finite, other.parameters_not_finite)
         if (other.weights_changed, other.weights) > (self.weights_changed, self.weights):
             vars(self).update((key, value) for key, value in vars(other).items() if key.startswith("weights"))
         self.graph_nodes = max(self.graph_nodes, other.graph_nodes)

@@ -15,6 +15,9 @@ STEEP = frozenset(
     Logcumsumexp Std StdMean Prod Cumprod Cdist Pdist EuclideanDist CtcLoss CudnnCtcLoss Addcdiv WeightNormInterface
     Cholesky CholeskyInverse CholeskySolve TriangularSolve""".split()
 )
+# Their result tells their slope. Beyond this bound it is over 1e18, and a gradient may overflow float32.
+STEEP_BELOW = {"SqrtBackward0": 1e-18}
+STEEP_ABOVE = {"RsqrtBackward0": 1e6, "ExpBackward0": 1e18}
 MATRIX_PREFIX = "Linalg"  # decompositions, whose slopes divide by gaps between eigenvalues
 SAFE_AMONG_THOSE = frozenset({"LinalgVectorNorm", "LinalgCross"})
 

@@ -63,6 +63,9 @@ class Probe:
 
     def _passed(self, node: Node, running: list[int], given: Gradients, got: Gradients) -> None:
         try:
+            if running and all(values.starts_off_zero(given[at]) for at in running):
+                self._fed.add(node)
+                return
             with values.unseen():
                 if all(gradient is None or values.is_zero(gradient) for gradient in got):
                     return

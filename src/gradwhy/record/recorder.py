@@ -16,6 +16,7 @@ from gradwhy.record.answers import Answers
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.crashes import crash_outside_backward
 from gradwhy.record.cuts import Cuts
+from gradwhy.record.finite.harm import spoiled_weights
 from gradwhy.record.finite.watch import FiniteWatch
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.guard import Guard
@@ -66,6 +67,7 @@ class Recorder:
     def __init__(self, listener: Listener, source: Workspace, needs: frozenset[Need], limit: UpdateLimit) -> None:
         self._listener, self._limit, self._source = listener, limit, source
         self._patches = Patches()
+        self.parameters_not_finite = 0
         guard = self.guard = Guard(self._fail)
         records = self.records = Records(source, needs)
         outlet = Outlet(guard, listener.observe)
@@ -149,6 +151,8 @@ class Recorder:
         self.weights.finish()
         if self._finite:
             self._finite.hindsight.finish()
+        if not self._finite or self._finite.harm.reported:  # else they have just been seen to be finite
+            self.parameters_not_finite = len(spoiled_weights(self.records))
 
     @property
     def compiled(self) -> bool:

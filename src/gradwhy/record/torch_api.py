@@ -119,6 +119,12 @@ def saved_number(node: AutogradNode, name: str) -> Any:
     return getattr(node, f"_saved_{name}", None)
 
 
+def saved_result(node: AutogradNode) -> torch.Tensor | None:
+    """The result that a node keeps, without its graph. None if a hook packed it, or an older torch does not show it."""
+    raw = node._raw_saved_result
+    return getattr(raw, "data", None) if getattr(raw, "unpack_hook", True) is None else None
+
+
 def axis_of(softmax: AutogradNode) -> int:
     axis: int = softmax._saved_dim
     return axis - (1 << 64) if axis >= 1 << 63 else axis  # a negative one is handed out unsigned

@@ -46,6 +46,15 @@ def dense(tensor: torch.Tensor) -> torch.Tensor | None:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def starts_off_zero(tensor: torch.Tensor | None) -> bool:
+    """Whether a plain tensor on the CPU begins with a value other than zero. It is quick, and needs no `unseen`."""
+    if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.is_nested:
+        return False
+    if torch_api.overrides_functions(tensor) or torch_api.count_dispatch_modes() or tensor.layout is not torch.strided:
+        return False
+    return bool(tensor.numel() and torch_api.address_of(tensor) and tensor.as_strided((), ()).item())
+
+
 def is_zero(tensor: torch.Tensor) -> bool:
     """Whether every value was seen to be zero."""
     values = dense(tensor)

@@ -226,6 +226,9 @@ def closing(findings: list[Finding], summary: Summary, style: Style, died: bool 
         text = counted(findings)
     elif not summary.passes:
         text = "no backward pass ran in this process, so nothing was checked"
+    elif summary.parameters_not_finite:
+        spoiled = plural(summary.parameters_not_finite, "parameter")
+        text = f"no rule that is on had a finding, but the training left NaN or infinity in {spoiled}"
     elif died:
         text = f"no autograd fault found in {passes}; the program ended for another reason"
     elif not summary.updates:

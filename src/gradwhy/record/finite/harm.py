@@ -168,17 +168,11 @@ class Harm:
                 streak.is_reported = True
                 self.report(trouble, "skipped")
 
-    def spoiled_weights(self) -> list[tuple[Leaf, torch.Tensor, Sample]]:
-        """It reads them all. A weight that is -inf in places may be a mask."""
-        trained = ((leaf, tensor) for leaf, tensor in self._records.leaves.living() if leaf.is_weight)
-        found = ((leaf, tensor, sample_of(tensor)) for leaf, tensor in trained if _was_updated(leaf))
-        return [(leaf, t, bad) for leaf, t, bad in found if bad and (bad.value != -inf or bad.some == bad.total)]
-
     def report(self, trouble: NotFinite, fate: Fate, update: Update | None = None) -> None:
         self._outlet.emit(self.complete(trouble, fate, update))
 
     def complete(self, trouble: NotFinite, fate: Fate, update: Update | None) -> NotFinite:
-        spoiled = self.spoiled_weights() if fate == "weights" else []
+        spoiled = spoiled_weights(self._records) if fate == "weights" else []
         if spoiled:
             self._ruined.append(weakref.ref(min((tensor for _, tensor, _ in spoiled), key=torch.numel)))
         self.reported = replace(
@@ -189,6 +183,13 @@ class Harm:
             spoiled=tuple((leaf, bad) for leaf, _, bad in spoiled),
         )
         return self.reported
+
+
+def spoiled_weights(records: Records) -> list[tuple[Leaf, torch.Tensor, Sample]]:
+    """It reads them all. A weight that is -inf in places may be a mask."""
+    trained = ((leaf, tensor) for leaf, tensor in records.leaves.living() if leaf.is_weight)
+    found = ((leaf, tensor, sample_of(tensor)) for leaf, tensor in trained if _was_updated(leaf))
+    return [(leaf, t, bad) for leaf, t, bad in found if bad and (bad.value != -inf or bad.some == bad.total)]
 
 
 def _was_updated(leaf: Leaf) -> bool:

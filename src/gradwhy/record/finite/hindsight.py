@@ -14,7 +14,7 @@ from gradwhy.model.events import Pass, Update
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
 from gradwhy.record.finite.calls import Call, Watched
-from gradwhy.record.finite.harm import Harm
+from gradwhy.record.finite.harm import Harm, spoiled_weights
 from gradwhy.record.finite.late import LateFacts, LateReads
 from gradwhy.record.finite.readings import is_finite
 from gradwhy.record.records import Records
@@ -61,7 +61,7 @@ class Hindsight:
             self._harm.report(trouble, "weights", trouble.update)
 
     def _earlier_trouble(self, bad_loss: LateFacts | None = None) -> NotFinite | None:
-        spoiled = self._harm.spoiled_weights()
+        spoiled = spoiled_weights(self._records)
         events = [row.event for row in self._records.ledger.of_this_thread()]
         updates = [event for event in events if isinstance(event, Update)]
         if not spoiled or not updates:

@@ -7,10 +7,12 @@ from cmath import isfinite
 import torch
 
 from gradwhy.model.births import Sample
+from gradwhy.operations.slopes import STEEP_ABOVE, STEEP_BELOW
 from gradwhy.record import torch_api, values
-from gradwhy.record.torch_api import count_dispatch_modes, overrides_functions
+from gradwhy.record.torch_api import AutogradNode, count_dispatch_modes, overrides_functions
 
 item = torch._C.TensorBase.item
+_min, _max = torch._C.TensorBase.min, torch._C.TensorBase.max
 _sum, _plain = torch._C.TensorBase.sum, torch._C.TensorBase.detach
 
 
@@ -30,6 +32,22 @@ def is_finite(tensor: torch.Tensor) -> bool:
             return dense is None or isfinite(item(_sum(dense))) or bool(item(torch.isfinite(dense).all()))
     except Exception:  # as for the batched gradients of a Jacobian
         return True
+
+
+def is_gentle(node: AutogradNode) -> bool:
+    """Whether what a node saved shows that it cannot spoil this pass. That costs a quarter of a hook."""
+    kind = type(node).__name__
+    if kind not in STEEP_ABOVE and kind not in STEEP_BELOW:
+        return False
+    try:
+        result = torch_api.saved_result(node)
+        if type(result) is not torch.Tensor or not result.is_cpu or result.dtype is torch.float16:
+            return False
+        return bool(
+            item(_max(result)) < STEEP_ABOVE[kind] if kind in STEEP_ABOVE else item(_min(result)) > STEEP_BELOW[kind]
+        )
+    except (RuntimeError, TypeError):  # it is empty, or complex
+        return False
 
 
 def where_bad(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import filterfalse
 from math import isfinite
 from typing import Any
 
@@ -18,7 +19,7 @@ from gradwhy.record.finite.calls import Call, Watched
 from gradwhy.record.finite.harm import Harm, Suspicion, has_bad_gradient
 from gradwhy.record.finite.hindsight import Hindsight
 from gradwhy.record.finite.late import LateReads
-from gradwhy.record.finite.readings import item
+from gradwhy.record.finite.readings import is_gentle, item
 from gradwhy.record.finite.routes import Route, Survey
 from gradwhy.record.finite.tripwires import Tripwires
 from gradwhy.record.guard import Guard
@@ -28,9 +29,8 @@ from gradwhy.record.torch_api import AutogradNode, SavedTensors, count_dispatch_
 from gradwhy.record.walks import node_of
 
 _MOST_HOPS = 200_000  # in all routes
-_FIRST_WORK = 3000  # nodes that are all hooked, at the start; and so are those of each call's first passes
-_FIRST_PASSES = 2
-_PASS_WORK = 100
+_FIRST_WORK = 900  # nodes that are all hooked, at the start; and so are those of each call's first pass
+_PASS_WORK = 30
 _WITHOUT_UPDATE = 16  # passes, after which all nodes are hooked once: a `GradScaler` may be skipping
 _SEARCHES = 4  # of the program's variables, after which they grow rare
 _NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
@@ -81,6 +81,9 @@ class FiniteWatch:
         nodes = course.route.follow([root])
         if nodes is None:
             return self._guard.attempt(self._look, backward, roots, shape)
+        nodes = list(filterfalse(is_gentle, nodes))
+        if not nodes:
+            return None
         return Watched(backward, course.call, roots, loss, Tripwires(nodes, self._saved, None, False))
 
     def _is_overdue(self, backward: Pass) -> bool:
@@ -102,7 +105,7 @@ class FiniteWatch:
         is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
         is_elsewhere = any(map(readings.makes_us_wait, tensors))
         late = LateReads(backward) if is_elsewhere and not (call.hooks_all or self._records.schedule.open) else None
-        is_early = call.passes <= _FIRST_PASSES or self._work > 0
+        is_early = call.passes == 1 or self._work > 0
         with values.unseen():
             loss = float(item(tensors[0])) if is_loss and late is None else None
         watched = Watched(backward, call, roots, loss, hooks_all=late is None and (call.hooks_all or is_early))
