@@ -21,6 +21,11 @@ ONE_OF_EACH = {
     "held-graph": "meter-sums-loss-tensors",
     "needless-retain": "core-retain-everywhere",
     "wasted-backward": "judge-loss-reaches-forger",
+    "nan-loss": "handwritten-bce-saturates",
+    "nan-gradient": "gaze-angle-fits-exactly",
+    "zero-gradient": "codec-rounds-its-latent",
+    "stalled-update": "warm-up-never-advanced",
+    "cut-recurrence": "session-gru-detached-each-click",
 }
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 OUTSIDE_THE_PICTURE = """svg => [...svg.querySelectorAll('text')].filter(text => {

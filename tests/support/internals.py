@@ -10,6 +10,21 @@ import sys
 
 # Statements for a watched program, after which the recorder's next inspection raises a TypeError.
 BREAK_THE_RECORDER = "import gradwhy.record.walks\ngradwhy.record.walks.Walk.add = None\n"
+# These make it treat the CPU as a device that is `lag` passes behind. `waits` lists the passes at which it waited.
+READ_AS_ON_AN_ACCELERATOR = """
+from gradwhy.record.finite import late, readings
+marks, waits = [], []
+class Mark:
+    def __init__(self, device):
+        marks.append(self)
+        self.number = len(marks)
+    def query(self):
+        return len(marks) - self.number >= {lag}
+    def synchronize(self):
+        waits.extend([self.number] * (not self.query()))
+assert callable(readings.makes_us_wait) and callable(late._mark_on)
+readings.makes_us_wait, late._mark_on = lambda tensor: True, Mark
+"""
 _HOSTS_OWN = ("pytest", "IPython")
 
 

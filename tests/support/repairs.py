@@ -37,7 +37,9 @@ def is_accepted(runs, tmp_path_factory):
 
     def check(program, done):
         accepted = (result(plain(fixed)) for fixed in sorted(program.parent.glob("fixed*.py")))
-        return any(math.isclose(result(done), wanted, rel_tol=1e-6) for wanted in accepted)
+        is_guard = any(label.startswith("nan-") for label in labelled.labels(program.parent))
+        tolerance = 2e-2 if is_guard else 1e-6  # any small bound is a right guard, and each trains a little differently
+        return any(math.isclose(result(done), wanted, rel_tol=tolerance) for wanted in accepted)
 
     return check
 

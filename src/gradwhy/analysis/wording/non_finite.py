@@ -34,7 +34,8 @@ def finding_of(rule: str, evidence: Spoilage, source: Workspace) -> Finding:
     variable = evidence.variable or next((ast.unparse(store.target) for store in stores), None)
     finding = Finding(rule, "error", _message(evidence, name), frame, variable, max(1, evidence.lost))
     finding.labels = _labels(evidence, cause._replace(frame=frame))
-    finding.notes = [*filter(None, (_why(evidence, name), _inside(evidence), _harm(evidence), _crash(evidence)))]
+    why = _in_a_region(evidence, source) if evidence.origin == "region" else _why(evidence, name)
+    finding.notes = [*filter(None, (why, _inside(evidence), _harm(evidence), _crash(evidence)))]
     sample = evidence.got or evidence.gave
     finding.evidence = {
         "origin": evidence.origin,
@@ -203,8 +204,6 @@ def _why(evidence: Spoilage, name: str) -> str:
         return "a tensor from `torch.empty` holds whatever lay in memory, until it is initialised"
     if origin == "update" and evidence.first_spoiled and evidence.first_spoiled[1].precision == "float16":
         return "they are float16, in which an `eps` of 1e-8 and the squares of small gradients round to 0"
-    if origin == "region":
-        return "the region is one operation to autograd, so the line inside it could not be seen"
     if origin == "first-seen" and stem_of(evidence.kind) in NORMALISING:
         return "its input is not kept; a row gives NaN if it is -inf throughout, or holds inf or NaN"
     if origin == "first-seen":
@@ -214,6 +213,15 @@ def _why(evidence: Spoilage, name: str) -> str:
     if evidence.mask and evidence.in_backward:
         return "a mask hands back a gradient of 0 for what it hides, but 0 times an infinity or a NaN is NaN"
     return "the largest float16 is 65,504" if _overflows(evidence) else ""
+
+
+def _in_a_region(evidence: Spoilage, source: Workspace) -> str:
+    """Compiled code runs in a frame that stands at the head of its function."""
+    statement = source.statement_at(evidence.cause.frame)
+    where = "in what this line calls"
+    if isinstance(statement, ast.FunctionDef):
+        where = f"between line {statement.lineno} and line {statement.end_lineno}, or in what they call"
+    return f"the region is one operation to autograd, so all that can be seen is that it lies {where}"
 
 
 def _inside(evidence: Spoilage) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -11,9 +11,10 @@ import torch
 from gradwhy.model.events import Pass
 from gradwhy.model.facts import Node
 from gradwhy.record import torch_api, values
+from gradwhy.record.finite import recomputing
 from gradwhy.record.torch_api import AutogradNode, SavedTensors
 
-Part = Literal["loss", "saved", "got", "given"]
+Part = Literal["loss", "saved", "result", "got", "given"]
 
 
 class LateFacts(NamedTuple):
@@ -48,7 +49,10 @@ class LateReads:
             self._add("given", node, given)
             self._add("got", node, got)
             if not torch_api.is_custom(live):  # a compiled region saves every activation
-                self._add("saved", node, (tensor for item in saved.of(live) for tensor in item.tensors))
+                kept = {item.name: item.tensors[0] for item in saved.of(live) if item.tensors}
+                self._add("saved", node, kept.values())
+                with values.unseen():
+                    self._add("result", node, [recomputing.result_of(live, kept)])
         except Exception:  # a hook must never raise
             return
 
@@ -72,7 +76,7 @@ class LateReads:
     def read(self) -> LateFacts:
         """It waits for the device, unless the sums have arrived."""
         loss = None
-        bad: dict[Part, list[Node]] = {"saved": [], "got": [], "given": []}
+        bad: dict[Part, list[Node]] = {"saved": [], "result": [], "got": [], "given": []}
         for labels, copy, mark in self._sent:
             mark.synchronize()
             with values.unseen():
@@ -80,7 +84,7 @@ class LateReads:
             for (part, node), total in zip(labels, totals, strict=True):
                 if node is None:
                     loss = total
-                elif not isfinite(total):
+                elif not isfinite(total) and (part, total) != ("saved", -inf):  # which may be a mask
                     bad[part].append(node)
         return LateFacts(self._backward, loss, bad, self._nodes)
 

@@ -104,10 +104,10 @@ class Locator:
         """What the sums of a pass on an accelerator tell. They give no index, and cover only some nodes."""
         self._records.stamps.recall(facts.nodes)
         if facts.loss is not None and not isfinite(facts.loss):
-            first = min(facts.bad["saved"], key=lambda node: node.sequence, default=None)
-            before = [node for node in facts.nodes if first is None or node.sequence < first.sequence]
-            since = max(before, key=lambda node: node.sequence).site if before else None
-            return Birth("unseen", False, first.kind if first else "", first.site if first else None, True, since=since)
+            first = min((*facts.bad["saved"], *facts.bad["result"]), key=lambda node: node.sequence, default=None)
+            if first is None:
+                return Birth("unseen", False)
+            return Birth("unseen" if first in facts.bad["saved"] else "operation", False, first.kind, first.site, True)
         for node in facts.bad["given"][:1]:
             return Birth("unseen" if node in facts.bad["got"] else "operation", True, node.kind, node.site, True)
         return None

@@ -1,0 +1,235 @@
+"""Where a NaN was born: the step, the kind of origin, and the errors that follow from it."""
+
+import pytest
+from support import internals, repairs
+
+LOOP = """
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+{setup}
+for step in range(1, {steps} + 1):
+    x = torch.randn(8, 4)
+    w = torch.ones(8, 1)
+    w[3] = float(step != {bad})
+    {forward}
+    optimizer.zero_grad()
+    {backward}
+    {update}
+    {after}
+print(step, [weight.tolist() for weight in net.parameters()])
+"""
+NORM = "loss = (net(x) * w).pow(2).sum(-1).sqrt().mean()  # to blame"
+LOG = "y = net(x).sigmoid() * w\n    z = y.log()  # to blame\n    loss = (z * x).mean()"
+PARTS = {"setup": "", "forward": NORM, "backward": "loss.backward()", "update": "optimizer.step()", "after": ""}
+
+
+def stage(project, bad=300, steps=320, **parts):
+    return project.write(LOOP.format(**PARTS | parts, bad=bad, steps=steps))
+
+
+def only(done, project, rule):
+    assert done.places == [(rule, project.line())], done.err
+    assert "no faults found" not in done.err
+    return done.findings[0]["evidence"]
+
+
+@pytest.mark.parametrize("bad", [1, 300, 320, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_one_bad_step_is_named_with_its_operation_value_and_index(project, bad):
+    done = stage(project, bad, max(bad, 320)).report("run", "--strict")
+    evidence = only(done, project, "nan-gradient")
+    assert evidence | {"step": bad, "pass": "backward", "value": "0", "index": [3]} == evidence
+    assert f"`sqrt` got 0 in step {bad:,}, where its slope is infinite" in done.err
+    assert "net[0].weight" in " ".join(evidence["parameters"]) or "0.weight" in " ".join(evidence["parameters"])
+    assert done.status == 1 and done.out == project.python("train.py").out
+
+
+def test_the_report_comes_at_once(project):
+    done = stage(project, after="if step == 301: print('went on', file=__import__('sys').stderr)").report()
+    assert done.err.index("error[nan-gradient]") < done.err.index("went on")
+
+
+def test_an_infinity_counts(project):
+    done = stage(project, forward=LOG.replace("(z * x).mean()", "-z.mean()")).report()
+    assert only(done, project, "nan-loss")["step"] == 300
+    assert "`log` got 0 in step 300, and gave -inf" in done.err
+
+
+SQUASH = """
+class Squash(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, value):
+        ctx.save_for_backward(value)
+        return value.tanh()
+    @staticmethod
+    def backward(ctx, gradient):
+        (value,) = ctx.saved_tensors
+        return gradient * value.tanh() / value
+"""
+ORIGINS = {
+    "data": ("nan-loss", {"forward": "x = x / w * w  # to blame\n    loss = net(x).square().mean()"}),
+    "parameter": (
+        "nan-loss",
+        {
+            "setup": "gain = nn.Parameter(torch.empty(4).fill_(float('nan')))  # to blame\n"
+            "optimizer.add_param_group({'params': [gain]})",
+            "forward": "loss = (net(x) * gain).square().mean()",
+        },
+    ),
+    "custom": ("nan-gradient", {"setup": SQUASH, "forward": "loss = Squash.apply(net(x) * w).mean()  # to blame"}),
+    "empty": ("nan-loss", {"forward": "loss = net(x)[w[3].bool().expand(8)].square().mean()  # to blame"}),
+    "diverged": (
+        "nan-loss",
+        {
+            "setup": "net[1], optimizer.param_groups[0]['lr'] = nn.Identity(), 2.0",
+            "forward": "loss = (net(x) - x).square().mean()",
+            "update": "optimizer.step()  # to blame",
+        },
+    ),
+    "update": (
+        "nan-loss",
+        {
+            "setup": "optimizer = torch.optim.Adam(net.half().parameters())",
+            "forward": "loss = net(x.half() * w[0].half()).float().square().mean() * 1e-2",
+            "update": "optimizer.step()  # to blame",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("origin", ORIGINS)
+def test_origins_are_told_apart(project, origin):
+    rule, parts = ORIGINS[origin]
+    done = stage(project, **parts).report()
+    assert only(done, project, rule)["origin"] == origin, done.err
+
+
+def test_a_diverged_run_shows_the_growth_of_its_loss(project):
+    (finding,) = stage(project, **ORIGINS["diverged"][1]).report().findings
+    assert finding["notes"][0].count("in step") >= 3
+
+
+def test_an_overflow_of_float16_is_called_one(project):
+    forward = "h = net(x).half() + 300 * (1 - w).half()\n    h = h * h  # to blame\n    loss = h.float().mean()"
+    done = stage(project, forward=forward).report()
+    assert only(done, project, "nan-loss")["step"] == 300
+    assert "overflowed float16" in done.err and "65,504" in done.err
+
+
+REGIONS = {
+    "compiled": "region = torch.compile(norm, backend='aot_eager')",
+    "checkpointed": "from torch.utils.checkpoint import checkpoint\n"
+    "region = lambda y: checkpoint(norm, y, use_reentrant=True)",
+}
+
+
+@pytest.mark.parametrize("kind", REGIONS)
+def test_a_region_that_is_one_node_is_named_by_its_call(project, kind):
+    setup = "def norm(y):\n    return y.pow(2).sum(-1).sqrt()\n" + REGIONS[kind]
+    done = stage(project, setup=setup, forward="y = net(x) * w\n    z = region(y)\n    loss = z.mean()").report()
+    ((rule, line),) = done.places
+    assert rule == "nan-gradient" and line in map(project.line, ("def norm", "region = ")), done.err
+    assert f"the backward pass of a {kind} region made" in done.err and "in step 300" in done.err
+    lies = f"between line {line} and line {line + 1}" if kind == "compiled" else "in what this line calls"
+    assert lies in done.findings[0]["notes"][0]
+
+
+def test_where_autograd_keeps_nothing_the_report_says_between_which_lines(project):
+    forward = "y = net(x).tanh()\n    z = y + 3e38 * (1 - w)\n    z = z + z\n    loss = z.sum()"
+    done = stage(project, forward=forward).report()
+    (finding,) = done.findings
+    assert (finding["rule"], finding["evidence"]["origin"]) == ("nan-loss", "unseen")
+    assert f"between line {project.line('y = net')} and line {project.line('z + z')}" in finding["message"]
+
+
+def test_weights_that_no_pass_was_seen_to_spoil_still_end_in_a_finding(project):
+    forward = "loss = net(x).square().mean()"
+    done = stage(
+        project, forward=forward, update="optimizer.step()\n    net[0].bias.data /= float(step != 320)"
+    ).report()
+    assert [finding["rule"] for finding in done.findings] in (["nan-gradient"], ["nan-loss"]), done.err
+    assert "no faults found" not in done.err
+
+
+def test_a_run_with_spoiled_weights_is_not_called_clean_where_the_rule_is_ignored(project):
+    done = stage(project).report("run", "--ignore", "nan-gradient")
+    assert done.findings == [] and "no faults found" not in done.err, done.err
+
+
+CRASHES = {
+    "multinomial": {"after": "torch.multinomial(net(x).softmax(-1), 1)"},
+    "distribution": {"after": "torch.distributions.Normal(net(x), 1.0)"},
+    "anomaly mode": {"setup": "torch.autograd.set_detect_anomaly(True)"},
+    "clipping": {"update": "nn.utils.clip_grad_norm_(net.parameters(), 1, error_if_nonfinite=True); optimizer.step()"},
+    "own check": {"after": "assert torch.isfinite(loss)"},
+}
+
+
+@pytest.mark.parametrize("crash", CRASHES)
+def test_a_later_crash_is_traced_back(project, crash):
+    done = stage(project, **CRASHES[crash]).report()
+    assert only(done, project, "nan-gradient")["step"] == 300
+    assert done.status == 1 and "another reason" not in done.err
+    assert done.err.count("error[nan-gradient]") == 1 and "follows from" in done.err.split("Traceback")[-1], done.err
+    assert "needed" in [place["role"] for place in done.findings[0]["related"]]
+
+
+def test_a_crash_before_any_backward_pass_sees_the_value(project):
+    forward = LOG.replace("loss = (z * x).mean()", "loss = torch.distributions.Normal(z * w, 1.0).log_prob(x).mean()")
+    done = stage(project, forward=forward).report()
+    assert only(done, project, "nan-loss")["step"] == 300 and done.status == 1
+
+
+def test_a_crash_of_another_kind_is_not_put_down_to_the_nan(project):
+    done = stage(project, after="if step == 310: net(x[:, :3])").report()
+    only(done, project, "nan-gradient")
+    assert "follows from" not in done.err
+
+
+def test_a_complaint_about_finite_values_draws_nothing(project):
+    done = stage(project, bad=0, after="if step == 310: torch.multinomial(-x.abs(), 1)").report()
+    assert (done.status, done.findings) == (1, [])
+
+
+SCALED = {
+    "setup": "scaler = torch.amp.GradScaler('cpu')",
+    "backward": "scaler.scale(loss).backward()",
+    "update": "scaler.step(optimizer); scaler.update()",
+}
+
+
+def test_a_scaler_that_skips_nearly_every_step_is_traced_back(project):
+    done = stage(project, forward="w[3] = 0\n    " + NORM, **SCALED).report()
+    only(done, project, "nan-gradient")
+    assert "were skipped, and none went ahead" in done.err
+
+
+@pytest.mark.parametrize(
+    "handled",
+    [
+        SCALED,
+        {"update": "if all(p.grad.isfinite().all() for p in net.parameters()): optimizer.step()"},
+        {"update": "[p.grad.nan_to_num_(0.0, 0.0, 0.0) for p in net.parameters()]; optimizer.step()"},
+        {"forward": LOG + "\n    if not loss.isfinite(): continue"},
+    ],
+    ids=["scaler", "skipped", "scrubbed", "no pass"],
+)
+def test_a_nan_that_the_program_handles_is_no_fault(project, handled):
+    done = stage(project, **handled).report()
+    assert (done.status, done.findings) == (0, []), done.err
+
+
+@pytest.mark.parametrize(("rule", "forward"), [("nan-gradient", NORM), ("nan-loss", LOG)], ids=["backward", "forward"])
+def test_sums_that_are_read_late_still_give_the_step_and_the_line(project, rule, forward):
+    setup = internals.READ_AS_ON_AN_ACCELERATOR.format(lag=3)
+    done = stage(project, setup=setup, forward=forward, after="if step == 290: print(waits)").report()
+    assert only(done, project, rule)["step"] == 300
+    assert done.out.startswith("[]\n"), "an ordinary step waited for the device"
+
+
+def test_a_cure_is_verified_only_by_a_trial_that_gets_past_the_bad_step(project):
+    before = stage(project, bad=60, steps=80).read()
+    done = project.gradwhy("fix", "--apply", "train.py")
+    assert done.status == 0 and "clamp_min" in project.read() and "nan_to_num" not in done.out + done.err, done.err
+    assert project.report().findings == [] and project.read() != before
+    done, unchanged = repairs.with_only(stage(project, bad=60, steps=80), {"range(1, 80 + 1)": "range(1, 60)"})
+    assert unchanged and "did not get past step 60" in done.err, done.err
