@@ -1,6 +1,7 @@
 """Every labelled program: the fault is named, a correct program is left alone, and neither is disturbed."""
 
 import os
+import re
 import sys
 from importlib import metadata
 
@@ -42,11 +43,19 @@ def test_correct_program_is_quiet(program, runs):
 @faulty
 def test_report_is_its_snapshot(program, runs):
     done = runs.watched(program)
-    report = done.err[done.err.index("\n\n") :] if done.status else done.err
+    report = done.err[done.err.index("\n\n") :] if done.status and "reported above" not in done.err else done.err
+    report = re.sub(r"(?ms)^Traceback .*?(?=^gradwhy: )", "", report).lstrip()
     snapshot = program.with_name("report.txt")
     if os.environ.get("UPDATE_SNAPSHOTS"):
-        snapshot.write_text(report.lstrip())
-    assert report.lstrip() == snapshot.read_text()
+        snapshot.write_text(report)
+    assert on_any_processor(report) == on_any_processor(snapshot.read_text())
+
+
+def on_any_processor(report):
+    """The step and the values of a NaN or a stall come from fitting. Its rule, its lines and its edits do not."""
+    if not re.match(r"\w+\[(nan-|stalled-)", report):
+        return report
+    return re.findall(r"(?m)^(?:\w+\[.*?\]| *--> .*| *\d+ [|+-].*|help: .*)", report)
 
 
 @as_recorded

@@ -8,9 +8,9 @@ from support.programs import LOOP, NET
 RUNS = {
     "all": ("", "24 of 24 weights changed"),
     "frozen": ("net[0].requires_grad_(False)", "12 of 24 weights changed; 12 are frozen"),
-    "rate 0": (
-        "optimizer.param_groups[0]['lr'] = 0",
-        "0 of 24 weights changed; `gradwhy map` shows why the rest did not change",
+    "a group at rate 0": (
+        "optimizer = torch.optim.SGD([dict(params=net[0].parameters(), lr=0), dict(params=net[2].parameters())], 0.01)",
+        "12 of 24 weights changed; `gradwhy map` shows why the rest did not change",
     ),
     "a dead input": ("data[:, 0] = 0", "21 of 24 weights changed"),
     "bfloat16, transposed": (

@@ -207,11 +207,12 @@ def test_a_scaler_that_skips_nearly_every_step_is_traced_back(project):
     "handled",
     [
         SCALED,
+        {"forward": "loss = (net(x).half().mean(0)[:1] * 1e-4 + 9) * 2**14"},
         {"update": "if all(p.grad.isfinite().all() for p in net.parameters()): optimizer.step()"},
         {"update": "[p.grad.nan_to_num_(0.0, 0.0, 0.0) for p in net.parameters()]; optimizer.step()"},
         {"forward": LOG + "\n    if not loss.isfinite(): continue"},
     ],
-    ids=["scaler", "skipped", "scrubbed", "no pass"],
+    ids=["scaler", "only the scaled loss overflows", "skipped", "scrubbed", "no pass"],
 )
 def test_a_nan_that_the_program_handles_is_no_fault(project, handled):
     done = stage(project, **handled).report()

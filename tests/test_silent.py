@@ -94,8 +94,7 @@ def test_unknown_rule_in_a_comment_is_an_error(project):
     assert (done.status, done.out) == (2, "") and "train.py:4" in done.err
 
 
-def test_healthy_step_runs_no_operation_of_ours(project):
-    """So it reads no values, and would force no synchronisation on an accelerator."""
+def test_a_profile_shows_no_operation_of_ours(project):
     project.write(
         NET
         + """
@@ -103,7 +102,7 @@ from collections import Counter
 with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
     for step in range(30):
         optimizer.zero_grad(set_to_none=step % 2 == 0)
-        net(data).square().mean().backward()
+        net(data).square().sqrt().mean().backward()
         optimizer.step()
 print(sorted(Counter(event.name for event in profile.events()).items()))
 """

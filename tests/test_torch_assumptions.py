@@ -37,6 +37,40 @@ def test_sequence_numbers_count_the_nodes_of_each_thread():
     assert in_thread(torch_api.next_sequence) == 0
 
 
+def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient():
+    root, softmax = (4 * leaf()).sqrt(), torch.ones(2, 5, requires_grad=True).softmax(-1)
+    kept = torch_api.saved_result(root.grad_fn)  # an older torch does not show it, and the node is hooked
+    assert kept is None or (kept.tolist(), kept.requires_grad) == ([2.0] * 3, False)
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor + 1, lambda tensor: tensor - 1):
+        assert torch_api.saved_result(leaf().sqrt().grad_fn) is None
+    assert torch_api.saved_number(leaf().pow(0.5).grad_fn, "exponent") == 0.5
+    assert (torch_api.axis_of(softmax.grad_fn), torch_api.length_of(softmax.grad_fn)) == (-1, 5)
+
+
+def test_anomaly_mode_is_known_by_its_error():
+    with pytest.raises(RuntimeError) as caught, pytest.warns(UserWarning), torch.autograd.set_detect_anomaly(True):
+        (0 * leaf()).sqrt().sum().backward()
+    assert torch_api.is_anomaly_error(caught.value)
+
+
+def test_every_scheduler_sets_its_first_rate_through_one_method(monkeypatch):
+    made = []
+    monkeypatch.setattr(torch.optim.lr_scheduler.LRScheduler, torch_api.FIRST_RATE, lambda self: made.append(self))
+    assert made == [torch.optim.lr_scheduler.LambdaLR(torch.optim.SGD([leaf()], lr=1), abs)]
+
+
+def test_operations_can_be_kept_from_a_profile():
+    with torch.profiler.profile() as profile:
+        assert torch_api.is_profiled()
+        with torch_api.without_profiler():
+            with torch_api.without_profiler():
+                leaf().sin()
+            leaf().tan()
+        leaf().cos()
+    assert {"aten::sin", "aten::tan", "aten::cos"} & {event.name for event in profile.events()} == {"aten::cos"}
+    assert not torch_api.is_profiled()
+
+
 def test_both_calls_end_in_one_engine_function_with_these_arguments(patches):
     calls = []
 

@@ -13,7 +13,16 @@ from gradwhy.engine.settings import Settings
 from gradwhy.model.events import Crash, End, Graph, History, Pass, Update
 from gradwhy.model.evidence import Revision
 from gradwhy.model.facts import Holder, Leaf, Node, Optimizer
-from gradwhy.model.inspections import CountPiles, FindHolders, ListLivePasses, ListOptimizers, Piles, ReadHistory
+from gradwhy.model.inspections import (
+    CountPiles,
+    FindHolders,
+    ListLivePasses,
+    ListOptimizers,
+    ListRepeatedCuts,
+    ListStalls,
+    Piles,
+    ReadHistory,
+)
 from gradwhy.model.places import Frame, Site
 from gradwhy.repair.search import candidates
 from gradwhy.rules import registry
@@ -131,6 +140,8 @@ class Script:
             ListOptimizers: lambda: self.optimizers,
             FindHolders: lambda: replace(self._graph, holders=tuple(self.holders)),
             ListLivePasses: lambda: self.alive,
+            ListRepeatedCuts: list,
+            ListStalls: list,
             CountPiles: lambda: Piles({}, []),
         }
         return answers.get(type(request), lambda: None)()

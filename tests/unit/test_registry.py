@@ -4,9 +4,11 @@ import ast
 import re
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from gradwhy.model.gradient_map import State
 from gradwhy.rules import registry
 
 ROOT = Path(__file__).parent.parent.parent
@@ -62,7 +64,8 @@ def test_each_rule_has_a_labelled_case():
 
 
 def test_nothing_outside_the_rules_names_one():
-    spellings = "|".join(name.replace("-", "[-_]") for name in registry.NAMES)
+    names = set(registry.NAMES) - set(get_args(State))  # `zero-gradient` is a state of the map too
+    spellings = "|".join(name.replace("-", "[-_]") for name in names)
     files = [file for file in (ROOT / "src").rglob("*") if file.suffix in (".py", ".html", ".css")]
     outside = [file for file in files if PACKAGE / "rules" not in file.parents]
     assert outside and [file for file in outside if re.search(rf"\b({spellings})\b", file.read_text("utf-8"))] == []

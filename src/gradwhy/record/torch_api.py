@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +29,7 @@ overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
 without_dispatch = torch._C._DisableTorchDispatch
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+is_profiled = torch._C._autograd._profiler_enabled
 current_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
 current_task = torch._C._current_graph_task_id
 _in_transform = torch._C._are_functorch_transforms_active
@@ -112,6 +115,21 @@ def is_custom(node: AutogradNode) -> bool:
 
 def input_shape_of(reduction: AutogradNode) -> tuple[int, ...]:
     return reduction._saved_self_sym_sizes  # type: ignore[no-any-return]
+
+
+_hidden = threading.local()
+
+
+@contextmanager
+def without_profiler() -> Iterator[None]:
+    """Keep operations out of the profile of this thread. torch has a switch for that, but does not tell its state."""
+    was_hidden, _hidden.now = getattr(_hidden, "now", False), True
+    torch._C._autograd._enable_record_function(False)
+    try:
+        yield
+    finally:
+        _hidden.now = was_hidden
+        torch._C._autograd._enable_record_function(not was_hidden)
 
 
 def saved_number(node: AutogradNode, name: str) -> Any:

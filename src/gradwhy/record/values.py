@@ -1,4 +1,4 @@
-"""Read the values of tensors, unseen by autograd, by overrides and by our own interceptors."""
+"""Read the values of tensors, unseen by autograd, by overrides, by a profiler and by our own interceptors."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ _plain = torch._C.TensorBase.detach
 def unseen() -> Iterator[None]:
     """Call the other functions inside this."""
     with torch.no_grad(), torch_api.without_overrides(), torch_api.without_dispatch():
-        yield
+        if torch_api.is_profiled():
+            with torch_api.without_profiler():
+                yield
+        else:
+            yield
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
@@ -50,7 +54,8 @@ def starts_off_zero(tensor: torch.Tensor | None) -> bool:
     """Whether a plain tensor on the CPU begins with a value other than zero. It is quick, and needs no `unseen`."""
     if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.is_nested:
         return False
-    if torch_api.overrides_functions(tensor) or torch_api.count_dispatch_modes() or tensor.layout is not torch.strided:
+    is_seen = torch_api.overrides_functions(tensor) or torch_api.count_dispatch_modes() or torch_api.is_profiled()
+    if is_seen or tensor.layout is not torch.strided:
         return False
     return bool(tensor.numel() and torch_api.address_of(tensor) and tensor.as_strided((), ()).item())
 

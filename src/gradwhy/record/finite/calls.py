@@ -14,7 +14,7 @@ _RECENT = 64  # losses
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Call:
+class BackwardCall:
     first: tuple[int, float] | None = None  # a finite loss, after its step
     losses: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=_RECENT))
     passes: int = 0  # of those that were not routine
@@ -34,7 +34,7 @@ class Watched:
     """A pass between its start and its end. It holds live nodes, and so must not outlive the call."""
 
     backward: Pass
-    call: Call
+    call: BackwardCall
     roots: Any
     loss: float | None
     wires: Tripwires | None = None

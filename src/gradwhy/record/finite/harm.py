@@ -41,7 +41,7 @@ class Carrier(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Suspicion:
+class BadPass:
     """A pass whose loss or gradients were not finite."""
 
     trouble: NotFinite  # its fate is still open
@@ -74,11 +74,11 @@ class Streak:
 class Harm:
     def __init__(self, records: Records, outlet: Outlet) -> None:
         self._records, self._outlet = records, outlet
-        self.suspicion: Suspicion | None = None
+        self.suspicion: BadPass | None = None
         self.reported: NotFinite | None = None
         self._ruined: list[weakref.ref[torch.Tensor]] = []  # one weight from each report
         self._streaks: dict[Site | None, Streak] = {}
-        self._totals: dict[Site | None, tuple[Suspicion, int]] = {}
+        self._totals: dict[Site | None, tuple[BadPass, int]] = {}
         self._idle_steps: dict[Optimizer | None, int] = {}  # a fused optimizer is called for a skipped update too
 
     def is_ruined(self) -> bool:
@@ -86,7 +86,7 @@ class Harm:
         self._ruined = [ref for ref in self._ruined if (tensor := ref()) is not None and not is_finite(tensor)]
         return bool(self._ruined)
 
-    def suspect(self, suspicion: Suspicion, spoiled: Mapping[Leaf, torch.Tensor]) -> None:
+    def suspect(self, suspicion: BadPass, spoiled: Mapping[Leaf, torch.Tensor]) -> None:
         """`spoiled` have a bad gradient. A plain tensor among them may turn out to be updated by hand."""
         rank = {leaf: (not leaf.optimizers, not leaf.is_weight) for leaf in spoiled}
         best = min(rank.values(), default=None)
@@ -124,7 +124,7 @@ class Harm:
         if self.suspicion and any(optimizer in leaf.optimizers for leaf in self.suspicion.leaves):
             self.settle()
 
-    def _update_since(self, suspicion: Suspicion) -> Update | None:
+    def _update_since(self, suspicion: BadPass) -> Update | None:
         updates = [leaf.last_write for leaf in suspicion.leaves]
         updates += [optimizer.last_update for leaf in suspicion.leaves for optimizer in leaf.optimizers]
         later = (update for update in updates if update is not None and update.tick > suspicion.tick)
@@ -133,7 +133,7 @@ class Harm:
     def _applied(self, optimizer: Optimizer | None) -> int:
         return (optimizer.updates if optimizer else self._records.ledger.updates) - self._idle_steps.get(optimizer, 0)
 
-    def _lose(self, suspicion: Suspicion, update: Update | None) -> None:
+    def _lose(self, suspicion: BadPass, update: Update | None) -> None:
         trouble, optimizer = suspicion.trouble, suspicion.optimizer
         if update is not None:
             self._idle_steps[optimizer] = self._idle_steps.get(optimizer, 0) + 1

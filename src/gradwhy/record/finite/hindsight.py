@@ -13,7 +13,7 @@ from gradwhy.model.births import Birth, NotFinite
 from gradwhy.model.events import Pass, Update
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
-from gradwhy.record.finite.calls import Call, Watched
+from gradwhy.record.finite.calls import BackwardCall, Watched
 from gradwhy.record.finite.harm import Harm, spoiled_weights
 from gradwhy.record.finite.late import LateFacts, LateReads
 from gradwhy.record.finite.readings import is_finite
@@ -29,7 +29,7 @@ _MOST_LATE = 64  # passes by which the program may be ahead of its device
 class Hindsight:
     saved: SavedTensors
 
-    def __init__(self, records: Records, harm: Harm, calls: dict[Site, Call]) -> None:
+    def __init__(self, records: Records, harm: Harm, calls: dict[Site, BackwardCall]) -> None:
         self._records, self._harm, self._calls = records, harm, calls
         self.clean = 0  # the tick of the last pass whose gradients were all seen to be finite
         self.late: deque[LateReads] = deque()
@@ -75,7 +75,7 @@ class Hindsight:
         backward = facts.backward if facts else next(before, None)
         if backward is None:
             return None
-        call = self._calls.get(backward.site, Call())
+        call = self._calls.get(backward.site, BackwardCall())
         loss = facts.loss if facts else dict(call.losses).get(backward.step)
         birth = self.locator.read_late(facts) if facts else None
         if birth is None:
@@ -118,5 +118,7 @@ class Hindsight:
             return None
         value = max(bad, key=lambda pair: torch_api.sequence_of(pair[0]))[1]
         birth = self.locator.in_forward(self.locator.walk([value]), value, frame)
-        call = max(self._calls.values(), key=lambda call: call.losses[-1][0] if call.losses else 0, default=Call())
+        call = max(
+            self._calls.values(), key=lambda call: call.losses[-1][0] if call.losses else 0, default=BackwardCall()
+        )
         return NotFinite(birth, "crash", step, None, None, losses=call.history())

@@ -9,7 +9,7 @@ import torch
 from gradwhy.model.births import Sample
 from gradwhy.operations.slopes import STEEP_ABOVE, STEEP_BELOW
 from gradwhy.record import torch_api, values
-from gradwhy.record.torch_api import AutogradNode, count_dispatch_modes, overrides_functions
+from gradwhy.record.torch_api import AutogradNode, count_dispatch_modes, is_profiled, overrides_functions
 
 item = torch._C.TensorBase.item
 _min, _max = torch._C.TensorBase.min, torch._C.TensorBase.max
@@ -24,7 +24,7 @@ def makes_us_wait(tensor: torch.Tensor) -> bool:
 def is_finite(tensor: torch.Tensor) -> bool:
     """False only if a value was seen not to be. A sum is seven times as quick as `isfinite`, and as a rule enough."""
     try:
-        if not tensor.requires_grad and not overrides_functions(tensor) and not count_dispatch_modes():
+        if not tensor.requires_grad and not (overrides_functions(tensor) or count_dispatch_modes() or is_profiled()):
             if type(tensor) is torch.Tensor and tensor.is_cpu and isfinite(item(_sum(tensor))):
                 return True
         with values.unseen():

@@ -79,10 +79,10 @@ def _is_risky(node: AutogradNode, saved: SavedTensors) -> bool:
     if kind == "PowBackward0":
         exponent = torch_api.saved_number(node, "exponent")
         return not isinstance(exponent, int | float) or exponent < 1 or exponent % 1 != 0
-    return is_steep(kind) and not _scales(node, saved)
+    return is_steep(kind) and not scales(node, saved)
 
 
-def _scales(node: AutogradNode, saved: SavedTensors) -> bool:
+def scales(node: AutogradNode, saved: SavedTensors) -> bool:
     """Whether a node multiplies or divides by one number that has no graph."""
     edges = node.next_functions
     if _stem(node) not in ("Mul", "Div") or any(child is not None for child, _ in edges[1:]):
@@ -97,6 +97,6 @@ def _under(mask: AutogradNode, saved: SavedTensors) -> list[AutogradNode]:
     layer = [mask]
     for _ in range(_UNDER_A_MASK):
         children = [child for node in layer for child, _ in node.next_functions if child is not None]
-        layer = [child for child in children if not torch_api.type_of(child).saved or _scales(child, saved)][:8]
+        layer = [child for child in children if not torch_api.type_of(child).saved or scales(child, saved)][:8]
         found += [child for child in children if child not in layer and _stem(child) in ELEMENTWISE]
     return found

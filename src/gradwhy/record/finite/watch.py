@@ -6,7 +6,7 @@ import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import filterfalse
-from math import isfinite
+from math import isfinite, isinf
 from typing import Any
 
 import torch
@@ -15,17 +15,17 @@ from gradwhy.model.events import Pass
 from gradwhy.model.places import Site
 from gradwhy.record import compiling, torch_api, values
 from gradwhy.record.finite import readings
-from gradwhy.record.finite.calls import Call, Watched
-from gradwhy.record.finite.harm import Harm, Suspicion, has_bad_gradient
+from gradwhy.record.finite.calls import BackwardCall, Watched
+from gradwhy.record.finite.harm import BadPass, Harm, has_bad_gradient
 from gradwhy.record.finite.hindsight import Hindsight
 from gradwhy.record.finite.late import LateReads
 from gradwhy.record.finite.readings import is_gentle, item
-from gradwhy.record.finite.routes import Route, Survey
+from gradwhy.record.finite.routes import Route, Survey, scales
 from gradwhy.record.finite.tripwires import Tripwires
 from gradwhy.record.guard import Guard
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import AutogradNode, SavedTensors, count_dispatch_modes
+from gradwhy.record.torch_api import AutogradNode, SavedTensors, count_dispatch_modes, is_profiled
 from gradwhy.record.walks import node_of
 
 _MOST_HOPS = 200_000  # in all routes
@@ -40,7 +40,7 @@ _NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
 class Course:
     """What to do for one shape of graph."""
 
-    call: Call
+    call: BackwardCall
     route: Route
     is_routine: bool = False  # its loss is one plain number on the CPU, and the first passes are over
 
@@ -48,7 +48,7 @@ class Course:
 class FiniteWatch:
     def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
         self._records, self._guard = records, guard
-        self._calls: dict[Site, Call] = {}
+        self._calls: dict[Site, BackwardCall] = {}
         self.harm = Harm(records, outlet)
         self.hindsight = Hindsight(records, self.harm, self._calls)
         self._courses: dict[Hashable, Course] = {}
@@ -72,6 +72,7 @@ class FiniteWatch:
             or not roots[0].is_cpu
             or roots[0].numel() != 1
             or count_dispatch_modes()
+            or is_profiled()
             or not isfinite(loss := item(roots[0]))
         ):
             return self._guard.attempt(self._look, backward, roots, shape)
@@ -99,7 +100,7 @@ class FiniteWatch:
         starts = list(dict.fromkeys(filter(None, map(node_of, roots))))
         if not starts or torch_api.is_tracing() or compiling.compiles_autograd():
             return None
-        call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, Call())
+        call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, BackwardCall())
         call.passes += 1
         tensors = [root for root in roots if isinstance(root, torch.Tensor)]
         is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
@@ -111,8 +112,12 @@ class FiniteWatch:
         watched = Watched(backward, call, roots, loss, hooks_all=late is None and (call.hooks_all or is_early))
         call.hooks_all = False
         if loss is not None and not isfinite(loss):
-            return self._with_bad_loss(watched)
-        if loss is not None:
+            if not self._trace_bad_loss(watched):
+                return None
+            if not self._may_be_the_scale(watched, starts[0]):
+                return watched
+            watched.birth = watched.loss = None  # the gradients will tell
+        elif loss is not None:
             call.note(backward.step, loss)
         elif late is not None and is_loss:
             late.add_loss(tensors[0])
@@ -136,12 +141,20 @@ class FiniteWatch:
         self._work -= len(survey.nodes) + _PASS_WORK
         return survey.nodes if watched.hooks_all else nodes
 
-    def _with_bad_loss(self, watched: Watched) -> Watched | None:
-        """Search the graph now, while it still has its saved values."""
+    def _may_be_the_scale(self, watched: Watched, root: AutogradNode) -> bool:
+        """Whether a loss may have overflowed only as it was scaled, which by itself spoils no gradient."""
+        birth, kind = watched.birth, type(root).__name__
+        is_at_the_root = (
+            birth is not None and birth.origin in ("unseen", "first-seen", "operation") and birth.kind == kind
+        )
+        return is_at_the_root and isinf(watched.loss or 0.0) and kind.startswith("Mul") and scales(root, self._saved)
+
+    def _trace_bad_loss(self, watched: Watched) -> bool:
+        """Search the graph now, while it still has its saved values. False if an earlier pass is to blame."""
         harm, hindsight, call = self.harm, self.hindsight, watched.call
         hindsight.read_late(waits=True)
         if harm.is_ruined() or harm.suspicion:
-            return None
+            return False
         call.bad_losses += 1
         searches = call.bad_losses <= _SEARCHES or not call.bad_losses & (call.bad_losses - 1)
         walk = hindsight.locator.walk(watched.roots)
@@ -149,7 +162,7 @@ class FiniteWatch:
         if birth.leaf is not None and (birth.leaf.stepped or birth.leaf.last_write):
             hindsight.blame_an_earlier_step()
         watched.birth = birth
-        return None if harm.is_ruined() else watched
+        return not harm.is_ruined()
 
     def after(self, watched: Watched) -> None:
         wires = watched.wires
@@ -195,4 +208,4 @@ class FiniteWatch:
         sites = [node.site.library for node in list(walk.facts.values())[:_NEAR_THE_ROOT] if node.site]
         is_scaled = any(frame and frame.file.endswith("grad_scaler.py") for frame in sites)
         concerned = [leaf for leaf in (spoiled if birth.in_backward else reached) if leaf.is_weight]
-        self.harm.suspect(Suspicion(watched.trouble(birth, is_scaled), backward.tick, concerned), spoiled)
+        self.harm.suspect(BadPass(watched.trouble(birth, is_scaled), backward.tick, concerned), spoiled)

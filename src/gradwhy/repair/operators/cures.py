@@ -57,7 +57,9 @@ def _edits(evidence: Spoilage, source: Workspace) -> Iterator[Ideas]:
     yield spelled(_IDEA, fused(file, node), "it is the same function, computed without the step that overflows")
     if evidence.in_backward and stem != "Div":
         yield spelled(_IDEA, guards.masked_before(file, node, evidence), "the values that count stay the same")
-    yield spelled(_IDEA, guards.guarded(file, node, evidence), "only values at that point change")
+    yield spelled(
+        _IDEA, guards.guarded(file, node, evidence), "values away from that point stay the same, or very nearly"
+    )
     if stem in (*NORMALISING, "Logsumexp", "Logaddexp", "Mul") and (got is None or got.value in (-inf, 0, 1)):
         yield spelled(_IDEA, guards.finite_fill(file, node, evidence), "its `exp` is still 0")
     if gave is not None and gave.precision == "float16" and not evidence.in_backward:

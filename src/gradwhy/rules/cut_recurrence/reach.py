@@ -21,13 +21,13 @@ _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no re
 _MOST_FOLLOWED = 64  # parameters; each takes a walk of the graph
 
 
-class Recurrence(NamedTuple):
+class ShortLoop(NamedTuple):
     used: Site  # where the detached state goes into the next time step
     time_steps: int
     leaves: list[Leaf]
 
 
-def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[Recurrence | None]:
+def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[ShortLoop | None]:
     users = graphs.users_of(graph.nodes)
     weights = [node for node in graph.nodes if node.leaf in cut.leaves and node.leaf and node.leaf.is_weight]
     uses = {node: {use for use in graphs.consumers(node, users) if use.site} for node in weights[-_MOST_FOLLOWED:]}
@@ -47,7 +47,7 @@ def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[Recurrence | 
             if _SHORTEST <= time_steps <= cut.in_a_row + 1 and search.between_uses(node.leaf, site):
                 if _is_supervised(graph, cut, users, time_steps) or _remembers_segments(graph, site, users):
                     return None
-                return Recurrence(site, time_steps, [node.leaf for node in weights if node.leaf])
+                return ShortLoop(site, time_steps, [node.leaf for node in weights if node.leaf])
     return None
 
 

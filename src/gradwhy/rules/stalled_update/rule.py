@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _ENOUGH = 20  # updates
 _HALF_PRECISION = ("float16", "bfloat16")
-_NAMED_IN = 5  # the step; by the end the program may have dropped its model
 
 
 class Standstill(Evidence):
@@ -54,11 +53,13 @@ class StalledUpdate(Rule[Standstill]):
 
     def __init__(self) -> None:
         self._calls: set[Frame] = set()  # of backward
+        self._names_in = 5  # the next step in which to name weights; by the end the program may have dropped them
 
     def observe(self, event: Event, run: Analyses) -> Observed[Standstill]:
         if isinstance(event, Graph):
             self._calls.add(event.backward.site.frame)
-            if event.backward.step == _NAMED_IN:
+            if event.backward.step >= self._names_in:
+                self._names_in = event.backward.step + _ENOUGH
                 yield NameLeaves([leaf for stall in (yield from ListStalls()) for leaf in stall.spacings])
         elif isinstance(event, End):
             stalls = yield from ListStalls()

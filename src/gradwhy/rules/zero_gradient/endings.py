@@ -18,7 +18,7 @@ _OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturate
 _SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
 
 
-class Ending(NamedTuple):
+class DeadEnd(NamedTuple):
     """It keeps no node, which would keep the whole copy of its graph."""
 
     site: Site
@@ -38,9 +38,9 @@ class Endings:
         stop = self._flow.stops.get(node)
         return node in self._flow.fed and (stop is None or at not in stop.zero | stop.absent)
 
-    def of_leaves(self) -> dict[Leaf, Ending | None]:
+    def of_leaves(self) -> dict[Leaf, DeadEnd | None]:
         """For each leaf without a slope so far. None where no one operation is to blame."""
-        above: dict[Node, Ending | None] = {}
+        above: dict[Node, DeadEnd | None] = {}
         for node in self._order:
             for at, child in enumerate(node.inputs):
                 if child is None or (node not in self._flow.fed and node not in above):
@@ -50,9 +50,9 @@ class Endings:
                     above[child] = own
         return {node.leaf: above.get(node) for node in self._order if node.leaf and not node.leaf.has_slope}
 
-    def of_terms(self) -> dict[Ending, set[Leaf]]:
+    def of_terms(self) -> dict[DeadEnd, set[Leaf]]:
         """The operations at which a whole term of the loss ends, each with the weights that lie behind it."""
-        found: dict[Ending, set[Leaf]] = {}
+        found: dict[DeadEnd, set[Leaf]] = {}
         places = summands.by_place(self._graph.roots, self._graph.nodes) if self._flow.stops else []
         for place in places:
             stopping = self._where_stopped([summand.chain[0] for summand in place])
@@ -79,9 +79,9 @@ class Endings:
                     pending.append(child)
         return stopping
 
-    def _at(self, node: Node) -> Ending | None:
+    def _at(self, node: Node) -> DeadEnd | None:
         reason = self._reason(node)
-        return Ending(node.site, node.kind, reason) if reason and node.site and node.site.stack else None
+        return DeadEnd(node.site, node.kind, reason) if reason and node.site and node.site.stack else None
 
     def _reason(self, node: Node) -> Reason | None:
         kind, stop = node.kind, self._flow.stops.get(node)

@@ -19,14 +19,14 @@ from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
-    from gradwhy.rules.zero_gradient.endings import Ending
+    from gradwhy.rules.zero_gradient.endings import DeadEnd
 
 _ENOUGH = 12  # passes, and as many updates; fewer cannot show "never"
 _MOST_WATCHED = 4  # weights behind one operation, that are read in every step
 
 
 @dataclass(eq=False, repr=False)
-class Term:
+class IdleTerm:
     """A term that has ended at one operation, in every pass that was followed."""
 
     first: Pass
@@ -40,8 +40,8 @@ class Suspects:
     """Those of one backward call."""
 
     passes: int = 0  # that were followed
-    terms: dict[Ending, Term] = field(default_factory=dict)
-    leaves: dict[Leaf, Ending] = field(default_factory=dict)
+    terms: dict[DeadEnd, IdleTerm] = field(default_factory=dict)
+    leaves: dict[Leaf, DeadEnd] = field(default_factory=dict)
 
 
 class ZeroGradient(Rule[Flatness]):
@@ -72,7 +72,7 @@ class ZeroGradient(Rule[Flatness]):
         suspects.leaves |= {leaf: ending for leaf, ending in of_leaves.items() if ending and leaf.is_weight}
         suspects.leaves = {leaf: ending for leaf, ending in suspects.leaves.items() if self._is_suspect(leaf)}
         if not suspects.passes:
-            suspects.terms = {ending: Term(graph.backward, weights) for ending, weights in of_terms.items()}
+            suspects.terms = {ending: IdleTerm(graph.backward, weights) for ending, weights in of_terms.items()}
         suspects.terms = {ending: term for ending, term in suspects.terms.items() if ending in of_terms}
         suspects.passes += 1
         for term in suspects.terms.values():
@@ -88,7 +88,7 @@ class ZeroGradient(Rule[Flatness]):
     def _is_suspect(self, leaf: Leaf) -> bool:
         return not leaf.has_slope and leaf not in self._excused
 
-    def _groups(self) -> Iterator[tuple[Site, Ending, list[Leaf]]]:
+    def _groups(self) -> Iterator[tuple[Site, DeadEnd, list[Leaf]]]:
         for call, suspects in self._by_call.items():
             for ending in dict.fromkeys(suspects.leaves.values()):
                 yield call, ending, [leaf for leaf, own in suspects.leaves.items() if own == ending]
@@ -125,7 +125,7 @@ def _updates_of(leaf: Leaf) -> int:
 
 def _evidence(
     call: Site,
-    ending: Ending,
+    ending: DeadEnd,
     leaves: list[Leaf],
     passes: int,
     is_term: bool,
