@@ -132,6 +132,35 @@ def test_a_fault_on_one_rank_survives_the_kill(launch, project):
     assert done.places == [("inplace-write", project.line(), [1])], done.err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rule", "function"), [("nan-gradient", "sqrt"), ("nan-loss", "log")])
+def test_a_nan_is_blamed_on_the_rank_that_made_it(launch, project, rule, function):
+    is_bad = "(step, dist.get_rank()) == (19, 1)"
+    done = launch(forward=f"x = (self.extra(x).sigmoid() * (1 - ({is_bad}))).{function}()  # to blame")
+    assert done.places == [(rule, project.line(), [1])], done.err
+    assert done.findings[0]["evidence"]["step"] == 20 and done.err.count("error[") == 1
+
+
+STANDING_STILL = """x = x.sign()  # no slope
+        state, total = torch.zeros(8, 4), 0
+        for noise in torch.randn(5, 8, 4):
+            state = self.extra(x + noise + state).tanh()
+            total = total + self.head(state) * noise
+            state = state.detach()  # cut
+        x = total"""
+
+
+@pytest.mark.slow
+def test_the_other_faults_in_the_values(launch, project):
+    wrap, backward = (
+        "net.head = nn.Linear(4, 4); " + PARTS["wrap"],
+        "loss.backward(); optimizer.param_groups[0]['lr'] = 0",
+    )
+    done = launch(forward=STANDING_STILL, wrap=wrap, backward=backward)
+    lines = {"zero-gradient": "# no slope", "cut-recurrence": "# cut", "stalled-update": "optimizer.step"}
+    assert sorted(done.places) == sorted((rule, project.line(text), [0, 1]) for rule, text in lines.items()), done.err
+
+
 DDP_FAULTS = {
     "skipped layer": (
         "starved-parameter",

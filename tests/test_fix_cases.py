@@ -8,16 +8,31 @@ from support.speed import slow_except
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
+    "blank-slide-rescaled",
     "center-loss-steps-itself",
+    "crop-yield-descent-overshoots",
     "engine-retains-by-default",
     "hand-update-skips-last-bias",
     "keypoint-from-heatmap-argmax",
     "learnable-delay-used-as-index",
+    "lightning-log-of-closed-shop",
+    "logit-scale-starts-above-its-cap",
+    "norm-gains-tuned-in-bfloat16",
     "output-layer-made-in-forward",
+    "phase-of-decayed-tail",
     "quantiser-backward-omits-step-size",
+    "reinforce-episode-of-one-move",
     "second-block-never-called",
+    "slide-attention-softmax-over-one",
+    "surrogate-backward-overflows",
 }
-OFFERED = {"hf-layerwise-rates-skip-pooler", "microbatch-manual-sgd"}  # as `--pick 1`: only the author can want it
+# As `--pick 1`: only the author can want it.
+OFFERED = {
+    "adapter-factors-both-zero",
+    "hf-layerwise-rates-skip-pooler",
+    "microbatch-manual-sgd",
+    "population-head-born-dead",
+}
 # Each shows a way in which an edit can end the crash, and be wrong.
 TEMPTING = (
     "archive-of-scored-plans",
@@ -33,6 +48,19 @@ TEMPTING = (
 )
 QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *TEMPTING))]
 RENAMED = QUICK[-len(TEMPTING) :]
+WINDOWS = """
+cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
+optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
+state = torch.zeros(3, 4)
+for window in torch.randn(30, 6, 3, 2):
+    loss = 0
+    for x in window:
+        state = cell(x, state)
+        loss = loss + (head(state) - x[:, :1]).pow(2).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
 
 
 def contents(folder):
@@ -76,6 +104,21 @@ def test_a_stop_gradient_that_is_meant_stays(case, name):
     before = project.read()
     done = project.gradwhy("fix", "--apply", "train.py")
     assert (done.status, done.out, project.read()) == (0, "", before)
+
+
+@pytest.mark.parametrize("keeps", ["", "cell."], ids=["a local", "an attribute"])
+def test_the_repair_of_a_carried_state_leaves_the_gradient_its_whole_window(project, keeps):
+    project.write(WINDOWS.replace("state", f"{keeps}state"))
+    done = project.report("fix", "--apply")
+    assert [rule for rule, _ in done.places] == ["carried-state"] and done.document["repairs"]["applied"], done.err
+    assert re.search(r"(?m)^    \S.*detach", project.read()) and not re.search(r"(?m)^        .*detach", project.read())
+    assert project.report().findings == []
+
+
+def test_a_detach_at_every_time_step_is_no_repair_of_a_carried_state(project):
+    read = "cell(x, state)"
+    done, unchanged = repairs.with_only(project.write(WINDOWS), {read: "cell(x, state.detach())"})
+    assert unchanged and "an edit: rejected" in done.err and "cut-recurrence" in done.err, done.err
 
 
 def test_no_choice_lets_one_loss_leak_into_the_update_of_another(case):

@@ -170,6 +170,33 @@ def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, stack
     assert done.status == 0 and done.document["repairs"]["applied"], done.err
 
 
+FROM_THE_SEVENTH = "loss = loss + (h.square() * float(len(self.outputs) < 7)).{}().mean()  # to blame"
+CUT_SHORT = """s = torch.zeros(2, 4)
+        for x in torch.randn(5, 2, 3):
+            s = self.cell(x, s)
+            loss = loss + (self.head(s) - x.mean()).square().mean()
+            s = s.detach()  # to blame"""
+ON_VALUES = {
+    "nan-loss": {"extra": FROM_THE_SEVENTH.format("log")},
+    "nan-gradient": {"extra": FROM_THE_SEVENTH.format("sqrt")},
+    "zero-gradient": {"state": "self.h = h.detach(); h = h.sign()  # to blame"},
+    "stalled-update": {"held": "[dict(params=net.parameters(), lr=0.0)]", "blame": "  # to blame"},
+    "cut-recurrence": {"extra": CUT_SHORT},
+}
+
+
+@pytest.mark.parametrize("rule", slow_except(ON_VALUES, ["nan-gradient"]))
+@pytest.mark.parametrize("stack", ["lightning", "trainer", "scaler"])
+def test_a_fault_in_the_values_is_blamed_on_the_users_line(project, stack, rule):
+    fault = ON_VALUES[rule]
+    if (stack, rule) == ("trainer", "cut-recurrence"):
+        adapt = "net.cell, net.head = nn.GRUCell(3, 4), nn.Linear(4, 1)"
+        fault = {"adapt": adapt, "extra": fault["extra"].replace("self.", "net.")}
+    done = stage(project, stack, **fault).report()
+    blamed = project.line("scaler.step" if (stack, rule) == ("scaler", "stalled-update") else "# to blame")
+    assert done.places == [(rule, blamed)], done.err
+
+
 COMPILED = """
 import torch._dynamo
 from torch._dynamo.utils import counters

@@ -10,8 +10,11 @@ from support.speed import slow_except
 
 # Pasting ends at a help that has words alone.
 IN_WORDS = {
+    "assay-gaps-masked-after-squaring",
     "automaton-pool-written-back",
+    "blank-slide-rescaled",
     "center-loss-steps-itself",
+    "crop-yield-descent-overshoots",
     "difficulty-table-indexed-write",
     "dropout-made-inplace",
     "ema-usage-penalty-retained",
@@ -22,18 +25,25 @@ IN_WORDS = {
     "keypoint-from-heatmap-argmax",
     "learnable-delay-used-as-index",
     "learned-gain-filter-generator",
+    "lightning-log-of-closed-shop",
     "logger-thread-keeps-tensors",
+    "logit-scale-starts-above-its-cap",
     "microbatch-manual-sgd",
     "node-memory-dict",
+    "norm-gains-tuned-in-bfloat16",
     "output-layer-made-in-forward",
+    "phase-of-decayed-tail",
     "ppo-joint-loss-two-optimizers",
     "quantiser-backward-omits-step-size",
+    "reinforce-episode-of-one-move",
     "retain-for-switched-off-term",
     "rnn-state-slice-assignment",
     "sam-total-not-zeroed",
     "second-block-never-called",
+    "slide-attention-softmax-over-one",
     "spectrum-term-through-numpy",
     "streaming-denoiser-left-context",
+    "surrogate-backward-overflows",
 }
 # Each run loads the checkpoint of the one before, so no two print the same.
 RESUMING = {"core-state-and-data"}

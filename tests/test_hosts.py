@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import labelled
-from support.labelled import CORE
+from support.labelled import IN_EVERY_HOST
 from support.notebook_tools import cells_of, write_notebook
 from support.programs import FINITE, SILENT
 from support.speed import slow_except
@@ -16,7 +16,7 @@ def run(project, source):
     return done
 
 
-@pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
+@pytest.mark.parametrize("program", IN_EVERY_HOST, ids=labelled.name_of)
 def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project, runs):
     labelled.stage(program, project.folder)
     wanted = runs.watched(program).places
@@ -38,7 +38,7 @@ def test_watch_and_a_notebook_file_agree_with_the_command_line(program, project,
 
 def test_pytest_agrees_with_the_command_line(project, runs):
     wanted = {}
-    for program in CORE:
+    for program in IN_EVERY_HOST:
         folder = project.folder / program.parent.name
         folder.mkdir()
         labelled.stage(program, folder)

@@ -6,7 +6,7 @@ import re
 import nbformat
 import pytest
 from support import labelled
-from support.labelled import CORE
+from support.labelled import IN_EVERY_HOST
 from support.notebook_tools import Kernel, cells_of, write_notebook
 from support.programs import FINITE, PARTS, PRELUDE, REPAIR, SILENT
 
@@ -23,11 +23,11 @@ def running(tmp_path_factory):
 @pytest.fixture
 def kernel(running):
     running.run("%unload_ext gradwhy\n%reset -f\nimport sys; sys.last_value = None")
-    assert running.reports("%load_ext gradwhy", PRELUDE) == []
+    assert running.reports("%load_ext gradwhy", PRELUDE + "torch.set_default_dtype(torch.float32)") == []
     return running
 
 
-@pytest.mark.parametrize("program", CORE, ids=labelled.name_of)
+@pytest.mark.parametrize("program", IN_EVERY_HOST, ids=labelled.name_of)
 def test_a_kernel_agrees_with_the_command_line(program, project, kernel, runs):
     labelled.stage(program, project.folder)
     cells, starts = cells_of(project.read())

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+from support.labelled import ON_VALUES
 from support.programs import ENDLESS, FINITE, PARTS
 
 ONE_OF_EACH = {
@@ -21,11 +22,7 @@ ONE_OF_EACH = {
     "held-graph": "meter-sums-loss-tensors",
     "needless-retain": "core-retain-everywhere",
     "wasted-backward": "judge-loss-reaches-forger",
-    "nan-loss": "handwritten-bce-saturates",
-    "nan-gradient": "gaze-angle-fits-exactly",
-    "zero-gradient": "codec-rounds-its-latent",
-    "stalled-update": "warm-up-never-advanced",
-    "cut-recurrence": "session-gru-detached-each-click",
+    **ON_VALUES,
 }
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 OUTSIDE_THE_PICTURE = """svg => [...svg.querySelectorAll('text')].filter(text => {

@@ -14,6 +14,16 @@ def programs(pattern, root=CASES):
 
 
 CORE = [program for program in programs("bug.py") if program.parent.name.startswith("core-")]
+# One for each rule that reads values.
+ON_VALUES = {
+    "nan-loss": "handwritten-bce-saturates",
+    "nan-gradient": "pinn-half-order-reaction",
+    "zero-gradient": "codec-rounds-its-latent",
+    "stalled-update": "warm-up-never-advanced",
+    "cut-recurrence": "session-gru-detached-each-click",
+}
+# They come first, as one of the others leaves float64 as the default of its process.
+IN_EVERY_HOST = [*(CASES / name / "bug.py" for name in ON_VALUES.values()), *CORE]
 
 
 def name_of(program):

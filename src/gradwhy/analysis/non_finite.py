@@ -30,6 +30,7 @@ FIGURE = Figure(
         ("backward", "update", "is applied"),
     )
 )
+AT_THE_UPDATE = ("diverged", "update", "another-rank")  # the origins for which no operation is to blame
 _GROWTH, _VAST_GROWTH = 1e3, 1e12  # of a loss that diverges: over its recent values, or slowly over its first
 _SHOWN = 4  # losses
 _STEEP_CALLS = ("log", "log2", "log10", "sqrt", "rsqrt", "std", "exp", "acos", "arccos")
@@ -68,6 +69,10 @@ class Spoilage(Evidence):
     crash: Occurrence | None
 
     @property
+    def has_float16_weights(self) -> bool:
+        return self.first_spoiled is not None and self.first_spoiled[1].precision == "float16"
+
+    @property
     def remit(self) -> Remit:
         is_guard = self.origin != "parameter"
         return Remit(changes_values=True, adds_gradients=True, keeps_first_loss=is_guard, bad_step=self.step)
@@ -89,7 +94,7 @@ def spoilage_in(event: Event, source: Workspace, in_backward: bool) -> Asking[Sp
     until, since, variable = _at(birth.until, step), _at(birth.since, step), None
     data = entry = None
     cause = born or until or backward or since or crash
-    if origin in ("diverged", "update"):
+    if origin in AT_THE_UPDATE:
         is_hidden = update is not None and backward is not None and update.frame == backward.frame  # by a framework
         cause = (optimizer if is_hidden else update) or optimizer or update or backward or cause
     elif origin == "parameter" and birth.leaf is not None:

@@ -9,7 +9,7 @@ import pickle
 import platform
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gradwhy.engine.launchers import LAUNCHERS, temporary_folder
@@ -24,6 +24,19 @@ _IDENTITY = (
 
 
 Speak = Callable[[list[Finding], Summary], object]
+
+
+def _may_stem_from_another_rank(finding: Finding) -> bool:
+    return finding.evidence.get("origin") == "another-rank"
+
+
+def _has_an_origin(finding: Finding) -> bool:
+    return "origin" in finding.evidence and not _may_stem_from_another_rank(finding)
+
+
+def _is_explained(finding: Finding, others: Iterable[Finding]) -> bool:
+    """A NaN that one rank makes spoils the weights of all. Only that rank can tell where it was born."""
+    return _may_stem_from_another_rank(finding) and any(map(_has_an_origin, others))
 
 
 @dataclass
@@ -72,8 +85,11 @@ class Job:
         self, finding: Finding, findings: list[Finding], summary: Summary, show: Callable[[Finding], None], write: Speak
     ) -> None:
         """Post this rank's findings. The first rank that meets a fault shows it, and each writes the merged report."""
+        if _may_stem_from_another_rank(finding):
+            self._wait_until(lambda: any(_has_an_origin(other) for other in self.merged()[0]))
         with self._locked():
-            if all(other.key != finding.key for other in self.merged()[0]):
+            known = self.merged()[0]
+            if all(other.key != finding.key for other in known) and not _is_explained(finding, known):
                 show(replace(finding, ranks=[self.rank]))
             self._post(RankReport(self.rank, findings=findings, summary=summary))
             if self._is_open:
@@ -82,7 +98,7 @@ class Job:
     def check_out(self, findings: list[Finding], summary: Summary, died: bool) -> None:
         self._post(RankReport(self.rank, findings=findings, summary=summary, done=True))
         if died:
-            self._wait_for_the_others()
+            self._wait_until(self._all_done)
 
     def finish(self, findings: list[Finding], summary: Summary, died: bool, last_word: Speak) -> None:
         """Check out. The last process to finish speaks for all, or the first to die."""
@@ -132,9 +148,9 @@ class Job:
         here = sum(entry.host == platform.node() for entry in entries)
         return here >= self.local_size and all(entry.done for entry in entries)
 
-    def _wait_for_the_others(self) -> None:
+    def _wait_until(self, has_happened: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE
-        while self._is_open and not self._all_done() and time.monotonic() < deadline:
+        while self._is_open and not has_happened() and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def merged(self) -> tuple[list[Finding], Summary]:
@@ -148,7 +164,7 @@ class Job:
         summary.blind_spots = list(dict.fromkeys(spot for entry in entries for spot in entry.summary.blind_spots))
         if running := [str(entry.rank) for entry in entries if not entry.done]:
             summary.blind_spots.append(f"these ranks had not finished: {', '.join(running)}")
-        return list(findings.values()), summary
+        return [one for one in findings.values() if not _is_explained(one, findings.values())], summary
 
     def close(self) -> None:
         """Remove the folder. It is renamed first, so that no rank finds it half empty and reports that."""

@@ -32,6 +32,7 @@ Origin = Literal[
     "data",  # a tensor without a graph
     "parameter",  # which no update had touched
     "update",  # it spoiled a weight, though the gradients were finite
+    "another-rank",  # no pass of this process was seen to spoil the weights, which it shares with others
     "unseen",  # it lies between two places
 ]
 

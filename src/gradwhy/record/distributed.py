@@ -14,6 +14,12 @@ from gradwhy.record.leaves import Leaves
 Parallel = torch.nn.parallel.DistributedDataParallel
 
 
+def has_peers() -> bool:
+    """Whether gradients may come from other processes."""
+    group = torch.distributed
+    return group.is_available() and group.is_initialized() and group.get_world_size() > 1
+
+
 def wrapper_in(traceback: TracebackType | None) -> Any:
     """The DDP module whose forward pass raised."""
     found = None

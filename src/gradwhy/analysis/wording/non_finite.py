@@ -6,7 +6,7 @@ import ast
 import os
 from math import inf, isfinite, isnan
 
-from gradwhy.analysis.non_finite import Spoilage
+from gradwhy.analysis.non_finite import AT_THE_UPDATE, Spoilage
 from gradwhy.analysis.wording.operations import name_of, narrowed
 from gradwhy.model.births import Sample
 from gradwhy.model.evidence import Occurrence, labelled
@@ -63,6 +63,7 @@ def _overflows(evidence: Spoilage) -> bool:
 
 def _message(evidence: Spoilage, name: str) -> str:
     when, gave = f"in step {evidence.step:,}", _word(evidence.gave)
+    made = _word(evidence.first_spoiled[1] if evidence.first_spoiled else None)
     match evidence.origin:
         case "diverged":
             return f"the training diverged: the loss grew until it overflowed {when}"
@@ -71,8 +72,9 @@ def _message(evidence: Spoilage, name: str) -> str:
         case "parameter":
             return f"{quoted(evidence.variable, 'a parameter')} held {gave} before any update"
         case "update":
-            made = _word(evidence.first_spoiled[1] if evidence.first_spoiled else None)
-            return f"the update {when} made weights {made}, though their gradients were finite"
+            return f"the update {when} made weights {made}, though the backward pass gave finite gradients"
+        case "another-rank":
+            return f"the update {when} made weights {made}, and no pass on this rank was seen to cause that"
         case "empty":
             return f"{name} took the mean of no values {when}, which is NaN"
         case "masked-row":
@@ -156,7 +158,7 @@ def _at_the_cause(evidence: Spoilage) -> str:
         return f"{got.some:,} of {plural(got.total, 'row')} had nothing left{where}"
     if evidence.origin == "empty":
         return "nothing was left to average"
-    if evidence.origin in ("diverged", "update"):
+    if evidence.origin in AT_THE_UPDATE:
         return "makes the optimizer" if evidence.cause is evidence.optimizer else "applies the gradients"
     if got is not None and not evidence.is_derived:
         return _share(got, "divisor" if stem_of(evidence.kind) == "Div" else "value")
@@ -169,7 +171,7 @@ def _at_the_cause(evidence: Spoilage) -> str:
 
 def _labels(evidence: Spoilage, cause: Occurrence) -> list[Label]:
     origin = evidence.origin
-    role = {"data": "source", "parameter": "created", "diverged": "update", "update": "update"}.get(origin, "made")
+    role = "update" if origin in AT_THE_UPDATE else {"data": "source", "parameter": "created"}.get(origin, "made")
     labels = [cause.label("optimizer" if evidence.cause is evidence.optimizer else role, _at_the_cause(evidence))]
     if origin == "data":
         labels += labelled(evidence.born, "used", "it enters the graph here")
@@ -202,8 +204,10 @@ def _why(evidence: Spoilage, name: str) -> str:
         return "it has no graph, so it was read that way, or made so before it came to the model"
     if origin == "parameter":
         return "a tensor from `torch.empty` holds whatever lay in memory, until it is initialised"
-    if origin == "update" and evidence.first_spoiled and evidence.first_spoiled[1].precision == "float16":
+    if origin in AT_THE_UPDATE and evidence.has_float16_weights:
         return "they are float16, in which an `eps` of 1e-8 and the squares of small gradients round to 0"
+    if origin == "another-rank":
+        return "the ranks share their gradients, so it may have been born on another"
     if origin == "first-seen" and stem_of(evidence.kind) in NORMALISING:
         return "its input is not kept; a row gives NaN if it is -inf throughout, or holds inf or NaN"
     if origin == "first-seen":

@@ -32,6 +32,7 @@ class Hindsight:
     def __init__(self, records: Records, harm: Harm, calls: dict[Site, BackwardCall]) -> None:
         self._records, self._harm, self._calls = records, harm, calls
         self.clean = 0  # the tick of the last pass whose gradients were all seen to be finite
+        self.has_peers = False  # noted while the job runs; by the end its group may be gone
         self.late: deque[LateReads] = deque()
         self._late_trip: LateFacts | None = None
         self._checked_after = 0  # updates
@@ -78,7 +79,9 @@ class Hindsight:
         call = self._calls.get(backward.site, BackwardCall())
         loss = facts.loss if facts else dict(call.losses).get(backward.step)
         birth = self.locator.read_late(facts) if facts else None
-        if birth is None:
+        if birth is None and self.has_peers:
+            birth = Birth("another-rank", True, leaf=leaf)
+        elif birth is None:
             by_update = self.clean == backward.tick
             birth = Birth("update" if by_update else "unseen", not by_update, leaf=leaf)
         return replace(Watched(backward, call, (), loss).trouble(birth), update=update)

@@ -13,7 +13,7 @@ import torch
 
 from gradwhy.model.events import Pass
 from gradwhy.model.places import Site
-from gradwhy.record import compiling, torch_api, values
+from gradwhy.record import compiling, distributed, torch_api, values
 from gradwhy.record.finite import readings
 from gradwhy.record.finite.calls import BackwardCall, Watched
 from gradwhy.record.finite.harm import BadPass, Harm, has_bad_gradient
@@ -102,6 +102,7 @@ class FiniteWatch:
             return None
         call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, BackwardCall())
         call.passes += 1
+        self.hindsight.has_peers |= call.passes == 1 and distributed.has_peers()
         tensors = [root for root in roots if isinstance(root, torch.Tensor)]
         is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
         is_elsewhere = any(map(readings.makes_us_wait, tensors))

@@ -27,7 +27,8 @@ _WORDS = {
     "diverged": "lower the learning rate, bring the inputs to a similar scale, or clip the gradients",
     "data": "mend or leave out such samples where the data is made",
     "parameter": "give it initial values, with `torch.zeros` or a function of `torch.nn.init`",
-    "update": "keep the weights in float32 and use autocast, or give the optimizer a larger `eps`",
+    "update": "look at what changes the gradients or the weights after the backward pass, and at the optimizer's `eps`",
+    "another-rank": "watch every rank, as with `torchrun -m gradwhy run`, and look at what follows the backward pass",
     "empty": "leave the term out when there is nothing to average",
     "masked-row": "leave one entry of each row unmasked, or mask with the lowest finite value",
     "custom": "write the function in a form that is finite for such values",
@@ -40,6 +41,8 @@ def cures(evidence: Spoilage, source: Workspace) -> Ideas:
     words = _WORDS.get(
         evidence.origin, "keep such values from the operation; a mask after it does not protect the gradient"
     )
+    if evidence.origin in ("update", "another-rank") and evidence.has_float16_weights:
+        words = "keep the weights in float32 and use autocast, or give the optimizer a larger `eps`"
     return independently(*_edits(evidence, source), in_words(_IDEA, Help(words)), _suspects(evidence, source))
 
 

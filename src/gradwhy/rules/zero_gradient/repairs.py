@@ -78,7 +78,7 @@ def _with_a_slope(file: SourceFile, node: ast.expr) -> Ideas:
 
 
 def _random_start(evidence: Flatness, source: Workspace) -> Ideas:
-    for name, place in evidence.zero_starts[:1]:
+    for name, place in sorted(evidence.zero_starts, key=lambda pair: pair[1].frame[:2])[:1]:
         file = source.file(place.frame.file)
         statement = file.statement_at(place.frame)
         for call in ast.walk(statement) if statement else ():
