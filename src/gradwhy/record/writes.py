@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from types import FrameType
 
 import torch
@@ -20,6 +21,7 @@ from gradwhy.source.workspace import Workspace
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
 # mentions are intercepted.
 _OPTIMIZERS_OWN = tuple(f"{name}_" for name in sorted(having(Trait.IN_OPTIMIZERS)))
+_NUDGES = os.path.join("autograd", "gradcheck.py")  # it moves each value for a finite difference, and puts it back
 
 
 class Writes:
@@ -63,7 +65,7 @@ class Writes:
         if self._logs:
             version, sequence = torch_api.version_of(tensor), torch_api.next_sequence()
             records.writes.append(Write(site, operation, address, tensor.shape, version, records.ledger.tick, sequence))
-        if tracked:
+        if tracked and not frame.f_code.co_filename.endswith(_NUDGES):
             tracked.fact.loaded |= operation == "copy_"
             self._by_hand.note(tracked, site, silently=not direct)  # `.data` has a version counter of its own
 

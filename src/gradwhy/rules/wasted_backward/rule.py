@@ -12,6 +12,7 @@ from gradwhy.analysis.idle_parameters import IdleInPass, sign_of_intent
 from gradwhy.analysis.run import Analyses
 from gradwhy.model.events import Event, Gap, Graph
 from gradwhy.model.evidence import Figure, Occurrence, Revision, labelled
+from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import KeepInspecting, NameLeaves, Need
 from gradwhy.model.places import Site
@@ -34,11 +35,14 @@ class WastedBackward(Rule[Wasted]):
         self._counts: Counter[Site] = Counter()
         self._reported: dict[Site, Wasted | None] = {}  # None: no line could be blamed
         self._sound: set[tuple[Graph, int, int]] = set()
+        self._differentiated: dict[Site, frozenset[Leaf]] = {}  # by the last `grad(create_graph=True)` of each call
 
     def observe(self, event: Event, run: Analyses) -> Observed[Wasted]:
         if isinstance(event, Gap):
             self._counts = Counter({site: count for site, count in self._counts.items() if site in self._reported})
             self._sound.clear()
+        if isinstance(event, Graph) and event.backward.creates_graph and not event.backward.accumulates:
+            self._differentiated[event.backward.site] = event.leaves
         for outcome in run.outcomes:
             if outcome.discarded:
                 yield from self._judge_cleared(outcome)
@@ -55,6 +59,8 @@ class WastedBackward(Rule[Wasted]):
             for leaf in outcome.discarded
             if leaf.stepped or (leaf.last_write and leaf.got_gradient and not leaf.loaded)
         }
+        for earlier in outcome.graph.reentered:  # a loss that is made of a network's gradients needs its graph
+            idle -= self._differentiated.get(earlier.site, frozenset())
         key = outcome.graph, len(trained), len(idle)
         if not idle or not trained or outcome.hooked or key in self._sound or outcome.cleared_at is None:
             return
