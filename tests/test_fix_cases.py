@@ -8,6 +8,7 @@ from support.speed import slow_except
 
 # No edit that gradwhy knows makes these sound.
 DECLINED = {
+    "beacon-earth-coordinates",
     "blank-slide-rescaled",
     "center-loss-steps-itself",
     "crop-yield-descent-overshoots",
@@ -20,6 +21,7 @@ DECLINED = {
     "norm-gains-tuned-in-bfloat16",
     "output-layer-made-in-forward",
     "phase-of-decayed-tail",
+    "plate-reader-repeats",
     "quantiser-backward-omits-step-size",
     "reinforce-episode-of-one-move",
     "second-block-never-called",

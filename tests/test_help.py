@@ -12,6 +12,7 @@ from support.speed import slow_except
 IN_WORDS = {
     "assay-gaps-masked-after-squaring",
     "automaton-pool-written-back",
+    "beacon-earth-coordinates",
     "blank-slide-rescaled",
     "center-loss-steps-itself",
     "crop-yield-descent-overshoots",
@@ -33,6 +34,7 @@ IN_WORDS = {
     "norm-gains-tuned-in-bfloat16",
     "output-layer-made-in-forward",
     "phase-of-decayed-tail",
+    "plate-reader-repeats",
     "ppo-joint-loss-two-optimizers",
     "quantiser-backward-omits-step-size",
     "reinforce-episode-of-one-move",

@@ -153,6 +153,18 @@ for p in own:
 for step in range(40):
     net(data).sum().backward()
 """,
+    "an update after every time step of a recurrent layer": """
+layers, states = nn.ModuleList(nn.LSTM(3, 3) for _ in range(3)), [None] * 3
+optimizer = torch.optim.SGD([*layers.parameters(), *net.parameters()], lr=0.01)
+for step in range(40):
+    x = torch.randn(1, 2, 3)
+    for at, layer in enumerate(layers):
+        x, state = layer(x, states[at])
+        states[at] = tuple(part.detach() for part in state)
+    optimizer.zero_grad()
+    net(x).sum().backward()
+    optimizer.step()
+""",
     "a library's own retain_graph": """
 for step in range(40):
     torch.autograd.functional.jacobian(net, data)

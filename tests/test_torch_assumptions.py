@@ -37,14 +37,17 @@ def test_sequence_numbers_count_the_nodes_of_each_thread():
     assert in_thread(torch_api.next_sequence) == 0
 
 
-def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient():
+def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient(patches):
     root, softmax = (4 * leaf()).sqrt(), torch.ones(2, 5, requires_grad=True).softmax(-1)
     kept = torch_api.saved_result(root.grad_fn)  # an older torch does not show it, and the node is hooked
     assert kept is None or (kept.tolist(), kept.requires_grad) == ([2.0] * 3, False)
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor + 1, lambda tensor: tensor - 1):
         assert torch_api.saved_result(leaf().sqrt().grad_fn) is None
     assert torch_api.saved_number(leaf().pow(0.5).grad_fn, "exponent") == 0.5
-    assert (torch_api.axis_of(softmax.grad_fn), torch_api.length_of(softmax.grad_fn)) == (-1, 5)
+    assert (
+        torch_api.axis_of(softmax.grad_fn),
+        torch_api.length_of(softmax.grad_fn, torch_api.SavedTensors(patches)),
+    ) == (-1, 5)
 
 
 def test_anomaly_mode_is_known_by_its_error():

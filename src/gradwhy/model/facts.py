@@ -163,7 +163,8 @@ class Cut(NamedTuple):
     spent: bool = False  # a backward pass had already gone through it
     made_at: Site | None = None
     times: int = 0
-    in_a_row: int = 0  # how often it ran, when it last did, between two passes or updates
+    # The number of the next node, each time that it ran after new ones, in the last stretch between passes or updates:
+    borders: tuple[int, ...] = ()
     made_by: tuple[tuple[Site | None, str], ...] = ()  # the tensor's node, and those of which it is a mere function
 
 

@@ -69,8 +69,8 @@ class CountPiles(Inspect[Piles]):
     pass
 
 
-class CountResults(Inspect[Mapping[Site, int]]):
-    """How many nodes each site made before the present `Graph`, whether its loss used them or not."""
+class ListResults(Inspect[Mapping[Site, list[int]]]):
+    """The numbers of the nodes that each site made before the present `Graph`, whether its loss used them or not."""
 
 
 class ListRepeatedCuts(Inspect[list[Cut]]):

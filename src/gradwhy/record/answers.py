@@ -11,7 +11,6 @@ from gradwhy.model.facts import Leaf
 from gradwhy.model.inspections import (
     CheckForZeros,
     CountPiles,
-    CountResults,
     FindHolders,
     FollowGradients,
     Inspect,
@@ -19,6 +18,7 @@ from gradwhy.model.inspections import (
     ListLivePasses,
     ListOptimizers,
     ListRepeatedCuts,
+    ListResults,
     ListStalls,
     NameLeaves,
     ReadHistory,
@@ -61,8 +61,8 @@ class Answers:
                 return self.lifetimes.live_passes(own_step)
             case CountPiles():
                 return self.records.stamps.piles()
-            case CountResults():
-                return self.inspection.count_results()
+            case ListResults():
+                return self.inspection.list_results()
             case ListRepeatedCuts():
                 return self.records.repeated_cuts()
             case ListStalls() if self.stalls:

@@ -57,8 +57,7 @@ class Cuts:
         if not torch.is_grad_enabled() and operation in _ALWAYS:
             return
         cut.times += 1
-        tick = records.ledger.tick
-        cut.in_a_row, cut.tick = cut.in_a_row + 1 if cut.tick == tick else 1, tick
+        cut.note_border(records.ledger.tick, torch_api.next_sequence())
         if cut.times > _LOOKS and not tensor.is_leaf:
             return
         node = torch_api.quiet_grad_fn(tensor)

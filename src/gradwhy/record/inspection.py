@@ -70,6 +70,7 @@ class Inspection:
             return
         running.walk, running.graph, running.row.inspected = walk, graph, True
         walk.find_silent_overwrites(graph.nodes, self.saved)
+        walk.read_lengths(self.saved)
         self._weights.after_update()
         self._weights.meet(walk.tensors.items())
         backward = running.backward
@@ -127,9 +128,9 @@ class Inspection:
         self._outlet.running.pop(running.backward.thread, None)
         self._outlet.deliver(Gap())
 
-    def count_results(self) -> Mapping[Site, int]:
-        assert self._finished and self._finished.walk, "`CountResults` is answered only during a `Graph` event"
-        return self._finished.walk.count_results()
+    def list_results(self) -> Mapping[Site, list[int]]:
+        assert self._finished and self._finished.walk, "`ListResults` is answered only during a `Graph` event"
+        return self._finished.walk.list_results()
 
     def with_holders(self) -> Graph:
         """The graph that is being delivered, with the names that hold tensors."""

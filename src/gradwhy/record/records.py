@@ -19,6 +19,7 @@ from gradwhy.record.stamps import Stamps
 from gradwhy.source.workspace import Workspace
 
 _WRITES_KEPT = 4096
+_BORDERS_KEPT = 100_000
 
 
 class CutNotes:
@@ -31,10 +32,18 @@ class CutNotes:
         self.spent = False
         self.made_at: Site | None = None
         self.made_by: tuple[tuple[Site | None, str], ...] = ()
-        self.in_a_row, self.tick = 0, -1
+        self.borders: list[int] = []
+        self.tick = -1  # of those borders
 
     def fact(self) -> Cut:
-        return Cut(**{name: getattr(self, name) for name in Cut._fields})
+        return Cut(**{name: getattr(self, name) for name in Cut._fields})._replace(borders=tuple(self.borders))
+
+    def note_border(self, tick: int, sequence: int) -> None:
+        """The parts of one state, which are cut one after the other, make one border."""
+        if self.tick != tick:
+            self.borders, self.tick = [sequence], tick
+        elif self.borders[-1] != sequence and len(self.borders) < _BORDERS_KEPT:
+            self.borders.append(sequence)
 
 
 class Records:
@@ -57,7 +66,7 @@ class Records:
 
     def repeated_cuts(self) -> list[Cut]:
         """The detaches of computed tensors that ran several times in the forward pass which has just ended."""
-        recent = (cut for cut in list(self.cuts.values()) if cut.tick == self.ledger.tick - 1 and cut.in_a_row > 1)
+        recent = (cut for cut in list(self.cuts.values()) if cut.tick == self.ledger.tick - 1 and len(cut.borders) > 1)
         return [cut.fact() for cut in recent if cut.made_at and cut.operation in giving(Gives.DETACHED)]
 
     def optimizers(self) -> list[Optimizer]:

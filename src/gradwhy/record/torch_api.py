@@ -148,14 +148,17 @@ def axis_of(softmax: AutogradNode) -> int:
     return axis - (1 << 64) if axis >= 1 << 63 else axis  # a negative one is handed out unsigned
 
 
-def length_of(node: AutogradNode) -> int:
+def length_of(node: AutogradNode, saved: SavedTensors) -> int:
     """Of the axis along which a softmax or a whole recurrent layer ran; 0 if that cannot be told."""
     try:
-        shape = node._input_metadata[0].shape
+        if hasattr(node, "_input_metadata"):
+            shape = node._input_metadata[0].shape
+        else:  # an older torch
+            shape = next(item.tensors[0].shape for item in saved.of(node) if item.name in ("result", "input"))
         if hasattr(node, "_saved_dim"):
             return int(shape[axis_of(node)])
         return int(shape[bool(saved_number(node, "batch_first")) and not type(node).__name__.startswith("Mkldnn")])
-    except (AttributeError, IndexError, RuntimeError):
+    except (AttributeError, IndexError, RuntimeError, StopIteration):
         return 0
 
 

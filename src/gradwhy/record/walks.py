@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -47,6 +46,7 @@ class Walk:
         self._leaves, self._limit = leaves, limit
         self.facts: dict[AutogradNode, Node] = {}
         self.tensors: dict[Leaf, torch.Tensor] = {}
+        self._with_length: list[AutogradNode] = []
 
     def add(self, root: AutogradNode) -> Node:
         facts = self.facts
@@ -90,7 +90,7 @@ class Walk:
             return self._leaf(live.variable)
         node = Node(kind, torch_api.sequence_of(live), saves=bool(saved) or opaque)
         if has_length:
-            node.length = torch_api.length_of(live)
+            self._with_length.append(live)
         metadata = live.metadata
         stamp = metadata.get(STAMP_KEY)
         if type(stamp) is Stamp:
@@ -122,11 +122,19 @@ class Walk:
             nodes = [node for node in nodes if node in reached]
         return sorted(nodes, key=lambda node: -node.sequence)
 
-    def count_results(self) -> Counter[Site]:
-        """How many nodes each site made in the forward pass, whether the loss used them or not."""
+    def list_results(self) -> dict[Site, list[int]]:
+        """The numbers of the nodes that each site made in the forward pass, whether the loss used them or not."""
         stamps = (live.metadata.get(STAMP_KEY) for live, node in self.facts.items() if node.site)
         intervals = {stamp.interval for stamp in stamps if type(stamp) is Stamp}
-        return Counter(site for interval in intervals for site in interval.sites)
+        made: dict[Site, list[int]] = {}
+        for interval in intervals:
+            for sequence, site in enumerate(interval.sites, interval.start):
+                made.setdefault(site, []).append(sequence)
+        return made
+
+    def read_lengths(self, saved: SavedTensors) -> None:
+        for live in self._with_length:
+            self.facts[live].length = torch_api.length_of(live, saved)
 
     def examine(self, nodes: Iterable[Node], saved: SavedTensors) -> None:
         """Note, after a failure, which nodes are freed, and which saved tensors were overwritten."""

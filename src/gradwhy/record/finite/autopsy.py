@@ -105,7 +105,7 @@ class Autopsy:
             )
             if not beneath or beneath[0] in stretch.masked or self._is_filler(beneath[0]):
                 if found := self._within(stretch, bool(beneath)):
-                    is_deliberate = found[0].origin in ("unseen", "data") and self._is_filler(top)
+                    is_deliberate = found[0].origin in ("unseen", "first-seen", "data") and self._is_filler(top)
                     return turned if turned and is_deliberate else found
             top = beneath[0]
         if turned and self._is_filler(top):

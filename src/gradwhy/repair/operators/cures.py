@@ -43,6 +43,8 @@ def cures(evidence: Spoilage, source: Workspace) -> Ideas:
     )
     if evidence.origin in ("update", "another-rank") and evidence.has_float16_weights:
         words = "keep the weights in float32 and use autocast, or give the optimizer a larger `eps`"
+    elif evidence.origin != "diverged" and "CtcLoss" in evidence.kind:
+        words = "leave out targets that are too long for their inputs, or pass `zero_infinity=True`"
     return independently(*_edits(evidence, source), in_words(_IDEA, Help(words)), _suspects(evidence, source))
 
 

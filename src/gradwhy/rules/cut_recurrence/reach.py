@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from gradwhy.analysis.gradient_map.places import Places
 from gradwhy.analysis.gradient_map.recurrences import longest_chain
 from gradwhy.model.events import Graph
 from gradwhy.model.facts import Cut, Leaf, Node
-from gradwhy.model.inspections import Asking, CountResults
+from gradwhy.model.inspections import Asking, ListResults
 from gradwhy.model.places import Site
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import stem_of
@@ -32,23 +33,28 @@ def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[ShortLoop | N
     weights = [node for node in graph.nodes if node.leaf in cut.leaves and node.leaf and node.leaf.is_weight]
     uses = {node: {use for use in graphs.consumers(node, users) if use.site} for node in weights[-_MOST_FOLLOWED:]}
     order = graphs.in_order(graph.nodes)[::-1]
-    if any(use.length > 1 and use.kind.startswith(SEQUENCE_NODES) for own in uses.values() for use in own):
-        return None  # one call covers a whole window
+    if any(use.length != 1 and use.kind.startswith(SEQUENCE_NODES) for own in uses.values() for use in own):
+        return None  # one call covers a whole window, or may
     if any(own and longest_chain(order, own) > 1 for own in uses.values()):
         return None  # another state carries the gradient back, or the cut is at the borders of windows
     search = CutSearch(Places(source), (), [cut])
-    made = yield from CountResults()
-    in_graph = Counter(node.site for node in graph.nodes)
+    made = yield from ListResults()
     for node, own in reversed(uses.items()):
         for site, times in Counter(use.site for use in own).items():
             assert site is not None and node.leaf is not None
-            # The loss may use only the last time step, and then the others are not in its graph.
-            time_steps = times if times >= _SHORTEST else round(times * made.get(site, 0) / in_graph[site])
-            if _SHORTEST <= time_steps <= cut.in_a_row + 1 and search.between_uses(node.leaf, site):
+            time_steps = times if times >= _SHORTEST else _with_the_unused(times, made.get(site, []), graph, site, cut)
+            if _SHORTEST <= time_steps <= len(cut.borders) + 1 and search.between_uses(node.leaf, site):
                 if _is_supervised(graph, cut, users, time_steps) or _remembers_segments(graph, site, users):
                     return None
                 return ShortLoop(site, time_steps, [node.leaf for node in weights if node.leaf])
     return None
+
+
+def _with_the_unused(times: int, made: list[int], graph: Graph, site: Site, cut: Cut) -> int:
+    """The loss may use only the last time step. Then the others are not in its graph, but lie between the cuts."""
+    rounds = {bisect_right(cut.borders, sequence) for sequence in made}
+    in_graph = {bisect_right(cut.borders, node.sequence) for node in graph.nodes if node.site is site}
+    return round(times * len(rounds) / len(in_graph))
 
 
 def _is_supervised(graph: Graph, cut: Cut, users: dict[Node, list[Node]], time_steps: int) -> bool:

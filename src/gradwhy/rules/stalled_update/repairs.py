@@ -20,11 +20,13 @@ _WORDS = {
     "decayed": "advance the scheduler once an epoch, or make its schedule as long as the training",
     "rounding": "keep the trained weights in float32 and run the forward pass under autocast, or raise the rate",
 }
+_IN_FULL_PRECISION = "learn a small offset from a fixed origin, keep the weights in float64, or raise the rate"
 
 
 def candidates(evidence: Standstill, source: Workspace) -> Ideas:
     stores = stores_at(source, evidence.scheduler.frame) if evidence.scheduler else []
     ways: list[Ideas] = []
+    has_full_precision = evidence.reason == "rounding" and not evidence.precision.endswith("16")
     for scheduler in (ast.unparse(store.target) for store in stores[:1]):
         if evidence.reason == "never-advanced":
             ways.append(spelled("rate", _advanced(evidence, source, scheduler), "the rate then follows its schedule"))
@@ -33,7 +35,9 @@ def candidates(evidence: Standstill, source: Workspace) -> Ideas:
             ways.append(
                 spelled("rate", _once_an_epoch(evidence, source, scheduler), "the rate falls more slowly", when)
             )
-    return independently(*ways, in_words("rate", Help(_WORDS[evidence.reason])))
+    return independently(
+        *ways, in_words("rate", Help(_IN_FULL_PRECISION if has_full_precision else _WORDS[evidence.reason]))
+    )
 
 
 def _advanced(evidence: Standstill, source: Workspace, scheduler: str) -> Iterator[Spelling]:
