@@ -67,6 +67,7 @@ class Leaf:
     frozen_at: Site | None = None  # what last could have frozen it
     times_frozen: int = 0  # there
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
+    began_infinite: bool = False  # in places, before any update, as a bound or a mask may
     has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
     zero_passes: int = 0  # that were seen to leave it only zeros
     # As last seen in a window:

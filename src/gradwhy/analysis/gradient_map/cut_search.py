@@ -14,7 +14,7 @@ from gradwhy.model.gradient_map import Cause
 from gradwhy.model.places import Frame, Site, Stack
 from gradwhy.operations import Gives, giving
 from gradwhy.source.files import Function
-from gradwhy.source.resolver import Origin, origin_at, origins_of
+from gradwhy.source.resolver import Origin, origin_at, origins_at, origins_of
 from gradwhy.source.syntax import last_name, loops_around
 
 _MOST_EXPRESSIONS = 6000
@@ -27,11 +27,6 @@ class CutSearch:
         self._places, self._source = places, places.source
         self._losses, self._cuts = list(dict.fromkeys(losses)), cuts
         self._carried: dict[Site, list[tuple[Suspect, Cut]]] = {}
-
-    def _starts(self, stack: Stack) -> list[Origin]:
-        frame = stack[-1] if stack else None
-        nodes = self._source.file(frame.file).expressions_at(frame) if frame else []
-        return [origin_at(self._source, stack, node) for node in nodes]
 
     def _behind(self, starts: Iterable[Origin]) -> Iterator[tuple[Origin, Suspect]]:
         """Every expression that feeds these through a suspect, with the last suspect on the way to it."""
@@ -54,7 +49,9 @@ class CutSearch:
     @cached_property
     def _cut_off(self) -> dict[ast.expr, Suspect]:
         found: dict[ast.expr, Suspect] = {}
-        for value, suspect in self._behind(start for stack in self._losses for start in self._starts(stack)):
+        for value, suspect in self._behind(
+            start for stack in self._losses for start in origins_at(self._source, stack)
+        ):
             found.setdefault(value.node, suspect)
         return found
 
@@ -108,7 +105,9 @@ class CutSearch:
         if not any(leaf in cut.leaves and cut.operation in _DETACHES for cut in self._cuts):
             return None
         if site not in self._carried:
-            self._carried[site] = self._with_cuts(suspect for _, suspect in self._behind(self._starts(site.stack)))
+            self._carried[site] = self._with_cuts(
+                suspect for _, suspect in self._behind(origins_at(self._source, site.stack))
+            )
         found = ((s, cut) for s, cut in self._carried[site] if leaf in cut.leaves and cut.operation in _DETACHES)
         return next(((self.cause(suspect), cut.leaves) for suspect, cut in found), None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf, isfinite
+from math import inf, isfinite, isinf
 from typing import NamedTuple
 
 import torch
@@ -186,10 +186,21 @@ class Harm:
 
 
 def spoiled_weights(records: Records) -> list[tuple[Leaf, torch.Tensor, Sample]]:
-    """It reads them all. A weight that is -inf in places may be a mask."""
+    """It reads them all."""
     trained = ((leaf, tensor) for leaf, tensor in records.leaves.living() if leaf.is_weight)
     found = ((leaf, tensor, sample_of(tensor)) for leaf, tensor in trained if _was_updated(leaf))
-    return [(leaf, t, bad) for leaf, t, bad in found if bad and (bad.value != -inf or bad.some == bad.total)]
+    return [(leaf, tensor, bad) for leaf, tensor, bad in found if bad and not _may_be_meant(leaf, bad)]
+
+
+def note_infinite_starts(records: Records) -> None:
+    for leaf, tensor in records.leaves.living():
+        if leaf.is_weight and not _was_updated(leaf) and (bad := sample_of(tensor)):
+            leaf.began_infinite = isinf(bad.value)
+
+
+def _may_be_meant(leaf: Leaf, bad: Sample) -> bool:
+    """A weight that is -inf in places may be a mask."""
+    return (leaf.began_infinite and isinf(bad.value)) or (bad.value == -inf and bad.some < bad.total)
 
 
 def _was_updated(leaf: Leaf) -> bool:

@@ -16,7 +16,7 @@ from gradwhy.model.places import Site
 from gradwhy.record import compiling, distributed, torch_api, values
 from gradwhy.record.finite import readings
 from gradwhy.record.finite.calls import BackwardCall, Watched
-from gradwhy.record.finite.harm import BadPass, Harm, has_bad_gradient
+from gradwhy.record.finite.harm import BadPass, Harm, has_bad_gradient, note_infinite_starts
 from gradwhy.record.finite.hindsight import Hindsight
 from gradwhy.record.finite.late import LateReads
 from gradwhy.record.finite.readings import is_gentle, item
@@ -103,6 +103,8 @@ class FiniteWatch:
         call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, BackwardCall())
         call.passes += 1
         self.hindsight.has_peers |= call.passes == 1 and distributed.has_peers()
+        if len(self._calls) == call.passes == 1:
+            note_infinite_starts(self._records)
         tensors = [root for root in roots if isinstance(root, torch.Tensor)]
         is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
         is_elsewhere = any(map(readings.makes_us_wait, tensors))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gradwhy.model.places import Stack
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile
-from gradwhy.source.resolver import Origin, library_name, origin_at, origins_of, stores_in
+from gradwhy.source.resolver import Origin, library_name, origin_at, origins_behind, stores_in
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
@@ -67,12 +66,4 @@ def in_place_of(file: SourceFile, node: ast.expr, text: str) -> str:
 
 def feeding(source: Workspace, stack: Stack, node: ast.expr) -> Iterator[Origin]:
     """The expressions that one is computed from, nearest first."""
-    pending, seen = deque([origin_at(source, stack, node)]), {node}
-    while pending and len(seen) < _MOST_ORIGINS:
-        value = pending.popleft()
-        yield value
-        keywords = value.node.keywords if isinstance(value.node, ast.Call) else []
-        for origin in (*origins_of(value), *(value.back(item.value) for item in keywords)):
-            if origin.node not in seen:
-                seen.add(origin.node)
-                pending.append(origin)
+    return origins_behind([origin_at(source, stack, node)], _MOST_ORIGINS)

@@ -16,6 +16,7 @@ from gradwhy.model.inspections import Asking, ListResults
 from gradwhy.model.places import Site
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import stem_of
+from gradwhy.rules.cut_recurrence.purposes import carries_a_state, only_repeats
 from gradwhy.source.workspace import Workspace
 
 _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
@@ -45,6 +46,8 @@ def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[ShortLoop | N
             time_steps = times if times >= _SHORTEST else _with_the_unused(times, made.get(site, []), graph, site, cut)
             if _SHORTEST <= time_steps <= len(cut.borders) + 1 and search.between_uses(node.leaf, site):
                 if _is_supervised(graph, cut, users, time_steps) or _remembers_segments(graph, site, users):
+                    return None
+                if not carries_a_state(source, site, cut) or (times < _SHORTEST and only_repeats(source, cut)):
                     return None
                 return ShortLoop(site, time_steps, [node.leaf for node in weights if node.leaf])
     return None

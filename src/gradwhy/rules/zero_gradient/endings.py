@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Literal, NamedTuple
 
 from gradwhy.analysis import graphs
@@ -12,10 +13,15 @@ from gradwhy.model.measurements import Flow
 from gradwhy.model.places import Site
 from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
+from gradwhy.source.resolver import origins_at, origins_behind
+from gradwhy.source.syntax import last_name
+from gradwhy.source.workspace import Workspace
 
 Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
 _OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied
 _SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
+_BOUNDING = frozenset("clamp clamp_ clamp_min clamp_max clip minimum maximum where relu hardtanh renorm".split())
+_MOST_EXPRESSIONS = 200
 
 
 class DeadEnd(NamedTuple):
@@ -24,6 +30,11 @@ class DeadEnd(NamedTuple):
     site: Site
     kind: str
     reason: Reason
+
+    def is_a_bound(self, source: Workspace) -> bool:
+        """Whether it measures how far values lie from their bounded selves. That is a hinge, and it is satisfied."""
+        behind = origins_behind(origins_at(source, self.site.stack), _MOST_EXPRESSIONS) if self.reason == "same" else ()
+        return any(isinstance(value.node, ast.Call) and last_name(value.node) in _BOUNDING for value in behind)
 
 
 class Endings:

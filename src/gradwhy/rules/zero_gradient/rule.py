@@ -101,7 +101,7 @@ class ZeroGradient(Rule[Flatness]):
         for call, ending, leaves in self._groups():
             meant = [leaf for leaf in leaves if _updates_of(leaf) >= _ENOUGH]
             passes = max(leaf.zero_passes for leaf in leaves)
-            if meant and passes >= _ENOUGH and all(map(self._is_suspect, leaves)):
+            if meant and passes >= _ENOUGH and all(map(self._is_suspect, leaves)) and not ending.is_a_bound(source):
                 zeros = [leaf for leaf in meant if leaf.is_zero and ending.reason == "product"]
                 made = ((leaf_name(leaf), creation_of(source, leaf)) for leaf in zeros)
                 starts = tuple((name, place) for name, place in made if place)
@@ -109,7 +109,7 @@ class ZeroGradient(Rule[Flatness]):
         for call, suspects in self._by_call.items():
             for ending, term in suspects.terms.items():
                 is_long = min(term.passes, term.last_step - term.first.step + 1) >= _ENOUGH
-                if is_long and any(leaf.changed for leaf in term.weights):
+                if is_long and any(leaf.changed for leaf in term.weights) and not ending.is_a_bound(source):
                     yield _evidence(call, ending, list(term.weights), term.passes, True, ())
 
     def describe(self, evidence: Flatness, source: Workspace) -> Finding:

@@ -5,7 +5,7 @@ statement reads and stores), `kinds` (of calls), and the two
 directions of data flow, `forwards` and `backwards`.
 """
 
-from gradwhy.source.resolver.backwards import Origin, feeding, origin_at, origins_of
+from gradwhy.source.resolver.backwards import Origin, feeding, origin_at, origins_at, origins_behind, origins_of
 from gradwhy.source.resolver.calls import arguments_of, callees, callers
 from gradwhy.source.resolver.forwards import following, store_for, stores_downstream
 from gradwhy.source.resolver.kinds import (
@@ -67,6 +67,8 @@ __all__ = [
     "memoises",
     "operands",
     "origin_at",
+    "origins_at",
+    "origins_behind",
     "origins_of",
     "own_parameter",
     "reads",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gradwhy.model.places import Stack
@@ -83,6 +84,27 @@ def origins_of(value: Origin) -> Iterator[Origin]:
         yield value.back(node.value if isinstance(node, ast.DictComp) else node.elt, 0)
     else:
         yield from (value.back(part, 0) for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
+
+
+def origins_at(source: Workspace, stack: Stack) -> list[Origin]:
+    """The starts of the ways back from what the innermost frame of `stack` is computing."""
+    nodes = source.file(stack[-1].file).expressions_at(stack[-1]) if stack else []
+    return [origin_at(source, stack, node) for node in nodes]
+
+
+def origins_behind(
+    starts: Sequence[Origin], most: int, goes_on: Callable[[Origin], bool] = lambda value: True
+) -> Iterator[Origin]:
+    """These, and the expressions that they are computed from, nearest first."""
+    pending, seen = deque(starts), {(start.node, start.position) for start in starts}
+    while pending and len(seen) < most:
+        value = pending.popleft()
+        yield value
+        keywords = value.node.keywords if isinstance(value.node, ast.Call) else []
+        for origin in (*origins_of(value), *(value.back(item.value) for item in keywords)) if goes_on(value) else ():
+            if (key := (origin.node, origin.position)) not in seen:
+                seen.add(key)
+                pending.append(origin)
 
 
 def _results(value: Origin, call: ast.Call) -> Iterator[Origin]:
