@@ -47,7 +47,7 @@ SOUND = {
             policy = Normal(net(x), 1.0)
             action = policy.rsample().tanh()
             x = torch.from_numpy(0.9 * x.numpy() + action.detach().numpy())
-            loss = loss + (policy.log_prob(action.detach()) * x.square()).mean()
+            loss = loss + 0.01 * (policy.log_prob(action.detach()) * x.square()).mean()
         """,
     ),
     "tokens that are fed back": (
