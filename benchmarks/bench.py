@@ -42,10 +42,10 @@ def one_core():
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def start(*words, pinned=False):
+def start(*words, pinned=False, **variables):
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
-        env=ENVIRONMENT,
+        env=ENVIRONMENT | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -134,9 +134,18 @@ def memory():
     report(
         "peak resident memory added to the recurrent loop", (cpu_time(watched)[1] - cpu_time(plain)[1]) / 1e6, 20, "MB"
     )
+    # glibc keeps freed blocks of up to 32 MB in its heap. How that fragments moves the peak by more than the target.
+    (plain,), (watched,) = peaks(1, MALLOC_MMAP_THRESHOLD_="1000000")
+    report(f"peak memory, {plain / 1e9:.1f} GB, freed blocks handed back at once", watched / plain, 1.02)
+    plain, watched = peaks(REPEATS)
+    for name, sizes in (("plain", plain), ("gradwhy run", watched)):
+        print(f"{'peak memory with the default heap: ' + name:58}{min(sizes) / 1e9:8.2f} to {max(sizes) / 1e9:.2f} GB")
+
+
+def peaks(repeats, **variables):
+    """Of resident memory, in plain and in watched runs of a model whose activations fill it."""
     loop = [HERE / "loops.py", "activations", 8]
-    plain, watched = (min(cpu_time(start(*words, *loop))[1] for _ in range(REPEATS)) for words in ([], WATCHED))
-    report(f"peak resident memory, where activations fill {plain / 1e9:.1f} GB", watched / plain, 1.02)
+    return ([cpu_time(start(*words, *loop, **variables))[1] for _ in range(repeats)] for words in ([], WATCHED))
 
 
 def scaling():
