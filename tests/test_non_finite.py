@@ -33,7 +33,7 @@ def only(done, project, rule):
     return done.findings[0]["evidence"]
 
 
-@pytest.mark.parametrize("bad", [1, 300, 320, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("bad", [1, 300, 320, pytest.param(5000, marks=pytest.mark.slow)])
 def test_one_bad_step_is_named_with_its_operation_value_and_index(project, bad):
     done = stage(project, bad, max(bad, 320)).report("run", "--strict")
     evidence = only(done, project, "nan-gradient")

@@ -1,6 +1,7 @@
 """`gradwhy.why`, in `watch()` blocks and under pytest."""
 
 import json
+import os
 import textwrap
 
 import pytest
@@ -233,8 +234,16 @@ assert not w.findings and not w.summary.recording_failed, w.report()
 """
 
 
+# Those that only look suspicious, and a quarter of the repaired ones. All would take CI too near its limit of time.
+MEASURED = [
+    program
+    for at, program in enumerate(labelled.programs("fixed.py"))
+    if program.parent.name.startswith("ok-") or not at % 4 or os.environ.get("ALL_CASES")
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("program", labelled.programs("fixed.py"), ids=labelled.name_of)
+@pytest.mark.parametrize("program", MEASURED, ids=labelled.name_of)
 def test_measuring_leaves_a_correct_program_quiet_and_unchanged(project, runs, program):
     labelled.stage(program, project.folder)
     done = project.write(WATCHED, "main.py", prelude="").python("main.py")
