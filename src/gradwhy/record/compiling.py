@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 import torch._guards
+
+from gradwhy.record.patches import Patches
 
 _frames: Any = torch._C._dynamo.eval_frame
 set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of this thread
@@ -19,6 +21,22 @@ _CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "compile_unhooked
 def is_compiling() -> bool:
     """Whether the compiler is at work. It runs forward and backward passes of its own, on fake tensors."""
     return torch._guards.TracingContext.try_get() is not None
+
+
+def until_compiling(patches: Patches, install: Callable[[Patches], None]) -> None:
+    """Install patches that the compiler would trace into. They go for good as it starts, for it guards what it saw."""
+    if was_asked_for():
+        return
+    shy, context = Patches(), torch._guards.TracingContext
+    begin = context.__init__
+
+    def __init__(*arguments: Any, **options: Any) -> None:
+        shy.undo()
+        begin(*arguments, **options)
+
+    install(shy)
+    patches.attribute(context, "__init__", __init__)
+    patches.include(shy)
 
 
 def was_used() -> bool:

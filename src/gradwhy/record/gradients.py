@@ -13,7 +13,7 @@ from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
 from gradwhy.record.guard import Guard
-from gradwhy.record.interception import intercept
+from gradwhy.record.interception import intercept, intercept_grad
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
@@ -36,12 +36,12 @@ class Gradients:
 
     def attend(self, in_window: bool) -> None:
         self.reads_values &= in_window
+        if not in_window:
+            self._records.ledger.cleared_by = None
         if not (in_window or self.between_windows):
             self.stop()
         elif not self._patches:
-            intercept(
-                self._patches, self._guard, torch.Tensor, "grad", self._read, self._set if self._reports else None
-            )
+            intercept_grad(self._patches, self._guard, self._read, self._set if self._reports else None)
             for name in ("register_hook", "retain_grad") if self._reports else ():
                 intercept(self._patches, self._guard, torch.Tensor, name, self._hooked)
 
@@ -66,14 +66,16 @@ class Gradients:
         sites = self._sweep_sites
         return sites.get(frame.f_lasti) or sites.setdefault(frame.f_lasti, self._records.sites.at(frame))
 
-    def _read(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> bool:
-        """Note a read, and tell whether torch will warn of it."""
-        tracked = self._records.leaves.find(tensor)
+    def _read(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+        records = self._records
+        if frame.f_code is torch_api.ZERO_GRAD and records.schedule.open:  # a patch of the method would be compiled
+            records.ledger.cleared_by = records.leaves.optimizer(frame.f_locals["self"]).fact
+        tracked = records.leaves.find(tensor)
         if tracked is None and tensor.is_leaf:
-            return False
+            return
         site = self._site_of_sweep(frame)
-        warns = tracked is None and torch_api.has_no_gradient_of_its_own(tensor)
-        if warns and site.library is None and site not in self._records.empty_reads:
+        is_empty = tracked is None and torch_api.has_no_gradient_of_its_own(tensor)
+        if is_empty and site.library is None and site not in records.empty_reads:
             self._note_empty(tensor, site)
         if tracked and "clear" in site.via:
             if torch_api.read_grad(tensor) is not None:
@@ -86,7 +88,6 @@ class Gradients:
                 tracked.fact.gradient_reads = (*tracked.fact.gradient_reads[-_READS_KEPT:], site)
             if self._reports:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site))
-        return warns
 
     def _note_empty(self, tensor: torch.Tensor, site: Site) -> None:
         records = self._records

@@ -9,15 +9,17 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FrameType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from gradwhy.record.compiling import is_compiling, set_eval_frame
+import torch
+
+from gradwhy.record.compiling import is_compiling, is_traced, set_eval_frame
 from gradwhy.record.guard import Guard
 from gradwhy.record.patches import Patches
 from gradwhy.record.torch_api import overrides_functions, without_overrides
 
-Note = Callable[[Any, str, FrameType], bool | None]  # True: torch will warn as it hands the attribute out
+Note = Callable[[Any, str, FrameType], None]
 
 
 class _Method:
@@ -29,33 +31,36 @@ class _Method:
 
     def __get__(self, subject: Any, cls: type | None = None) -> Any:
         if not self._guard.quiet and subject is not None and self._on_get:
-            if self._take(self._on_get, subject, self._name, sys._getframe(1)):
-                return _as_if_from(sys._getframe(1), partial(self._bind, subject, cls))
+            self._take(self._on_get, subject, self._name, sys._getframe(1))
         return self._bind(subject, cls)
 
-    def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> bool | None:
+    def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
         dynamo = set_eval_frame(None)
         try:
             if is_compiling():
-                return None
+                return
             if overrides_functions(subject):
                 with without_overrides():
-                    return note(subject, label, frame)
-            return note(subject, label, frame)
+                    note(subject, label, frame)
+            else:
+                note(subject, label, frame)
         except Exception as error:
             self._guard.fail(error)
-            return None
         finally:
             set_eval_frame(dynamo)
 
 
-_CALL = compile("action()", "", "eval")
+class _Function(_Method):
+    """A method written in Python. The compiler follows the look-up of those."""
 
+    __slots__ = ()
 
-def _as_if_from(frame: FrameType, action: Callable[[], Any]) -> Any:
-    """A warning takes its file, its line and its filters from the innermost frame, so give it one like the caller's."""
-    code = _CALL.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno)
-    return eval(code, frame.f_globals, {"action": action})
+    def __get__(self, subject: Any, cls: type | None = None) -> Any:
+        if subject is None:
+            return self._original
+        if not is_traced() and not self._guard.quiet and self._on_get:
+            self._take(self._on_get, subject, self._name, sys._getframe(1))
+        return MethodType(self._original, subject)
 
 
 class _Property(_Method):
@@ -70,10 +75,43 @@ class _Property(_Method):
         self._original.__delete__(subject)
 
 
+class _Grad(_Property):
+    """torch may warn as it hands this one out."""
+
+    __slots__ = ()
+
+    def __get__(self, subject: Any, cls: type | None = None) -> Any:
+        if subject is None:
+            return self._original
+        if not self._guard.quiet and self._on_get:
+            self._take(self._on_get, subject, self._name, sys._getframe(1))
+        if overrides_functions(subject) or subject.is_leaf:  # an override reads it again, and so has the warning
+            return self._bind(subject, cls)
+        return _as_if_from(sys._getframe(1), partial(self._bind, subject, cls))
+
+
+_CALL = compile("action()", "", "eval")
+
+
+def _as_if_from(frame: FrameType, action: Callable[[], Any]) -> Any:
+    """A warning takes its file, its line and its filters from the innermost frame, so give it one like the caller's."""
+    code = _CALL.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno)
+    return eval(code, frame.f_globals, {"action": action})
+
+
 def intercept(
     patches: Patches, guard: Guard, owner: type, name: str, on_get: Note | None, on_set: Note | None = None
 ) -> None:
-    original = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
-    if original is not None:
-        kind = _Property if hasattr(original, "__set__") else _Method
+    if (original := _found(owner, name)) is not None:
+        kind = (
+            _Property if hasattr(original, "__set__") else _Function if isinstance(original, FunctionType) else _Method
+        )
         patches.attribute(owner, name, kind(guard, name, original, on_get, on_set))
+
+
+def intercept_grad(patches: Patches, guard: Guard, on_get: Note, on_set: Note | None) -> None:
+    patches.attribute(torch.Tensor, "grad", _Grad(guard, "grad", _found(torch.Tensor, "grad"), on_get, on_set))
+
+
+def _found(owner: type, name: str) -> Any:
+    return next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)

@@ -23,17 +23,20 @@ class LayerCalls:
         self.sees_all = True  # the compiler warns of a hook on all modules, and compiles anew when it goes
 
     def install(self, patches: Patches) -> None:
-        compile_ = torch.compile
+        compile_, until_called = torch.compile, Patches()
 
         @wraps(compile_)
         def compile_unhooked(*arguments: Any, **options: Any) -> Any:
             self.sees_all = False
             self.stop()
+            until_called.undo()  # one compiled function may compile another
             return compile_(*arguments, **options)
 
         if not self._in_trial:  # where nothing is compiled
             self.sees_all = not compiling.was_asked_for()
-            patches.attribute(torch, "compile", compile_unhooked)
+            if self.sees_all:
+                until_called.attribute(torch, "compile", compile_unhooked)
+                patches.include(until_called)
 
     def attend(self, in_window: bool) -> None:
         def before(module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:

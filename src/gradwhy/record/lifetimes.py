@@ -12,7 +12,7 @@ import torch
 from gradwhy.model.events import Pass, Surplus
 from gradwhy.model.facts import Hoard, Node
 from gradwhy.model.inspections import Need
-from gradwhy.record import torch_api
+from gradwhy.record import compiling, torch_api
 from gradwhy.record.guard import Guard
 from gradwhy.record.interception import intercept
 from gradwhy.record.ledger import Shape
@@ -47,8 +47,12 @@ class Lifetimes:
 
     def install(self, patches: Patches, saved: SavedTensors) -> None:
         self._saved, self._records.stamps.piled_up = saved, self._weigh_the_pile
-        if self.wanted:  # evaluation that forgot `no_grad` makes nodes; one that did not costs nothing to watch
-            intercept(patches, self._guard, torch.nn.Module, "eval", lambda *_: self._windows.request("evaluation"))
+        if self.wanted:
+            compiling.until_compiling(patches, self._watch_evaluation)
+
+    def _watch_evaluation(self, patches: Patches) -> None:
+        """One that forgot `no_grad` makes nodes; one that did not costs nothing to watch."""
+        intercept(patches, self._guard, torch.nn.Module, "eval", lambda *_: self._windows.request("evaluation"))
 
     def note_unusual(self, shape: tuple[Shape, bool]) -> None:
         """More nodes than usual, or a rare call, may be a validation that keeps its graphs."""

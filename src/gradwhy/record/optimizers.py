@@ -1,4 +1,4 @@
-"""See optimizers being made, cleared and stepped."""
+"""See optimizers being made and stepped."""
 
 from __future__ import annotations
 
@@ -62,7 +62,6 @@ class Optimizers:
         self._records, self._guard, self._outlet = records, guard, outlet
         self._windows, self._gradients = windows, gradients
         self._weights, self._mapper, self._harm, self._stalls = weights, mapper, harm, stalls
-        self._window_patches = Patches()
         self.stepping: dict[int, Stepping] = {}  # by thread
 
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
@@ -101,24 +100,11 @@ class Optimizers:
         torch_api.hook_updates(patches, before, after)
         intercept(patches, guard, torch.optim.Optimizer, "add_param_group", self._grows)
 
-    def attend(self, in_window: bool) -> None:
-        if not in_window:
-            self.stop()
-        elif not self._window_patches:
-            intercept(self._window_patches, self._guard, torch.optim.Optimizer, "zero_grad", self._clears)
-
-    def stop(self) -> None:
-        self._window_patches.undo()
-        self._records.ledger.cleared_by = None
-
     def enter_closure(self, frame: FrameType) -> bool:
         """Whether a pass at this frame is run by an optimizer's closure, which is the program's own code again."""
         inside = self._current(frame) is not None
         self._guard.quiet &= not inside
         return inside
-
-    def _clears(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
-        self._records.ledger.cleared_by = self._records.leaves.optimizer(optimizer).fact
 
     def _grows(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         records = self._records

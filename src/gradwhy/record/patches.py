@@ -34,6 +34,9 @@ class Patches:
         table[key] = value
         self._undo.append(lambda: table.pop(key, None))
 
+    def include(self, others: Patches) -> None:
+        self._undo.append(others.undo)
+
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()

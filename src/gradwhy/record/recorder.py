@@ -92,7 +92,7 @@ class Recorder:
             records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
         )
         self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes, stalls)
-        self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters, optimizers]
+        self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters]
         self._windowed += [mapper] if mapper else []
         windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,7 @@ from torch.utils.hooks import RemovableHandle
 from gradwhy.model.facts import Overwritten
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
+from gradwhy.record.compiling import is_traced
 from gradwhy.record.error_words import crash_kind, overwritten_in
 from gradwhy.record.patches import Patches
 
@@ -35,8 +37,9 @@ current_task = torch._C._current_graph_task_id
 _in_transform = torch._C._are_functorch_transforms_active
 _optimizers = importlib.import_module("torch.optim.optimizer")  # `torch.optim` deletes the attribute
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
-read_grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
+_grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
 
+ZERO_GRAD = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
 STAMP_KEY = "traceback_"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
@@ -69,7 +72,15 @@ def free_without_recursion(node: AutogradNode, edges: object) -> None:
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    return tensor._version
+    try:
+        return tensor._version
+    except RuntimeError:  # an inference tensor has none
+        return 0
+
+
+def read_grad(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Without our own interceptor, and without torch's warning."""
+    return _grad(tensor) if tensor.is_leaf or tensor.retains_grad else None
 
 
 def address_of(tensor: torch.Tensor) -> int:
@@ -273,7 +284,12 @@ class CreationHook:
         self._ours = False
         real_stack = torch.fx.traceback.format_stack
 
+        def as_they_set_it(ask: Callable[[], bool], at: int) -> Callable[[], bool]:
+            return lambda: ask() if is_traced() else self._theirs[at]  # the compiler stops at torch's own
+
         def format_stack() -> list[str]:
+            if is_traced():
+                return real_stack()
             answer = stamp() if self._ours else []
             if self._theirs[0] or not self._ours:
                 lines = real_stack()
@@ -287,8 +303,8 @@ class CreationHook:
 
         patches.attribute(torch.fx.traceback, "format_stack", format_stack)
         patches.attribute(torch, "set_anomaly_enabled", set_anomaly_enabled)
-        patches.attribute(torch, "is_anomaly_enabled", lambda: self._theirs[0])
-        patches.attribute(torch, "is_anomaly_check_nan_enabled", lambda: self._theirs[1])
+        for at, name in enumerate(("is_anomaly_enabled", "is_anomaly_check_nan_enabled")):
+            patches.attribute(torch, name, as_they_set_it(getattr(torch, name), at))
 
     def enable(self, wanted: bool) -> None:
         self._ours = wanted
