@@ -33,9 +33,9 @@ def in_thread(action):
 
 
 def test_sequence_numbers_count_the_nodes_of_each_thread():
-    before = torch_api.next_sequence()
-    assert torch_api.sequence_of(leaf().exp().grad_fn) == before == torch_api.next_sequence() - 1
-    assert in_thread(torch_api.next_sequence) == 0
+    before = torch_api.next_number()
+    assert torch_api.number_of(leaf().exp().grad_fn) == before == torch_api.next_number() - 1
+    assert in_thread(torch_api.next_number) == 0
 
 
 def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient(patches):
@@ -123,9 +123,9 @@ def test_saved_tensors_are_weighed_without_making_a_node(patches):
     node = layer(x).grad_fn
     with torch.no_grad():
         layer.weight += 1
-    before = torch_api.next_sequence()
+    before = torch_api.next_number()
     assert x.data_ptr() in [tensor.data_ptr() for tensor in torch_api.SavedTensors(patches).stored_by(node)]
-    assert torch_api.next_sequence() == before
+    assert torch_api.next_number() == before
 
 
 def twice():
@@ -193,8 +193,8 @@ def test_looking_at_a_written_view_makes_no_node():
     base = leaf() * 2
     view = base[:2]
     base.add_(1)
-    before = torch_api.next_sequence()
-    assert torch_api.quiet_grad_fn(view) is base.grad_fn and torch_api.next_sequence() == before
+    before = torch_api.next_number()
+    assert torch_api.quiet_grad_fn(view) is base.grad_fn and torch_api.next_number() == before
 
 
 def test_the_compiler_says_when_it_runs_and_leaves_hidden_frames_alone(tmp_path):

@@ -1,7 +1,7 @@
 """What the recorder tells the rules. Every event is frozen.
 
 Time is counted three ways. A *tick* numbers every backward pass and update. A *step* is one round of the
-training loop. A *sequence number* is autograd's own per-thread count of the nodes it has made.
+training loop. A *sequence number* counts the nodes that autograd has made, in all threads together.
 
 Those made in every step are named tuples, which cost a third as much to make as a frozen dataclass.
 """

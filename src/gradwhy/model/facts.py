@@ -121,6 +121,7 @@ class Node:
     is_custom: bool = False  # the program's own `Function`; set only where that has failed
     freed: bool = False
     overwritten: tuple[Overwritten, ...] = ()
+    number: int = -1  # autograd's own, in the thread that made it; only the recorder reads it
 
     @property
     def runs_a_pass(self) -> bool:

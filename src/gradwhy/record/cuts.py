@@ -10,7 +10,7 @@ from gradwhy.model.facts import Node
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
 from gradwhy.operations import Trait, having
-from gradwhy.record import torch_api
+from gradwhy.record import clock, torch_api
 from gradwhy.record.guard import Guard
 from gradwhy.record.interception import Note, intercept
 from gradwhy.record.patches import Patches
@@ -57,7 +57,7 @@ class Cuts:
         if not torch.is_grad_enabled() and operation in _ALWAYS:
             return
         cut.times += 1
-        cut.note_border(records.ledger.tick, torch_api.next_sequence())
+        cut.note_border(records.ledger.tick, clock.now())
         if cut.times > _LOOKS and not tensor.is_leaf:
             return
         node = torch_api.quiet_grad_fn(tensor)

@@ -12,12 +12,13 @@ Result = TypeVar("Result")
 
 
 class Guard:
-    __slots__ = ("_failed", "active", "lock", "quiet")
+    __slots__ = ("_failed", "active", "lock", "quiet", "stepping")
 
     def __init__(self, failed: Callable[[Exception], None]) -> None:
         self._failed = failed
         self.active = False
-        self.quiet = True  # interceptors take no notes, as inside an optimizer's step
+        self.quiet = True  # interceptors take no notes
+        self.stepping: set[int] = set()  # nor in these threads, which are inside an optimizer's step
         self.lock = RLock()
 
     def fail(self, error: Exception) -> None:

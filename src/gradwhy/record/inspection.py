@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gradwhy.model.events import Gap, Graph
 from gradwhy.model.facts import Node
 from gradwhy.model.places import Site
-from gradwhy.record import naming, torch_api
+from gradwhy.record import clock, naming, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.lifetimes import Lifetimes
@@ -71,6 +71,7 @@ class Inspection:
             self.too_large += 1
             return
         running.walk, running.graph, running.row.inspected = walk, graph, True
+        self._windows.dates_all_nodes |= walk.spans_threads
         walk.find_silent_overwrites(graph.nodes, self.saved)
         walk.read_lengths(self.saved)
         self._weights.after_update()
@@ -106,7 +107,7 @@ class Inspection:
             return None
         backward = outer.backward._replace(
             site=site,
-            root_sequence=torch_api.next_sequence(),
+            root_sequence=clock.now(),
             retains=arguments[1],
             creates_graph=arguments[2],
             accumulates=options["accumulate_grad"],

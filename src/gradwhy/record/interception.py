@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -23,14 +24,14 @@ Note = Callable[[Any, str, FrameType], None]
 
 
 class _Method:
-    __slots__ = ("_bind", "_guard", "_name", "_on_get", "_on_set", "_original")
+    __slots__ = ("_bind", "_guard", "_name", "_on_get", "_on_set", "_original", "_stepping")
 
     def __init__(self, guard: Guard, name: str, original: Any, on_get: Note | None, on_set: Note | None) -> None:
         self._guard, self._name, self._original, self._bind = guard, name, original, original.__get__
-        self._on_get, self._on_set = on_get, on_set
+        self._on_get, self._on_set, self._stepping = on_get, on_set, guard.stepping
 
     def __get__(self, subject: Any, cls: type | None = None) -> Any:
-        if not self._guard.quiet and subject is not None and self._on_get:
+        if not self._guard.quiet and get_ident() not in self._stepping and subject is not None and self._on_get:
             self._take(self._on_get, subject, self._name, sys._getframe(1))
         return self._bind(subject, cls)
 
@@ -58,7 +59,7 @@ class _Function(_Method):
     def __get__(self, subject: Any, cls: type | None = None) -> Any:
         if subject is None:
             return self._original
-        if not is_traced() and not self._guard.quiet and self._on_get:
+        if not is_traced() and not self._guard.quiet and get_ident() not in self._stepping and self._on_get:
             self._take(self._on_get, subject, self._name, sys._getframe(1))
         return MethodType(self._original, subject)
 
@@ -68,7 +69,7 @@ class _Property(_Method):
 
     def __set__(self, subject: Any, value: Any) -> None:
         self._original.__set__(subject, value)
-        if self._on_set and not self._guard.quiet:
+        if self._on_set and not self._guard.quiet and get_ident() not in self._stepping:
             self._take(self._on_set, subject, "None" if value is None else self._name, sys._getframe(1))
 
     def __delete__(self, subject: Any) -> None:
@@ -83,7 +84,7 @@ class _Grad(_Property):
     def __get__(self, subject: Any, cls: type | None = None) -> Any:
         if subject is None:
             return self._original
-        if not self._guard.quiet and self._on_get:
+        if not self._guard.quiet and get_ident() not in self._stepping and self._on_get:
             self._take(self._on_get, subject, self._name, sys._getframe(1))
         if overrides_functions(subject) or subject.is_leaf:  # an override reads it again, and so has the warning
             return self._bind(subject, cls)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from threading import get_ident
 
 from gradwhy.model.events import Pass, Update
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Site
-from gradwhy.record.torch_api import next_sequence
+from gradwhy.record import clock
+from gradwhy.record.clock import date, here
+from gradwhy.record.torch_api import next_number
 
 _LENGTH = 4096
+_MOST_THREADS = 256
 _NO_LEAVES: frozenset[Leaf] = frozenset()
 _make = tuple.__new__  # skips the constructor in Python, for an event in every step
 
@@ -20,13 +22,17 @@ Shape = tuple[Site | None, Site, int]  # the events around an interval, and the 
 class LedgerRow:
     """An event, and what the recorder learns of it afterwards."""
 
-    __slots__ = ("end_sequence", "event", "inspected", "written")
+    __slots__ = ("end_number", "end_sequence", "event", "inspected", "shape", "written")
 
-    def __init__(self, event: Pass | Update, sequence: int) -> None:
+    def __init__(self, event: Pass | Update, number: int, shape: Shape) -> None:
         self.event = event
-        self.end_sequence = sequence  # `create_graph=True` makes nodes during the pass
+        self.shape = shape  # of the interval that it ends in its thread
+        self.end_number, self.end_sequence = number, event.sequence  # `create_graph=True` makes nodes during the pass
         self.inspected = False
         self.written: set[Leaf] | None = None  # by an update by hand
+
+    def finish(self) -> None:
+        self.end_number, self.end_sequence = next_number(), clock.now()
 
     def completed(self) -> Pass | Update:
         event = self.event
@@ -44,7 +50,7 @@ class Ledger:
         self.cleared_by: Optimizer | None = None
         self.latest: dict[int, LedgerRow] = {}  # by thread
         self.previous: LedgerRow | None = None  # what came before the last event, in its thread
-        self.origins = {get_ident(): next_sequence()}
+        self.origins = {here.line.thread: next_number()}
         self._round: set[Site] = set()  # the passes of this step
         self._finished: set[Site] = set()  # those of them that an update has followed
         self._fresh_start = False
@@ -66,18 +72,16 @@ class Ledger:
         self.tick += 1
         self.passes += 1
         self.updated = False
-        thread, sequence = get_ident(), next_sequence()
+        line, number = here.line, next_number()
+        sequence = date(line, number)
         event = _make(
             Pass,
             (
-                self.tick, self.step, self.passes, site, thread, sequence, sequence if root is None else root,
+                self.tick, self.step, self.passes, site, line.thread, sequence, sequence if root is None else root,
                 retains, creates_graph, accumulates, in_closure, self.cleared_by,
             ),
         )  # fmt: skip
-        self.previous = self.latest.get(thread)
-        row = self.latest[thread] = LedgerRow(event, sequence)
-        self.rows.append(row)
-        return event, row
+        return event, self._append(event, number)
 
     def add_update(self, site: Site, optimizer: Optimizer | None, leaves: frozenset[Leaf] = _NO_LEAVES) -> Update:
         self.tick += 1
@@ -85,12 +89,24 @@ class Ledger:
             self.updates += 1
         self.updated = True
         self._finished |= self._round
-        thread, sequence = get_ident(), next_sequence()
-        event = _make(Update, (self.tick, self.step, site, thread, sequence, optimizer, leaves))
-        self.previous = self.latest.get(thread)
-        row = self.latest[thread] = LedgerRow(event, sequence)
-        self.rows.append(row)
+        line, number = here.line, next_number()
+        event = _make(Update, (self.tick, self.step, site, line.thread, date(line, number), optimizer, leaves))
+        self._append(event, number)
         return event
+
+    def _append(self, event: Pass | Update, number: int) -> LedgerRow:
+        thread = event.thread
+        previous = self.previous = self.latest.get(thread)
+        if previous is None and len(self.latest) >= _MOST_THREADS:
+            self.latest.pop(min(list(self.latest.values()), key=lambda row: row.event.tick).event.thread, None)
+        opener, since = (previous.event.site, previous.end_number) if previous else (None, self.origins.get(thread, 0))
+        row = self.latest[thread] = LedgerRow(event, number, (opener, event.site, number - since))
+        self.rows.append(row)
+        return row
+
+    @property
+    def own_latest(self) -> LedgerRow | None:
+        return self.latest.get(here.line.thread)
 
     def add_inner_write(self, site: Site) -> Update:
         """A write to an input, as an attack makes several in a step. It is no update of the training."""
@@ -101,16 +117,11 @@ class Ledger:
 
     def merge_with_writes(self, since: int) -> None:
         """Count no update for writes since this tick, which were an optimizer's own after its closure."""
-        last = self.latest.get(get_ident())
+        last = self.own_latest
         if last and isinstance(last.event, Update) and last.event.optimizer is None and last.event.tick > since:
             was_counted = self.previous is not None and isinstance(self.previous.event, Pass)
             self.updates -= was_counted
 
-    def shape_of(self, previous: LedgerRow | None, event: Pass | Update) -> Shape:
-        if previous is None:
-            return None, event.site, event.sequence - self.origins.get(event.thread, 0)
-        return previous.event.site, event.site, event.sequence - previous.end_sequence
-
     def of_this_thread(self) -> list[LedgerRow]:
-        thread = get_ident()
+        thread = here.line.thread
         return [row for row in list(self.rows) if row.event.thread == thread]

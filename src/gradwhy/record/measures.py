@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -82,7 +81,7 @@ class Measures:
     def _measure(self, recorder: Recorder, roots: Any, inputs: Any) -> tuple[Loss, Walk, list[Node]] | None:
         """Note a pass. What it returns is needed only for one whose terms are known."""
         records = recorder.records
-        fact = records.ledger.latest[get_ident()].event
+        fact = records.ledger.own_latest and records.ledger.own_latest.event
         assert isinstance(fact, Pass)
         walk = Walk(records.leaves)
         tops = [top for root in roots if (top := walk.add_root(root))]

@@ -18,6 +18,7 @@ from gradwhy.record import heap, torch_api, values
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
 from gradwhy.record.stamps import Interval, Stamp
+from gradwhy.record.walks import sequence_of
 from gradwhy.source.ownership import is_users
 
 _LOOKS = 32  # at one site, between two events
@@ -63,7 +64,7 @@ class Mentions:
         if node is None:
             return Mention(variable, key, self._records.leaves.track(value).fact, id(value), True)
         output = 0 if torch_api.is_written_view(value) else value.output_nr
-        return Mention(variable, key, (torch_api.sequence_of(node), output), id(value), True)
+        return Mention(variable, key, (sequence_of(node), output), id(value), True)
 
 
 def _contents(value: Any) -> Iterator[tuple[str | int | None, Any]]:

@@ -87,7 +87,7 @@ class Optimizers:
             stepping = self.stepping.get(get_ident())
             if stepping is not None and stepping.frame == id(sys._getframe(1)):
                 del self.stepping[get_ident()]
-                guard.quiet = not guard.active
+                guard.stepping.discard(get_ident())
                 if stepping.versions or stepping.update is None:
                     guard.attempt(self._after_step, stepping)
                 if harm is not None and harm.suspicion is not None:
@@ -102,9 +102,8 @@ class Optimizers:
 
     def enter_closure(self, frame: FrameType) -> bool:
         """Whether a pass at this frame is run by an optimizer's closure, which is the program's own code again."""
-        inside = self._current(frame) is not None
-        self._guard.quiet &= not inside
-        return inside
+        self._guard.stepping.discard(get_ident())
+        return self._current(frame) is not None
 
     def _grows(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         records = self._records
@@ -122,7 +121,7 @@ class Optimizers:
                 return stepping
             frame = frame.f_back
         del self.stepping[get_ident()]
-        self._guard.quiet = False
+        self._guard.stepping.discard(get_ident())
         return None
 
     def _before_routine_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
@@ -137,7 +136,7 @@ class Optimizers:
         fact.last_update = records.ledger.add_update(site, fact)
         fact.updates += 1
         self.stepping[get_ident()] = Stepping(tracked, id(frame), site, fact.last_update)
-        self._guard.quiet = True
+        self._guard.stepping.add(get_ident())
         if torch_api.read_grad(sentinel) is None:
             self._windows.request("no gradient")
 
@@ -158,7 +157,7 @@ class Optimizers:
             stepping.effects = self._mapper.before_step(optimizer, tracked.fact) if self._mapper else None
         if not has_closure:  # a closure is the program's own code, and its gradients are yet to come
             self._record(stepping)
-            self._guard.quiet = True
+            self._guard.stepping.add(get_ident())
 
     def _record(self, stepping: Stepping) -> Update:
         records, tracked = self._records, stepping.tracked

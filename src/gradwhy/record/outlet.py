@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from threading import get_ident
 
 from gradwhy.model.events import Event
 from gradwhy.record import torch_api
+from gradwhy.record.clock import here
 from gradwhy.record.guard import Guard
 from gradwhy.record.running import RunningPass
 
@@ -17,7 +17,7 @@ class Outlet:
         self.running: dict[int, RunningPass] = {}  # in a window, by thread
 
     def emit(self, event: Event) -> None:
-        running = self.running.get(get_ident()) or self.outer_pass()
+        running = self.running.get(here.line.thread) or self.outer_pass()
         if running is not None:
             running.during.append(event)  # a hook's doing; it follows the pass that caused it
         else:
@@ -28,4 +28,4 @@ class Outlet:
         """The pass that we are inside. An accelerator runs it in a thread of its own."""
         if not self.running or not torch_api.inside_backward():
             return None
-        return self.running.get(get_ident()) or next(iter(self.running.values()), None)
+        return self.running.get(here.line.thread) or next(iter(self.running.values()), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,9 @@ import torch
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.events import Crash, Pass
 from gradwhy.model.places import Site
-from gradwhy.record import compiling, error_words, torch_api
+from gradwhy.record import clock, compiling, error_words, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
+from gradwhy.record.derivatives import Derivatives, EngineStart
 from gradwhy.record.finite.calls import Watched
 from gradwhy.record.finite.watch import FiniteWatch
 from gradwhy.record.guard import Guard
@@ -27,6 +28,7 @@ from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
 from gradwhy.record.torch_api import AutogradNode
+from gradwhy.record.walks import node_of, sequence_of
 from gradwhy.record.windows import Windows
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Passes:
     mapper: Mapper | None
     finite: FiniteWatch | None
     _explained: int = 0  # the id of an error that a pass inside the present one has raised
+    _derivatives: Derivatives = field(default_factory=Derivatives)
 
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
         torch_api.wrap_engine(patches, lambda engine: self._wrap(engine, limit))
@@ -57,13 +60,14 @@ class Passes:
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
         most_updates, limit_reached = limit
-        finite, slopes = self.finite, self.inspection.slopes
+        finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             if ledger.updates >= most_updates:
                 limit_reached()
-            row = running = watched = nested = None
+            row = running = watched = nested = start = None
+            has_paused = False
             try:
                 if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):
                     pass
@@ -77,8 +81,12 @@ class Passes:
                             self.mapper.before_pass(running, engine, arguments[0])
                         if running is not None and slopes is not None:
                             guard.attempt(slopes.before_pass, running, self.inspection.saved)
+                    elif has_paused := windows.dates_all_nodes:
+                        guard.attempt(windows.pause, backward)
                     if finite is not None:
                         watched = finite.before(backward, roots, root, shape)
+                    if backward.creates_graph and backward.site not in at_home and not compiling.compiles_autograd():
+                        start = guard.attempt(lambda: EngineStart(filter(None, map(node_of, roots))))
             except Exception as error:
                 guard.fail(error)
             try:
@@ -91,12 +99,20 @@ class Passes:
                     guard.attempt(self._failed_inside, nested, error, sys._getframe(1))
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
+            finally:
+                if start is not None:
+                    start.hooks.remove()
+                if has_paused:
+                    guard.attempt(windows.resume)
             if row is not None:
-                row.end_sequence = torch_api.next_sequence()
+                if start is not None:
+                    guard.attempt(self._date_derivatives, backward, start, roots, result, watched)
+                if backward.creates_graph or torch_api.next_number() != row.end_number:
+                    row.finish()
                 if running is not None:
                     guard.attempt(self.inspection.end, running, result)
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
-                    guard.attempt(self.windows.reopen)
+                    guard.attempt(windows.reopen)
                 if slopes is not None and slopes.watched and running is None:
                     guard.attempt(slopes.between_windows)
                 if watched is not None and finite is not None:
@@ -106,6 +122,13 @@ class Passes:
             return result
 
         return run
+
+    def _date_derivatives(
+        self, backward: Pass, start: EngineStart, roots: Any, result: Any, watched: Watched | None
+    ) -> None:
+        self._derivatives.note(backward, start, list(filter(None, map(node_of, roots))), result)
+        if watched is not None:
+            watched.first_number = start.number
 
     def _note(
         self, roots: Any, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType
@@ -117,10 +140,10 @@ class Passes:
         )
         is_plain = len(roots) == 1 and type(roots[0]) is torch.Tensor and not torch_api.overrides_functions(roots[0])
         root = roots[0].grad_fn if is_plain else None
-        sequence = None if root is None else torch_api.sequence_of(root)
+        sequence = None if root is None else sequence_of(root) if clock.has_offsets else torch_api.number_of(root)
         site = records.sites.at(frame)
         backward, row = ledger.add_pass(site, sequence, retains, arguments[2], options["accumulate_grad"], in_closure)
-        shape = ledger.shape_of(ledger.previous, backward), retains
+        shape = row.shape, retains
         if shape not in self.lifetimes.usual:
             if schedule.is_new(shape):
                 self.windows.request("new call" if schedule.is_new((site, retains)) else "new graph")
@@ -137,7 +160,7 @@ class Passes:
         return False
 
     def _failed(self, running: RunningPass, watched: Watched | None, error: BaseException, frame: FrameType) -> None:
-        running.row.end_sequence = torch_api.next_sequence()
+        running.row.finish()
         self.inspection.abandon(running)
         explained, self._explained = self._explained == id(error), 0
         if isinstance(error, Exception) and not explained and not self._blame_a_value(running, watched, error):

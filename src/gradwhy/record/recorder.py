@@ -99,6 +99,7 @@ class Recorder:
     def start(self) -> None:
         ownership.add_library(os.path.dirname(torch.__file__))
         self.guard.active, self.guard.quiet = True, False
+        self.guard.stepping.clear()
         self.guard.attempt(self._install, self._patches)
 
     def _install(self, patches: Patches) -> None:

@@ -7,7 +7,6 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from threading import get_ident
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -15,9 +14,10 @@ from gradwhy.model.events import Pass, Update
 from gradwhy.model.facts import Node, Pile
 from gradwhy.model.inspections import Piles
 from gradwhy.model.places import Site
+from gradwhy.record.clock import date, here
 from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
-from gradwhy.record.torch_api import next_sequence
+from gradwhy.record.torch_api import next_number
 
 if TYPE_CHECKING:
     from gradwhy.model.measurements import Mention
@@ -25,17 +25,20 @@ if TYPE_CHECKING:
 MOST_STAMPS = 100_000  # between two events; beyond it the cost would be felt
 _MOST_REMEMBERED = 200_000  # nodes, over all templates
 _MOST_ALIGNED = 2000
+_PATIENCE = 256  # ticks
 
 
 @dataclass(eq=False, repr=False)
 class Interval:
-    """The nodes that one thread made between two events."""
+    """The nodes that one thread made between two events, with no other thread's among them."""
 
     tick: int
-    start: int
+    thread: int
+    start: int  # the number of the first
+    offset: int  # from their numbers to their sequence numbers
     sites: list[Site] = field(default_factory=list)
     step: int | None = None
-    kinds: dict[int, str] | None = None  # by offset, once it serves as a template
+    kinds: dict[int, str] | None = None  # by position, once it serves as a template
 
 
 class Stamp(list[str]):
@@ -67,17 +70,19 @@ class Stamps:
         self._remembered = 0
         self._usage: dict[Site, Usage] = {}
         self.made = 0  # since the last event
+        self.only_dates = False  # between windows
         self.annotate: Callable[[Stamp, FrameType], None] | None = None
         self.piled_up: Callable[[int], None] = lambda results: None
 
     def stamp(self, frame: FrameType) -> list[str]:
-        sequence, thread = next_sequence() - 1, get_ident()
-        interval = self._open.get(thread)
-        expected = interval.start + len(interval.sites) if interval else self._floor(thread)
-        if sequence < expected:
+        number, line = next_number() - 1, here.line
+        interval = self._open.get(line.thread)
+        expected = interval.start + len(interval.sites) if interval else self._floor(line.thread)
+        if number < expected:
             return []  # a leaf's node, which takes no number
-        if interval is None or sequence > expected or interval.tick != self._ledger.tick:
-            interval = self._open[thread] = Interval(self._ledger.tick, sequence)
+        offset = date(line, number, 1) - number
+        if interval is None or number > expected or interval.tick != self._ledger.tick or interval.offset != offset:
+            interval = self._open[line.thread] = Interval(self._ledger.tick, line.thread, number, offset)
             self._undated.append(interval)
         stamp = Stamp()
         stamp.interval = interval
@@ -85,6 +90,8 @@ class Stamps:
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1
+        if self.only_dates:
+            return stamp
         if self.annotate is not None:
             self.annotate(stamp, frame)
         usage = self._usage.get(site) or self._usage.setdefault(site, Usage())
@@ -112,11 +119,11 @@ class Stamps:
 
     def _floor(self, thread: int) -> int:
         latest = self._ledger.latest.get(thread)
-        return latest.end_sequence if latest else self._ledger.origins.get(thread, 0)
+        return latest.end_number if latest else self._ledger.origins.get(thread, 0)
 
     def close(self, event: Pass | Update) -> None:
         """End this thread's interval, and keep it as a template if it is the first of its shape."""
-        shape = self._ledger.shape_of(self._ledger.previous, event)
+        shape = self._ledger.latest[event.thread].shape
         interval = self._open.pop(event.thread, None)
         if interval and len(interval.sites) == shape[2] and shape not in self._templates:
             if self._remembered + shape[2] <= _MOST_REMEMBERED:
@@ -124,15 +131,28 @@ class Stamps:
                 interval.kinds = {}
                 self._templates[shape] = interval
         if self._undated and isinstance(event, Pass):
-            for waiting in self._undated:
-                waiting.step = event.step
-            self._undated.clear()
+            self._date(event)
         self.made = 0
+
+    def _date(self, backward: Pass) -> None:
+        """Another thread that runs passes dates its own nodes, unless it has been silent for a long time."""
+        trains, undated, self._undated = self._ledger.latest, self._undated, []
+        for waiting in undated:
+            if (
+                waiting.thread != backward.thread
+                and waiting.thread in trains
+                and backward.tick < waiting.tick + _PATIENCE
+            ):
+                self._undated.append(waiting)
+            else:
+                waiting.step = backward.step
+                if waiting.thread not in trains:
+                    self._open.pop(waiting.thread, None)
 
     def last_run(self) -> dict[Site, int]:
         last = {site: usage.last_tick for site, usage in self._usage.items()}
         pairs = itertools.pairwise(self._ledger.of_this_thread())
-        latest = {self._ledger.shape_of(before, row.event): before.event.tick for before, row in pairs}
+        latest = {row.shape: before.event.tick for before, row in pairs}
         for shape, tick in latest.items():
             for site in set(self._templates[shape].sites if shape in self._templates else ()):
                 last[site] = max(last[site], tick)
@@ -157,22 +177,24 @@ class Stamps:
                     node.site, node.step = previous.event.site, previous.event.step
             group = sorted((node for node in group if node.site is None), key=lambda node: node.sequence)
             if group and previous and position < len(events):
-                self._match(group, previous.end_sequence, self._ledger.shape_of(previous, events[position]))
+                self._match(group, previous.end_number, rows[position].shape)
             elif group and previous:
-                self._match_unfinished(group, previous.end_sequence, previous.event.site)
+                self._match_unfinished(group, previous.end_number, previous.event.site)
 
     def _match_unfinished(self, group: list[Node], start: int, opener: Site) -> None:
         """The same for nodes that no pass has followed yet."""
         for shape, template in self._templates.items():
             kinds = template.kinds or {}
-            if shape[0] is opener and all(kinds.get(node.sequence - start) == node.kind for node in group):
+            if shape[0] is opener and all(kinds.get(node.number - start) == node.kind for node in group):
                 self._match(group, start, shape)
                 return
 
     def _match(self, group: list[Node], start: int, shape: Shape) -> None:
         template = self._templates.get(shape)
-        if template and all((template.kinds or {}).get(n.sequence - start, n.kind) == n.kind for n in group):
-            found = [(node, template.sites[node.sequence - start]) for node in group]
+        kinds = template.kinds or {} if template else {}
+        fits = all(0 <= n.number - start < shape[2] and kinds.get(n.number - start, n.kind) == n.kind for n in group)
+        if template and fits:
+            found = [(node, template.sites[node.number - start]) for node in group]
         else:
             similar = [known for (_, closer, _), known in self._templates.items() if closer is shape[1]]
             found = max((_align(group[-_MOST_ALIGNED:], known) for known in similar[-8:]), key=len, default=[])
@@ -196,7 +218,7 @@ def _align(group: list[Node], template: Interval) -> list[tuple[Node, Site]]:
     # Results that no loss used have no kind on record, but they keep their distance from a neighbour that has.
     for index in range(1, len(group)):
         if index not in placed and index - 1 in placed:
-            offset = placed[index - 1] + group[index].sequence - group[index - 1].sequence
-            if offset < len(template.sites) and offset not in kinds:
+            offset = placed[index - 1] + group[index].number - group[index - 1].number
+            if 0 <= offset < len(template.sites) and offset not in kinds:
                 placed[index] = offset
     return [(group[index], template.sites[offset]) for index, offset in placed.items()]

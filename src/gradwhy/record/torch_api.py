@@ -25,7 +25,7 @@ from gradwhy.record.patches import Patches
 AutogradNode = Any
 
 # The number that this thread's next node will get. It dates every node for free.
-next_sequence: Callable[[], int] = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_number: Callable[[], int] = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
 # Subclasses and modes must not see our own look at a tensor.
 overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
@@ -59,7 +59,7 @@ def is_tracing() -> bool:
     return _in_transform() or torch._C._is_tracing()
 
 
-def sequence_of(node: AutogradNode) -> int:
+def number_of(node: AutogradNode) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
 
 
@@ -101,6 +101,13 @@ def storage_of(tensor: torch.Tensor) -> range | None:
 def quiet_grad_fn(tensor: torch.Tensor) -> AutogradNode:
     """`grad_fn`, or its base's for a written view, where reading it would make a node."""
     return tensor._base.grad_fn if is_written_view(tensor) else tensor.grad_fn  # type: ignore[union-attr]
+
+
+def unbatched(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that has the graph, inside the wrappers of `torch.func`."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:

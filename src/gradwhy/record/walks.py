@@ -11,7 +11,8 @@ from gradwhy.model.events import Pass
 from gradwhy.model.facts import Leaf, Node, Overwritten
 from gradwhy.model.places import Site
 from gradwhy.operations import WEIGHT_KEEPING_NODES
-from gradwhy.record import torch_api
+from gradwhy.record import clock, torch_api
+from gradwhy.record.derivatives import DERIVED_KEY, Derived
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.stamps import Stamp
 from gradwhy.record.torch_api import STAMP_KEY, AutogradNode, SavedTensors
@@ -39,6 +40,15 @@ def node_of(value: object) -> AutogradNode:
     return value.grad_fn if isinstance(value, torch.Tensor) else getattr(value, "node", None)
 
 
+def sequence_of(live: AutogradNode, line: clock.Timeline | None = None) -> int:
+    """Of a single node. One without a stamp or a mark counts as made on this timeline, or else in this thread."""
+    number, metadata = torch_api.number_of(live), live.metadata
+    stamp, derived = metadata.get(STAMP_KEY), metadata.get(DERIVED_KEY)
+    if type(stamp) is Stamp:
+        return number + stamp.interval.offset
+    return (derived and derived.sequence_of(number)) or (line or clock.here.line).sequence_of(number)
+
+
 class Walk:
     """Live nodes beside their facts. It must not outlive the call that made it."""
 
@@ -47,23 +57,27 @@ class Walk:
         self.facts: dict[AutogradNode, Node] = {}
         self.tensors: dict[Leaf, torch.Tensor] = {}
         self._with_length: list[AutogradNode] = []
+        self._line = clock.here.line
+        self._derived: dict[Node | None, Derived] = {}
+        self.spans_threads = False  # another thread has made some of the nodes in a forward pass
 
     def add(self, root: AutogradNode) -> Node:
         facts = self.facts
         if root in facts:
             return facts[root]
-        facts[root] = self._describe(root)
+        facts[root] = self._describe(root, None)
         pending = [root]
         while pending:
             live = pending.pop()
-            inputs = facts[live].inputs
+            user = facts[live]
+            inputs = user.inputs
             edges = live.next_functions
             if len(facts) > SHALLOW:
                 torch_api.free_without_recursion(live, edges)
             for child, _ in edges:
                 fact = facts.get(child)
                 if fact is None and child is not None:
-                    fact = facts[child] = self._describe(child)
+                    fact = facts[child] = self._describe(child, user)
                     if fact.leaf is None:
                         pending.append(child)
                 inputs.append(fact)
@@ -84,11 +98,12 @@ class Walk:
         self.tensors[leaf] = tensor
         return Node("AccumulateGrad", -1, leaf=leaf)
 
-    def _describe(self, live: AutogradNode) -> Node:
+    def _describe(self, live: AutogradNode, user: Node | None) -> Node:
         kind, is_leaf, saved, opaque, has_length = torch_api.type_of(live)
         if is_leaf:
             return self._leaf(live.variable)
-        node = Node(kind, torch_api.sequence_of(live), saves=bool(saved) or opaque)
+        number = torch_api.number_of(live)
+        node = Node(kind, number, saves=bool(saved) or opaque, number=number)
         if has_length:
             self._with_length.append(live)
         metadata = live.metadata
@@ -96,12 +111,29 @@ class Walk:
         if type(stamp) is Stamp:
             interval = stamp.interval
             node.site, node.tick, node.step = stamp.site, interval.tick, interval.step
+            node.sequence += interval.offset
+            if interval.thread != self._line.thread:
+                self.spans_threads = True
             if interval.kinds is not None:
-                interval.kinds[node.sequence - interval.start] = kind
+                interval.kinds[number - interval.start] = kind
+        elif self._line.offset:
+            node.sequence = self._date(node, metadata.get(DERIVED_KEY), user)
         mark = metadata.get(MARK_KEY)
         if mark is not None:
             node.entered_by = mark.backward
         return node
+
+    def _date(self, node: Node, derived: Derived | None, user: Node | None) -> int:
+        """A node without a stamp is this thread's, unless it lies among those that the engine's thread has made."""
+        if derived is None and user is not None and node.number < user.number:
+            derived = self._derived.get(user)
+        if derived is not None and (sequence := derived.sequence_of(node.number)) is not None:
+            self._derived[node] = derived
+            return sequence
+        sequence = self._line.sequence_of(node.number)
+        if user in self._derived and user is not None and sequence > user.sequence:  # a second device's thread made it
+            self._derived[node], sequence = self._derived[user], user.sequence
+        return sequence
 
     def needed(self, inputs: Iterable[object]) -> list[Node]:
         """The nodes that a pass runs: all, or with `inputs` only those on the way to them."""
@@ -128,7 +160,7 @@ class Walk:
         intervals = {stamp.interval for stamp in stamps if type(stamp) is Stamp}
         made: dict[Site, list[int]] = {}
         for interval in intervals:
-            for sequence, site in enumerate(interval.sites, interval.start):
+            for sequence, site in enumerate(interval.sites, interval.start + interval.offset):
                 made.setdefault(site, []).append(sequence)
         return made
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from gradwhy.model.events import Gap
+from gradwhy.model.events import Gap, Pass
 from gradwhy.model.inspections import Need
 from gradwhy.record import compiling, torch_api
 from gradwhy.record.guard import Guard
@@ -21,6 +21,8 @@ class Windows:
         self._node_hook: torch_api.CreationHook | None = None
         self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
         self.suspicious = False  # a rule wants this one to stay open
+        self.dates_all_nodes = False  # between windows too: without a stamp, nothing tells which thread made a node
+        self._passes = 0  # that are running between windows
 
     def install(self, patches: Patches) -> None:
         if Need.LINES in self._records.needs:
@@ -50,7 +52,22 @@ class Windows:
         schedule = self._records.schedule
         for follower in self.followers:
             follower(schedule.open)
-        self.stamp_nodes(schedule.stamping and not self._outlet.running and not torch_api.inside_backward())
+        self._records.stamps.only_dates = not schedule.stamping
+        self._stamp_if_due()
+
+    def pause(self, backward: Pass) -> None:
+        """For a pass between windows, while all nodes are dated."""
+        self._records.stamps.close(backward)
+        self._passes += 1
+        self.stamp_nodes(False)
+
+    def resume(self) -> None:
+        self._passes -= 1
+        self._stamp_if_due()
+
+    def _stamp_if_due(self) -> None:
+        in_a_pass = self._passes or self._outlet.running or torch_api.inside_backward()
+        self.stamp_nodes((self._records.schedule.stamping or self.dates_all_nodes) and not in_a_pass)
 
     def stamp_nodes(self, wanted: bool) -> None:
         if self._node_hook is not None:

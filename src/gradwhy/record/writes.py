@@ -10,7 +10,7 @@ import torch
 from gradwhy.model.facts import Write
 from gradwhy.model.inspections import Need
 from gradwhy.operations import IN_PLACE_OPERATORS, Trait, having, is_write_name
-from gradwhy.record import torch_api
+from gradwhy.record import clock, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.guard import Guard
 from gradwhy.record.interception import intercept
@@ -63,7 +63,7 @@ class Writes:
             return
         site = records.site_of(frame)
         if self._logs:
-            version, sequence = torch_api.version_of(tensor), torch_api.next_sequence()
+            version, sequence = torch_api.version_of(tensor), clock.now()
             records.writes.append(Write(site, operation, address, tensor.shape, version, records.ledger.tick, sequence))
         if tracked and not frame.f_code.co_filename.endswith(_NUDGES):
             tracked.fact.loaded |= operation == "copy_"
@@ -75,7 +75,7 @@ class Writes:
         tick, previous = records.ledger.tick, self._last_broadcast
         self._last_broadcast = tick, id(wrapper)
         if previous == self._last_broadcast:
-            site, sequence = records.sites.at(frame), torch_api.next_sequence()
+            site, sequence = records.sites.at(frame), clock.now()
             for buffer in wrapper.buffers():
                 address, version = torch_api.address_of(buffer), torch_api.version_of(buffer)
                 records.writes.append(Write(site, "broadcast", address, buffer.shape, version, tick, sequence))

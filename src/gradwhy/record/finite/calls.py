@@ -40,6 +40,7 @@ class Watched:
     wires: Tripwires | None = None
     hooks_all: bool = False
     birth: Birth | None = None  # of a loss that is not finite
+    first_number: int | None = None  # that the engine gave, where it may have a thread of its own
 
     def trouble(self, birth: Birth, is_scaled: bool = False) -> NotFinite:
         backward = self.backward

@@ -19,6 +19,7 @@ from gradwhy.record.finite.late import LateFacts, LateReads
 from gradwhy.record.finite.readings import is_finite
 from gradwhy.record.records import Records
 from gradwhy.record.torch_api import SavedTensors
+from gradwhy.record.walks import sequence_of
 
 if TYPE_CHECKING:
     from gradwhy.record.finite.locating import Locator
@@ -119,7 +120,7 @@ class Hindsight:
         bad = [(node, t) for t in tensors if (node := torch_api.quiet_grad_fn(t)) and not is_finite(t)]
         if not bad:
             return None
-        value = max(bad, key=lambda pair: torch_api.sequence_of(pair[0]))[1]
+        value = max(bad, key=lambda pair: sequence_of(pair[0]))[1]
         birth = self.locator.in_forward(self.locator.walk([value]), value, frame)
         call = max(
             self._calls.values(), key=lambda call: call.losses[-1][0] if call.losses else 0, default=BackwardCall()

@@ -10,9 +10,10 @@ import torch
 
 from gradwhy.model.events import Pass
 from gradwhy.model.facts import Node
-from gradwhy.record import torch_api, values
+from gradwhy.record import clock, torch_api, values
 from gradwhy.record.finite import recomputing
 from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.walks import sequence_of
 
 Part = Literal["loss", "saved", "result", "got", "given"]
 
@@ -28,7 +29,7 @@ class LateReads:
     """Those of one pass. It keeps no tensor of the program's."""
 
     def __init__(self, backward: Pass) -> None:
-        self._backward = backward
+        self._backward, self._line = backward, clock.here.line  # the hooks run in the device's thread
         self._sums: dict[torch.device, list[tuple[Part, Node | None, torch.Tensor]]] = {}
         self._sent: list[tuple[list[tuple[Part, Node | None]], torch.Tensor, Any]] = []
         self._nodes: list[Node] = []
@@ -44,7 +45,7 @@ class LateReads:
         saved: SavedTensors,
     ) -> None:
         try:
-            node = Node(type(live).__name__, torch_api.sequence_of(live))
+            node = Node(type(live).__name__, sequence_of(live, self._line), number=torch_api.number_of(live))
             self._nodes.append(node)
             self._add("given", node, given)
             self._add("got", node, got)

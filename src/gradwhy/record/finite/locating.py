@@ -13,13 +13,13 @@ from typing import NamedTuple
 import torch
 
 from gradwhy.model.births import Birth, Named
-from gradwhy.model.events import Pass
 from gradwhy.model.facts import Node
 from gradwhy.model.places import Site
 from gradwhy.operations.slopes import MASKING, stem_of
 from gradwhy.record import heap, naming, torch_api, values
 from gradwhy.record.finite import recomputing
 from gradwhy.record.finite.autopsy import Autopsy, origin_of_custom
+from gradwhy.record.finite.calls import Watched
 from gradwhy.record.finite.late import LateFacts
 from gradwhy.record.finite.readings import sample_of
 from gradwhy.record.finite.tripwires import Trip
@@ -38,6 +38,7 @@ class Derivatives(NamedTuple):
 
     ends: list[int]  # counted from the first new node
     makers: list[Node]
+    nodes: int
 
 
 class Locator:
@@ -53,10 +54,14 @@ class Locator:
         self._records.stamps.recall(list(walk.facts.values()))
         return walk
 
-    def note_derivatives(self, backward: Pass, walk: Walk, made: Sequence[tuple[int, AutogradNode]]) -> None:
-        ends = [end - backward.sequence for end, _ in made]
+    def note_derivatives(self, watched: Watched, made: Sequence[tuple[int, AutogradNode]]) -> None:
+        backward, walk, row = watched.backward, self.walk(watched.roots), self._records.ledger.own_latest
+        assert row is not None
+        count = row.end_sequence - backward.sequence
+        first = row.end_number - count if watched.first_number is None else watched.first_number
+        ends = [end - first for end, _ in made]
         makers = [replace(walk.facts[live], inputs=[]) for _, live in made]
-        self._derivatives[backward.site] = Derivatives(ends, makers)
+        self._derivatives[backward.site] = Derivatives(ends, makers, count)
 
     def in_forward(self, walk: Walk, value: torch.Tensor, frame: FrameType | None) -> Birth:
         """With a frame, the program's variables are searched too, which is costly."""
@@ -133,7 +138,7 @@ class Locator:
             event = row.event
             if event.sequence <= node.sequence:
                 known = self._derivatives.get(event.site)
-                if known is None or not known.ends or known.ends[-1] != row.end_sequence - event.sequence:
+                if known is None or known.nodes != row.end_sequence - event.sequence:
                     return None
                 at = bisect_right(known.ends, node.sequence - event.sequence)
                 return known.makers[at] if at < len(known.ends) and known.makers[at].site else None

@@ -53,7 +53,7 @@ class Tripwires:
         self.late.add_node(torch_api.current_node(), given, got, self._saved)
 
     def _date(self, given: Gradients, got: Gradients) -> None:
-        self.made.append((torch_api.next_sequence(), torch_api.current_node()))
+        self.made.append((torch_api.next_number(), torch_api.current_node()))
         self._check(given, got)
 
     def _check(self, given: Gradients, got: Gradients) -> None:

@@ -182,7 +182,7 @@ class FiniteWatch:
             hindsight.late.append(wires.late)
             return
         if wires is not None and wires.made:
-            hindsight.locator.note_derivatives(backward, hindsight.locator.walk(watched.roots), wires.made)
+            hindsight.locator.note_derivatives(watched, wires.made)
         if wires is not None and not wires.reached:
             hindsight.clean = hindsight.clean if wires.hides_leaves() else backward.tick
         elif self.harm.suspicion is None and not self.harm.is_ruined():
