@@ -1,4 +1,4 @@
-"""Run a program as on an accelerator: on a real one, or with autograd's engine in a thread of its own."""
+"""Run a program on a device, with autograd's engine in a thread of its own, or with its layers under FSDP2."""
 
 import runpy
 import sys
@@ -6,6 +6,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from support import internals
+
+_SHARDING = """
+def sharding(make):
+    def __init__(layer, *arguments, **options):
+        make(layer, *arguments, **options)
+        fully_shard(layer, mesh=mesh)
+    return __init__
+"""
 
 
 class EngineInAThread:
@@ -42,12 +50,26 @@ def move_the_engine():
     torch.autograd.Variable._execution_engine = EngineInAThread(torch.autograd.Variable._execution_engine)
 
 
+def shard_each_layer():
+    import torch
+    from torch.distributed._composable.fsdp import fully_shard
+    from torch.distributed.device_mesh import init_device_mesh
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    scope = {"fully_shard": fully_shard, "mesh": init_device_mesh("cpu", (1,))}
+    exec(compile(_SHARDING, torch.nn.__file__, "exec"), scope)  # its frames must count as torch's
+    for layer in (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Embedding):
+        layer.__init__ = scope["sharding"](layer.__init__)
+
+
 def run_on(place, *words):
-    """`gradwhy WORDS`, or with one word that script. `place` is "thread" or a device. Call it only in a fork."""
+    """`gradwhy WORDS`, or with one word that script. `place` is "thread", "shards" or a device. Call it only in a fork."""
     import torch
 
     if place == "thread":
         move_the_engine()
+    elif place == "shards":
+        shard_each_layer()
     else:
         torch.set_default_device(place)
     if len(words) > 1:

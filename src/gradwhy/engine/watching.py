@@ -16,6 +16,7 @@ from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
+_FLATTENED = "FullyShardedDataParallel joins parameters, so silent faults of single ones could not be seen"
 _OF_A_PASS = ("freed", "overwritten", "no-graph")  # the errors whose graph is gone, and that the source may explain
 
 
@@ -94,6 +95,8 @@ class Watching:
             summary.blind_spots.append(
                 "compiled updates cannot be seen, so parameters that never learn were not sought"
             )
+        if any(leaf.is_flattened for leaf in self.recorder.weights.present):
+            summary.blind_spots.append(_FLATTENED)
         if inspection.too_large:
             summary.blind_spots.append(
                 f"{inspection.too_large} of the graphs were too large to inspect for silent faults"

@@ -68,6 +68,8 @@ class Leaf:
     times_frozen: int = 0  # there
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
     began_infinite: bool = False  # in places, before any update, as a bound or a mask may
+    is_gathered: bool = False  # by FSDP2, anew for a pass
+    is_flattened: bool = False  # by the first FSDP
     has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
     zero_passes: int = 0  # that were seen to leave it only zeros
     # As last seen in a window:
@@ -81,6 +83,7 @@ class Leaf:
     readable: bool = False  # its values could be compared
     changed: int = 0  # how many of them have changed
     sampled: bool = False  # and that is an estimate
+    is_partial: bool = False  # this process has only a shard of them
 
     @property
     def stepped(self) -> bool:

@@ -52,7 +52,10 @@ class Cuts:
         if not tensor.requires_grad or torch_api.inside_transform():
             return
         records = self._records
-        cut = records.cut_at(records.site_of(frame), operation)
+        site = records.site_of(frame)
+        if "shard" in site.via:
+            return
+        cut = records.cut_at(site, operation)
         cut.address = torch_api.address_of(tensor)
         if not torch.is_grad_enabled() and operation in _ALWAYS:
             return

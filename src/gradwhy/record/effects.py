@@ -11,7 +11,7 @@ import torch
 from gradwhy.model.facts import Leaf
 from gradwhy.model.measurements import Effect
 from gradwhy.model.places import Site
-from gradwhy.record import torch_api, values
+from gradwhy.record import sharding, torch_api, values
 from gradwhy.record.leaves import Leaves
 
 
@@ -35,7 +35,7 @@ class Effects:
             for leaf, tensor, _ in self._members:
                 gradient = torch_api.read_grad(tensor)
                 if leaf not in self._known or gradient is None:
-                    self._gradients[leaf] = 0.0 if gradient is None else values.norm_of(gradient)
+                    self._gradients[leaf] = 0.0 if gradient is None else _size_of(gradient)
 
     def after_step(self) -> dict[Leaf, Effect]:
         effects = {}
@@ -55,6 +55,12 @@ class Effects:
                 if changed and gradient and math.isfinite(gradient):
                     self._known[leaf] = effect
         return effects
+
+
+def _size_of(gradient: torch.Tensor) -> float | None:
+    """Zeros in this rank's shard say nothing of the others."""
+    norm = values.norm_of(sharding.local_part(gradient))
+    return None if not norm and sharding.is_partial(gradient) else norm
 
 
 def _members(optimizer: torch.optim.Optimizer) -> Iterator[tuple[torch.Tensor, tuple[float | None, float | None]]]:

@@ -42,8 +42,8 @@ class ExtraPasses:
         kept = [at for at in range(len(self.roots)) if (None, at) not in others]
         call = tuple(self.roots[at] for at in kept), tuple(gradients[at] for at in kept), True, False
         with self._without(others), self._gradients_set_aside(), _same_random_numbers():
-            # A reentrant checkpoint refuses `autograd.grad`, and hides its leaves until it runs.
-            if any(node.runs_a_pass for node in self.nodes):
+            # A reentrant checkpoint refuses `autograd.grad`, and hides its leaves until it runs. FSDP2 sets `.grad`.
+            if any(node.runs_a_pass or (node.leaf and node.leaf.is_gathered) for node in self.nodes):
                 self.engine(*call, (), True, accumulate_grad=True)
                 found = {leaf: torch_api.read_grad(tensor) for leaf, tensor in self.leaves.items()}
             else:

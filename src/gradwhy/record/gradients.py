@@ -74,6 +74,8 @@ class Gradients:
         if tracked is None and tensor.is_leaf:
             return
         site = self._site_of_sweep(frame)
+        if _is_fsdps(site):
+            return
         is_empty = tracked is None and torch_api.has_no_gradient_of_its_own(tensor)
         if is_empty and site.library is None and site not in records.empty_reads:
             self._note_empty(tensor, site)
@@ -101,8 +103,15 @@ class Gradients:
         tracked = self._records.leaves.find(tensor)
         if tracked and frame.f_code.co_name != "zero_grad":
             site = self._records.sites.at(frame)
-            self._outlet.emit(Cleared(frozenset([tracked.fact]), site, certain=value == "None"))
+            if not _is_fsdps(site):
+                self._outlet.emit(Cleared(frozenset([tracked.fact]), site, certain=value == "None"))
 
     def _hooked(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         tracked = self._records.leaves.find(tensor)
-        self._outlet.emit(Read(tracked.fact if tracked else None, self._records.sites.at(frame), by_hook=True))
+        if not _is_fsdps(site := self._records.sites.at(frame)):
+            self._outlet.emit(Read(tracked.fact if tracked else None, site, by_hook=True))
+
+
+def _is_fsdps(site: Site) -> bool:
+    """It hands each gradient from the gathered parameter to the sharded one, and so neither uses nor clears it."""
+    return "shard" in site.via and site.library is not None

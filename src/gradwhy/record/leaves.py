@@ -5,11 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Site
+from gradwhy.record.sharding import local_part
 from gradwhy.record.torch_api import address_of, read_grad
 
 
@@ -35,16 +37,30 @@ class Leaves:
     def __init__(self) -> None:
         self._by_id: dict[int, Tracked] = {}
         self._by_address: dict[int, Tracked] = {}
+        self._stand_ins: dict[int, tuple[weakref.ref[torch.Tensor], Tracked]] = {}
         self._optimizers: dict[int, TrackedOptimizer] = {}
         self._sweep_at = 1024
         self.trained = 0
 
     def find(self, tensor: torch.Tensor) -> Tracked | None:
         tracked = self._by_id.get(id(tensor))
-        return tracked if tracked and tracked.tensor() is tensor else None
+        if tracked and tracked.tensor() is tensor:
+            return tracked
+        stand_in = self._stand_ins.get(id(tensor))
+        return stand_in[1] if stand_in and stand_in[0]() is tensor else None
+
+    def let_stand_in(self, gathered: torch.Tensor, sharded: torch.Tensor) -> None:
+        """Count the two parameters that FSDP2 keeps for a weight as one leaf."""
+        tracked, key, stand_ins = self.track(sharded), id(gathered), self._stand_ins
+        tracked.fact.is_gathered = True
+        self._by_id.pop(key, None)
+        # A callback written in C: Ctrl-C inside a Python one would be swallowed.
+        stand_ins[key] = weakref.ref(gathered, partial(stand_ins.pop, key)), tracked
 
     def track(self, tensor: torch.Tensor, site: Site | None = None) -> Tracked:
         tracked = self.find(tensor)
+        if tracked is not None and tracked.tensor() is not tensor:
+            return tracked
         if tracked is None:
             if len(self._by_id) + len(self._by_address) > self._sweep_at:
                 self._sweep()
@@ -53,19 +69,19 @@ class Leaves:
             fact.loaded = site is not None and "copy" in site.via
             fact.frozen_at = None if tensor.requires_grad else site
             tracked = self._by_id[id(tensor)] = Tracked(fact, weakref.ref(tensor))
-        self._by_address[address_of(tensor)] = tracked
+        self._by_address[address_of(local_part(tensor))] = tracked
         return tracked
 
     def at_address(self, address: int) -> Tracked | None:
         """The leaf whose values start here, which is how a write through `.data` is recognised."""
         tracked = self._by_address.get(address) if address else None
         tensor = tracked.tensor() if tracked else None
-        return tracked if tensor is not None and address_of(tensor) == address else None
+        return tracked if tensor is not None and address_of(local_part(tensor)) == address else None
 
     def release(self, tensor: torch.Tensor) -> None:
         """Drop our weak reference: `swap_tensors` refuses a tensor that has one."""
         tracked = self.find(tensor)
-        if tracked:
+        if tracked and tracked.tensor() is tensor:
             tracked.tensor = weakref.ref(torch.Tensor())
 
     def resume(self, tensor: torch.Tensor) -> None:
@@ -79,7 +95,9 @@ class Leaves:
 
     def _sweep(self) -> None:
         self._by_id = {key: item for key, item in list(self._by_id.items()) if item.tensor() is not None}
-        self._by_address = {address_of(t): item for item in self._by_id.values() if (t := item.tensor()) is not None}
+        self._by_address = {
+            address_of(local_part(t)): item for item in self._by_id.values() if (t := item.tensor()) is not None
+        }
         self._sweep_at = 1024 + 4 * len(self._by_id)
 
     def optimizer(self, optimizer: torch.optim.Optimizer, site: Site | None = None) -> TrackedOptimizer:

@@ -184,7 +184,8 @@ class Optimizers:
         update = stepping.update or self._record(stepping)
         for member, version in stepping.versions:
             tensor = member.tensor()
-            if tensor is not None and member.fact in update.leaves and torch_api.version_of(tensor) == version:
+            is_missed = tensor is not None and (member.fact.is_gathered or torch_api.version_of(tensor) == version)
+            if is_missed and member.fact in update.leaves:
                 member.fact.silent_update = update
         if stepping.versions:
             self._weights.after_update()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gradwhy.model.facts import Leaf
-from gradwhy.record import torch_api
+from gradwhy.record import sharding, torch_api
 from gradwhy.record.guard import Guard
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
@@ -29,7 +29,17 @@ class Parameters:
         swap: Any = torch.utils.swap_tensors
 
         def note(parameter: torch.Tensor, frame: FrameType) -> None:
-            leaves.track(parameter, sites.at(frame)).fact.made_after = self._records.ledger.tick
+            if (sharded := sharding.sharded_in(frame)) is not None:
+                leaves.let_stand_in(parameter, sharded)
+                return
+            leaf = leaves.track(parameter, sites.at(frame)).fact
+            leaf.made_after = self._records.ledger.tick
+            if (replaced := sharding.replaced_in(frame)) is not None:
+                first = leaves.track(replaced).fact
+                leaf.site, leaf.loaded, leaf.frozen_at = first.site, first.loaded, first.frozen_at
+
+        for gathered, sharded in sharding.existing_pairs():
+            leaves.let_stand_in(gathered, sharded)
 
         @wraps(make)
         def make_parameter(cls: type, *arguments: Any, **options: Any) -> Any:

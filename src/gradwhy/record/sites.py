@@ -10,6 +10,7 @@ from types import CodeType, FrameType, TracebackType
 import torch
 
 from gradwhy.model.places import Frame, Site, Span, revision_of
+from gradwhy.record import sharding
 from gradwhy.source.compiled import Relocation, relocated
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.source.workspace import Workspace
@@ -108,6 +109,8 @@ class Sites:
             modules += code.co_name == "_call_impl"
             if tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)
+            elif os.path.basename(code.co_filename).startswith(sharding.INNER_FILES):
+                via.add("shard")
             elif "clip_grad" in code.co_name or "grad_norm" in code.co_name:  # frameworks clip and log by themselves
                 via.add("clip")
         via.update(["framework"] * in_framework, ["layer"] * (modules > 1))

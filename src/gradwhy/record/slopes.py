@@ -15,6 +15,7 @@ from gradwhy.record.finite import readings
 from gradwhy.record.probes import Probe
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.sharding import local_part
 from gradwhy.record.torch_api import SavedTensors
 
 _MOST_FOLLOWED = 20_000  # nodes
@@ -67,5 +68,6 @@ class Slopes:
 
 def _read(leaf: Leaf, tensor: torch.Tensor) -> None:
     if (gradient := torch_api.read_grad(tensor)) is not None:
-        leaf.has_slope = not values.is_zero(gradient)
+        own = local_part(gradient)  # a report also needs the graph to show where the gradient ends
+        leaf.has_slope = not (values.is_zero(own) and (own is gradient or own.numel()))
         leaf.zero_passes += not leaf.has_slope

@@ -22,6 +22,7 @@ from gradwhy.record.interception import intercept
 from gradwhy.record.leaves import TrackedOptimizer
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.sharding import local_part
 
 _EVERY = 16  # updates
 _SETTLED = 4  # updates, after which a weight that has not changed is suspect
@@ -106,10 +107,11 @@ class Stalls:
                         continue
                     if reason == "rounding" and (tracked.fact.changed or not tracked.fact.readable):
                         continue
-                    size = (values.norm_of(gradient) or 0.0) / math.sqrt(max(1, tensor.numel()))
+                    own = local_part(tensor)
+                    size = (values.norm_of(local_part(gradient)) or 0.0) / math.sqrt(max(1, own.numel()))
                     if _REAL < size < math.inf and (checksum := values.checksum(tensor)) is not None:
                         checksums[tracked.fact] = weakref.ref(tensor), checksum
-                        spacings[tracked.fact] = values.spacing_of(tensor)
+                        spacings[tracked.fact] = values.spacing_of(own)
         if not checksums or fact.last_update is None:
             return None
         fed = sum(torch_api.read_grad(t) is not None for group in optimizer.param_groups for t in group["params"])

@@ -98,6 +98,11 @@ def storage_of(tensor: torch.Tensor) -> range | None:
     return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
+def share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Even while that is empty."""
+    return torch._C._is_alias_of(one, other)  # type: ignore[attr-defined, no-any-return]
+
+
 def quiet_grad_fn(tensor: torch.Tensor) -> AutogradNode:
     """`grad_fn`, or its base's for a written view, where reading it would make a node."""
     return tensor._base.grad_fn if is_written_view(tensor) else tensor.grad_fn  # type: ignore[union-attr]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from gradwhy.record import torch_api
+from gradwhy.record.sharding import if_whole, local_part
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ROW = 4096  # a sum of squares in float32 is still exact to about 1e-6 over so many
@@ -31,6 +32,7 @@ def unseen() -> Iterator[None]:
 
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether the values lie in plain memory now. Those of a sharded or an offloaded tensor do not."""
+    tensor = if_whole(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         return False
     if tensor.device.type in _RUNS_LAZILY or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
@@ -40,7 +42,7 @@ def is_readable(tensor: torch.Tensor) -> bool:
 
 def dense(tensor: torch.Tensor) -> torch.Tensor | None:
     """The stored values as real numbers; None if they cannot be read."""
-    tensor = _plain(tensor)
+    tensor = _plain(if_whole(tensor))
     if tensor.layout is not torch.strided:
         tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
     if not tensor.numel() or torch_api.is_symbolic_zero(tensor):
@@ -87,8 +89,8 @@ def _exact_norm(values: torch.Tensor) -> float:
 
 
 def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
-    """Numbers that change if any value does; None if it cannot be read."""
-    values = dense(tensor)
+    """Numbers that change if any value does, of those that this rank has; None if it cannot be read."""
+    values = dense(local_part(tensor))
     if values is None:
         return None
     bits = values.resolve_neg().view(_BITS[values.element_size()])

@@ -56,6 +56,7 @@ class Walk:
         self._leaves, self._limit = leaves, limit
         self.facts: dict[AutogradNode, Node] = {}
         self.tensors: dict[Leaf, torch.Tensor] = {}
+        self._gathered: dict[Leaf, torch.Tensor] = {}  # what stands in the graph for a sharded weight
         self._with_length: list[AutogradNode] = []
         self._line = clock.here.line
         self._derived: dict[Node | None, Derived] = {}
@@ -94,8 +95,11 @@ class Walk:
         return None
 
     def _leaf(self, tensor: torch.Tensor) -> Node:
-        leaf = self._leaves.track(tensor).fact
-        self.tensors[leaf] = tensor
+        tracked = self._leaves.track(tensor)
+        leaf, kept = tracked.fact, tracked.tensor()
+        self.tensors[leaf] = tensor if kept is None else kept
+        if leaf.is_gathered:
+            self._gathered[leaf] = tensor
         return Node("AccumulateGrad", -1, leaf=leaf)
 
     def _describe(self, live: AutogradNode, user: Node | None) -> Node:
@@ -209,10 +213,17 @@ class Walk:
         old = {node for node in nodes if node.saves and 0 <= node.tick < latest and _needs_its_weight(node)}
         for live, node in self.facts.items() if old else ():
             for leaf in _adjacent_leaves(node) if node in old else ():
-                storage = torch_api.storage_of(self.tensors[leaf]) if node.tick < changed.get(leaf, 0) else None
                 values = (tensor for item in saved.of(live) if not item.overwritten for tensor in item.tensors)
-                if storage and any(torch_api.address_of(tensor) in storage for tensor in values):
+                if node.tick < changed.get(leaf, 0) and self._has_new_values(leaf, node, values):
                     node.overwritten += (Overwritten(leaf.shape, 0, 0, leaf=leaf, silently=True),)
+
+    def _has_new_values(self, leaf: Leaf, saver: Node, saved: Iterable[torch.Tensor]) -> bool:
+        """Whether an updated weight is among these. One that FSDP2 has kept since the forward pass has its old ones."""
+        if (gathered := self._gathered.get(leaf)) is not None:
+            is_gathered_anew = saver.entered_by is not None or not torch_api.storage_of(gathered)
+            return is_gathered_anew and any(torch_api.share_storage(tensor, gathered) for tensor in saved)
+        storage = torch_api.storage_of(self.tensors[leaf])
+        return storage is not None and any(torch_api.address_of(tensor) in storage for tensor in saved)
 
     def mark(self, nodes: Iterable[Node], own: Mark, other: Mark) -> None:
         """Put `own` on the nodes of the pass's own step, and `other` on older ones."""

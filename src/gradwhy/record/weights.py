@@ -9,7 +9,7 @@ import torch
 
 from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Summary
-from gradwhy.record import snapshots, values
+from gradwhy.record import sharding, snapshots, values
 from gradwhy.record.records import Records
 from gradwhy.record.snapshots import Snapshot
 
@@ -81,7 +81,7 @@ class WeightChanges:
         """Read all the weights that have changed. It is costly."""
         with values.unseen():
             for leaf, tensor in self._records.leaves.living():
-                leaf.is_finite = not leaf.changed or math.isfinite(values.norm_of(tensor) or 0.0)
+                leaf.is_finite = not leaf.changed or math.isfinite(values.norm_of(sharding.local_part(tensor)) or 0.0)
 
     def _compare(self) -> None:
         living = {leaf: tensor for leaf, tensor in self._records.leaves.living() if leaf in self._before}
@@ -100,6 +100,8 @@ class WeightChanges:
         leaf.elements, leaf.requires_grad = tensor.numel(), tensor.requires_grad
         leaf.precision = str(tensor.dtype).removeprefix("torch.")
         leaf.trainable |= tensor.requires_grad
+        leaf.is_partial, leaf.is_flattened = sharding.is_partial(tensor), sharding.is_flattened(tensor)
+        tensor = sharding.local_part(tensor)
         if not leaf.trainable or leaf.changed == leaf.elements or not values.is_readable(tensor):
             return
         try:
@@ -113,7 +115,8 @@ class WeightChanges:
             self._remember(leaf, tensor)
             return
         differing = snapshots.count_changes(before, tensor)
-        if not differing and not leaf.changed and leaf.sampled and snapshots.checksum_of(tensor) != before.checksum:
+        is_sample = before.size < tensor.numel()
+        if not differing and not leaf.changed and is_sample and snapshots.checksum_of(tensor) != before.checksum:
             leaf.changed = 1
         leaf.changed = max(leaf.changed, math.ceil(leaf.elements * differing / before.size))
         if leaf.changed == leaf.elements:
@@ -121,7 +124,7 @@ class WeightChanges:
 
     def _remember(self, leaf: Leaf, tensor: torch.Tensor) -> None:
         self._forget(leaf)
-        wanted = leaf.elements if leaf.elements <= _WHOLE else _SAMPLE
+        wanted = tensor.numel() if tensor.numel() <= _WHOLE else _SAMPLE
         before = self._before[leaf] = snapshots.snapshot_of(tensor, wanted if wanted <= self._room else _SMALL_SAMPLE)
         leaf.readable, leaf.sampled = True, before.size < leaf.elements
         self._room -= before.size
@@ -133,7 +136,7 @@ class WeightChanges:
     def count(self, summary: Summary) -> None:
         """Enter what was seen of the weights."""
         weights = [leaf for leaf in self._present if leaf.is_weight]
-        read = [leaf for leaf in weights if leaf.readable]
+        read = [leaf for leaf in weights if leaf.readable and (leaf.changed or not leaf.is_partial)]
         summary.weights_frozen = sum(leaf.elements for leaf in weights if not leaf.trainable)
         summary.weights = summary.weights_frozen + sum(leaf.elements for leaf in read)
         summary.weights_unread = sum(leaf.elements for leaf in weights) - summary.weights

@@ -16,6 +16,7 @@ from gradwhy.record.guard import Guard
 from gradwhy.record.interception import intercept
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.sharding import local_part
 from gradwhy.source.workspace import Workspace
 
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
@@ -56,7 +57,7 @@ class Writes:
     def _wrote(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         if tensor.is_inference() or tensor.is_nested:
             return
-        records, address = self._records, torch_api.address_of(tensor)
+        records, address = self._records, torch_api.address_of(local_part(tensor))
         direct = records.leaves.find(tensor)
         tracked = direct or records.leaves.at_address(address)
         if not (tracked or self._logs):
@@ -65,9 +66,10 @@ class Writes:
         if self._logs:
             version, sequence = torch_api.version_of(tensor), clock.now()
             records.writes.append(Write(site, operation, address, tensor.shape, version, records.ledger.tick, sequence))
-        if tracked and not frame.f_code.co_filename.endswith(_NUDGES):
+        if tracked and "shard" not in site.via and not frame.f_code.co_filename.endswith(_NUDGES):
             tracked.fact.loaded |= operation == "copy_"
-            self._by_hand.note(tracked, site, silently=not direct)  # `.data` has a version counter of its own
+            # `.data` has a version counter of its own, and so has a gathered parameter.
+            self._by_hand.note(tracked, site, silently=not direct or tracked.fact.is_gathered)
 
     def _broadcasts(self, wrapper: torch.nn.Module, operation: str, frame: FrameType) -> None:
         """Note that DDP overwrites the buffers, from C++. Only a second forward pass in a step can do harm."""

@@ -9,6 +9,7 @@ import torch
 from gradwhy.model.births import Sample
 from gradwhy.operations.slopes import STEEP_ABOVE, STEEP_BELOW
 from gradwhy.record import torch_api, values
+from gradwhy.record.sharding import local_part
 from gradwhy.record.torch_api import AutogradNode, count_dispatch_modes, is_profiled, overrides_functions
 
 item = torch._C.TensorBase.item
@@ -28,7 +29,7 @@ def is_finite(tensor: torch.Tensor) -> bool:
             if type(tensor) is torch.Tensor and tensor.is_cpu and isfinite(item(_sum(tensor))):
                 return True
         with values.unseen():
-            dense = values.dense(tensor)
+            dense = values.dense(local_part(tensor))
             return dense is None or isfinite(item(_sum(dense))) or bool(item(torch.isfinite(dense).all()))
     except Exception:  # as for the batched gradients of a Jacobian
         return True
@@ -54,6 +55,7 @@ def where_bad(tensor: torch.Tensor) -> torch.Tensor | None:
     """The mask of the values that are not finite; None if there is none. Call it inside `values.unseen`."""
     if is_finite(tensor):
         return None
+    tensor = local_part(tensor)
     return ~torch.isfinite(_plain(tensor) if tensor.layout is torch.strided else _readable(tensor))
 
 
@@ -66,6 +68,7 @@ def _readable(tensor: torch.Tensor) -> torch.Tensor:
 def sample_of(tensor: torch.Tensor, chosen: torch.Tensor | None = None) -> Sample | None:
     """The chosen values, or else those that are not finite. Of these a NaN comes first."""
     with values.unseen():
+        tensor = local_part(tensor)
         if chosen is None and (chosen := where_bad(tensor)) is None:
             return None
         tensor = _plain(tensor) if tensor.layout is torch.strided else _readable(tensor)

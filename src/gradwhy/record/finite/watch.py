@@ -194,18 +194,19 @@ class FiniteWatch:
         hides_leaves = any(node.runs_a_pass for node in walk.facts.values())
         reached = dict(self._records.leaves.living()) if hides_leaves else walk.tensors
         trips = watched.wires.reached if watched.wires else []
-        fed = {id(tensor) for tensor, _ in trips} if trips else set(map(id, reached.values()))
+        ends = [(self._records.leaves.track(tensor).fact, trip) for tensor, trip in trips]
+        fed = {leaf for leaf, _ in ends} if ends else set(reached)
         spoiled = {
             leaf: tensor
             for leaf, tensor in reached.items()
-            if (has_bad_gradient(tensor) if backward.accumulates else leaf.is_weight and id(tensor) in fed)
+            if (has_bad_gradient(tensor) if backward.accumulates else leaf.is_weight and leaf in fed)
         }
         birth = watched.birth
         if birth is None:
-            weights = {id(tensor) for leaf, tensor in spoiled.items() if leaf.is_weight}
+            weights = {leaf for leaf in spoiled if leaf.is_weight}
             if not spoiled:
                 return
-            trip = min(trips, key=lambda pair: (id(pair[0]) not in weights, pair[1].came_in))[1]
+            trip = min(ends, key=lambda pair: (pair[0] not in weights, pair[1].came_in))[1]
             birth = locator.in_backward(walk, trip)
         watched.call.hooks_all = birth.in_backward  # its next pass may be in the same trouble
         sites = [node.site.library for node in list(walk.facts.values())[:_NEAR_THE_ROOT] if node.site]
