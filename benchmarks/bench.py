@@ -18,6 +18,8 @@ HERE = Path(__file__).parent
 WATCHED = ["-m", "gradwhy", "run"]
 # An installed package has its bytecode, so ours must be allowed to.
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+DEVICE = os.environ.get("DEVICE", "cpu")
+ON_A_DEVICE = ("loops", "stacks")  # the other sections measure the CPU
 REPEATS = 3
 LOOPS = (  # each with the steps that time it, the seconds that it runs for, and its target
     ("mlp", 2000, 5, 1.15),
@@ -68,8 +70,10 @@ def numbers(process):
 
 def together(*commands):
     """Start the programs at once on one core; run in turn, equal programs differ by up to 20%."""
+    if DEVICE != "cpu" and len(commands) > 1:  # they would wait for one another's kernels
+        return [together(words)[0] for words in commands]
     with tempfile.TemporaryDirectory() as folder:
-        running = [start(*words, "--meet", folder, len(commands), pinned=True) for words in commands]
+        running = [start(*words, "--meet", folder, len(commands), pinned=DEVICE == "cpu") for words in commands]
         return [numbers(process)[0] for process in running]
 
 
@@ -232,7 +236,9 @@ def main(names):
     unknown = [name for name in names if name not in SECTIONS]
     if unknown:
         raise SystemExit(f"no section named {unknown[0]}; choose from {', '.join(SECTIONS)}")
-    for name in names or SECTIONS:
+    if DEVICE != "cpu" and not set(names) <= set(ON_A_DEVICE):
+        raise SystemExit(f"only {' and '.join(ON_A_DEVICE)} run on {DEVICE}")
+    for name in names or (SECTIONS if DEVICE == "cpu" else ON_A_DEVICE):
         SECTIONS[name]()
     if misses:
         raise SystemExit("\n  ".join(["missed targets:", *misses]))

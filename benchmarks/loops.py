@@ -1,4 +1,7 @@
-"""A training loop to measure: `loops.py MODEL STEPS [--anomaly] [--watch] [--meet FOLDER COUNT]`. Prints CPU time."""
+"""A training loop to measure: `loops.py MODEL STEPS [--anomaly] [--watch] [--meet FOLDER COUNT]`. Prints its time.
+
+That is CPU time, or on the accelerator that `DEVICE` names the time on the clock.
+"""
 
 import argparse
 import importlib
@@ -9,6 +12,8 @@ import time
 import torch
 import torch._dynamo  # else the first optimizer imports it
 from torch import nn
+
+DEVICE = torch.device(os.environ.get("DEVICE", "cpu"))
 
 
 def mlp():
@@ -75,6 +80,15 @@ def meet(folder, count):
         time.sleep(0.005)
 
 
+def clock():
+    """Waiting for a device takes no CPU time, and is just what a watcher must not add."""
+    if DEVICE.type == "cpu":
+        return time.process_time()
+    if backend := getattr(torch, DEVICE.type, None):
+        backend.synchronize()
+    return time.perf_counter()
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("model", choices=MODELS)
@@ -87,17 +101,18 @@ def main():
         importlib.import_module("gradwhy").watch().__enter__()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    net, loss = MODELS[options.model]()
+    with DEVICE:
+        net, loss = MODELS[options.model]()
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-4)
     torch.autograd.set_detect_anomaly(options.anomaly)
     if options.meet:
         meet(*options.meet)
-    start = time.process_time()
+    start = clock()
     for _ in range(options.steps):
         optimizer.zero_grad()
         loss().backward()
         optimizer.step()
-    print(time.process_time() - start)
+    print(clock() - start)
 
 
 if __name__ == "__main__":

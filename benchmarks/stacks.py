@@ -1,13 +1,12 @@
-"""Training on real stacks, to measure: `stacks.py (gpt2 | llama | ddp) --meet FOLDER COUNT`. Prints its CPU time."""
+"""Training on real stacks, to measure: `stacks.py (gpt2 | llama | ddp) --meet FOLDER COUNT`. Prints its time."""
 
 import contextlib
 import sys
 import tempfile
-import time
 
 import torch
 import torch.distributed as dist
-from loops import meet, transformer
+from loops import DEVICE, clock, meet, transformer
 
 STEPS = 250
 
@@ -33,15 +32,20 @@ def trainer(model, folder):
 
     data = [{"input_ids": row, "labels": row} for row in torch.randint(256, (4 * STEPS, 64))]
     arguments = TrainingArguments(
-        folder, per_device_train_batch_size=4, num_train_epochs=1, use_cpu=True, save_strategy="no", disable_tqdm=True
+        folder,
+        per_device_train_batch_size=4,
+        num_train_epochs=1,
+        use_cpu=DEVICE.type == "cpu",
+        save_strategy="no",
+        disable_tqdm=True,
     )
     return Trainer(model, arguments, train_dataset=data).train
 
 
 def ddp(folder):
     dist.init_process_group("gloo")
-    net = torch.nn.parallel.DistributedDataParallel(transformer()[0])
-    tokens, optimizer = torch.randn(8, 64, 128), torch.optim.Adam(net.parameters(), lr=1e-4)
+    net = torch.nn.parallel.DistributedDataParallel(transformer()[0].to(DEVICE))
+    tokens, optimizer = torch.randn(8, 64, 128, device=DEVICE), torch.optim.Adam(net.parameters(), lr=1e-4)
 
     def train():
         for _ in range(STEPS):
@@ -60,9 +64,9 @@ def main():
         first = not dist.is_initialized() or dist.get_rank() == 0
         if first:
             meet(*sys.argv[3:])
-        start = time.process_time()
+        start = clock()
         train()
-        spent = time.process_time() - start
+        spent = clock() - start
     if first:
         print(spent)
     if dist.is_initialized():

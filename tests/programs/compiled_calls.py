@@ -22,6 +22,7 @@ OWNERS = {
     "DDP": nn.parallel.DistributedDataParallel,
     "hooks": torch.autograd.graph.saved_tensors_hooks,
     "TracingContext": torch._guards.TracingContext,
+    "CUDAGraph": torch.cuda.CUDAGraph,
     "torch": torch,
     "autograd": torch.autograd,
     "utils": torch.utils,
@@ -53,6 +54,10 @@ CALLS = {
     "traceback.format_stack": "torch.fx.traceback.format_stack()",
     "whole step": "net(x).sum().backward(); optimizer.step(); optimizer.zero_grad(set_to_none=False)",
     "TracingContext.__init__": "pass",
+    **{
+        f"CUDAGraph.{name}": f"y = y + callable(torch.cuda.CUDAGraph.{name})"
+        for name in ("capture_begin", "capture_end", "replay")
+    },
     "warning of a read": "(y * 2).grad",
     "warning after a break": "torch._dynamo.graph_break(); y.grad",
     "warning of a number": "y = y + float(y.sum())",

@@ -63,7 +63,7 @@ def shard_each_layer():
 
 
 def run_on(place, *words):
-    """`gradwhy WORDS`, or with one word that script. `place` is "thread", "shards" or a device. Call it only in a fork."""
+    """`gradwhy WORDS`, or with one word that script. `place` is "thread", "shards" or a device. For a fork."""
     import torch
 
     if place == "thread":

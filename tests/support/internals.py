@@ -22,8 +22,8 @@ class Mark:
         return len(marks) - self.number >= {lag}
     def synchronize(self):
         waits.extend([self.number] * (not self.query()))
-assert callable(readings.makes_us_wait) and callable(late._mark_on)
-readings.makes_us_wait, late._mark_on = lambda tensor: True, Mark
+assert callable(readings.makes_us_wait) and callable(late.mark_on)
+readings.makes_us_wait, late.mark_on = lambda tensor: True, Mark
 """
 _HOSTS_OWN = ("pytest", "IPython")
 

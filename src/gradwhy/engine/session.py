@@ -154,7 +154,7 @@ class Session:
         """Add the findings that only the end of the training proves."""
         if (watching := self._watching) is not None:
             self._attempt(watching.recorder.finish)
-            saw_all = not self._inner.passes and not watching.updates_are_compiled
+            saw_all = not self._inner.passes and watching.saw_all_updates
             self._attempt(self._observe, End(not self._crashed, saw_all))
 
     def carry_on(self) -> None:

@@ -16,6 +16,8 @@ from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
+_REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
+_REPLAYED_TRAINING = "a CUDA graph was replayed: the backward passes and updates inside it were not checked or counted"
 _FLATTENED = "FullyShardedDataParallel joins parameters, so silent faults of single ones could not be seen"
 _OF_A_PASS = ("freed", "overwritten", "no-graph")  # the errors whose graph is gone, and that the source may explain
 
@@ -79,6 +81,10 @@ class Watching:
     def updates_are_compiled(self) -> bool:
         return self.recorder.compiled and any(not optimizer.updates for optimizer in self.recorder.records.optimizers())
 
+    @property
+    def saw_all_updates(self) -> bool:
+        return not self.updates_are_compiled and not self.recorder.replays.hide_training
+
     def summary(self) -> Summary:
         """What this recorder saw, and what it could not."""
         records, inspection = self.recorder.records, self.recorder.inspection
@@ -95,6 +101,8 @@ class Watching:
             summary.blind_spots.append(
                 "compiled updates cannot be seen, so parameters that never learn were not sought"
             )
+        if self.recorder.replays.seen:
+            summary.blind_spots.append(_REPLAYED_TRAINING if self.recorder.replays.hide_training else _REPLAYED)
         if any(leaf.is_flattened for leaf in self.recorder.weights.present):
             summary.blind_spots.append(_FLATTENED)
         if inspection.too_large:

@@ -148,6 +148,7 @@ class Holder(Frozen):
     layout: tuple[str, ...] = ()  # the containers around the tensor, outermost first, and "mixed" if not only tensors
     root: Frame | None = None  # where `expression` can be typed
     library: str | None = None  # the module whose own store it is; no name of the user's leads there
+    may_be_overwritten: bool = False  # by its size and its version, where torch hides the address
 
 
 class Offender(NamedTuple):

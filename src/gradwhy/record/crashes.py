@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 
 import torch
 
 from gradwhy.model.events import Crash, CrashKind
-from gradwhy.model.facts import Leaf, Node, Offender
+from gradwhy.model.facts import Leaf, Node, Offender, Overwritten
 from gradwhy.model.places import Site
 from gradwhy.record import distributed, error_words, heap, naming, torch_api
 from gradwhy.record.census import take_census
@@ -49,6 +51,9 @@ def crash_in_backward(
     described = error_words.overwritten_in(crash.message)
     storages = {item.storage for node in graph.nodes for item in node.overwritten if item.storage}
     holders = naming.find_holders(frame, walk, list(storages)[:_MOST_STORAGES], records.namespace)
+    if described is not None and not storages:  # an older torch tells only the shape and the version
+        alike = naming.find_holders(frame, walk, [], records.namespace, partial(_could_be, described))
+        holders += [replace(holder, may_be_overwritten=True) for holder in alike]
     if kind in ("freed", "overwritten"):
         holders += naming.find_in_libraries(walk, set(graph.nodes) - {holder.node for holder in holders})
     naming.name_leaves(frame, leaves, records.namespace)
@@ -64,6 +69,12 @@ def crash_in_backward(
         inputs=_as_leaves(running.inputs, records),
         failed=_custom_node(error, walk) or failed,
     )
+
+
+def _could_be(overwritten: Overwritten, tensor: torch.Tensor) -> bool:
+    """The saved tensor, or one of which that is a view."""
+    is_alike = not tensor.is_nested and tensor.numel() >= math.prod(overwritten.shape)
+    return is_alike and torch_api.version_of(tensor) == overwritten.version
 
 
 def crash_outside_backward(records: Records, saved: SavedTensors, error: BaseException) -> Crash | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from types import FrameType
 
 import torch
@@ -57,6 +58,7 @@ class Cuts:
             return
         cut = records.cut_at(site, operation)
         cut.address = torch_api.address_of(tensor)
+        cut.storage = weakref.ref(tensor.untyped_storage()) if cut.address else None
         if not torch.is_grad_enabled() and operation in _ALWAYS:
             return
         cut.times += 1

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import torch
 
-from gradwhy.model.events import Cleared, Read
+from gradwhy.model.events import Cleared, Pass, Read, Update
 from gradwhy.model.facts import EmptyRead, Leaf
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
@@ -18,6 +20,9 @@ from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.walks import Walk
+
+if TYPE_CHECKING:
+    from gradwhy.record.zeros import Zeros
 
 _READS_KEPT = 8
 _MOST_EMPTY_READS = 8
@@ -48,14 +53,20 @@ class Gradients:
     def stop(self) -> None:
         self._patches.undo()
 
-    def found_empty(self, tensors: Iterable[tuple[Leaf, torch.Tensor]]) -> Cleared | None:
+    def found_empty(self, tensors: Iterable[tuple[Leaf, torch.Tensor]], event: Pass | Update) -> Cleared | None:
         """The event for those of these leaves that have no gradient, however they lost it."""
-        empty = frozenset(leaf for leaf, tensor in tensors if self._is_empty(tensor)) if self._reports else None
-        return Cleared(empty, None, certain=False) if empty else None
+        gradients = {leaf: torch_api.read_grad(tensor) for leaf, tensor in tensors} if self._reports else {}
+        present = {leaf: gradient for leaf, gradient in gradients.items() if gradient is not None}
+        empty = gradients.keys() - present.keys()
+        if self.reads_values and present:
+            empty |= self._zeros.among(present, event.site, event.step)
+        return Cleared(frozenset(empty), None, certain=False) if empty else None
 
-    def _is_empty(self, tensor: torch.Tensor) -> bool:
-        grad = torch_api.read_grad(tensor)
-        return grad is None or (self.reads_values and bool(torch_api.address_of(grad)) and not grad.any())
+    @cached_property
+    def _zeros(self) -> Zeros:
+        from gradwhy.record.zeros import Zeros  # most runs do without
+
+        return Zeros()
 
     def _site_of_sweep(self, frame: FrameType) -> Site:
         """The site of a read, found once for a call that goes over all parameters: a framework's stack is long."""

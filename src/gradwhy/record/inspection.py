@@ -80,7 +80,7 @@ class Inspection:
         if not backward.accumulates:
             cut = self._records.cut_at(backward.site, "grad")
             cut.leaves, cut.spent = frozenset(walk.tensors), backward.creates_graph
-        elif empty := self._gradients.found_empty((leaf, walk.tensors[leaf]) for leaf in graph.leaves):
+        elif empty := self._gradients.found_empty(((leaf, walk.tensors[leaf]) for leaf in graph.leaves), backward):
             self._outlet.deliver(empty)
 
     def nested(

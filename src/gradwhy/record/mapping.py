@@ -15,7 +15,7 @@ from gradwhy.model.facts import Leaf, Node, Optimizer
 from gradwhy.model.gradient_map import Norm
 from gradwhy.model.measurements import Effect, MapListener, Measured, Plan, Stepped
 from gradwhy.model.places import Site
-from gradwhy.record import compiling, torch_api
+from gradwhy.record import compiling, torch_api, values
 from gradwhy.record.effects import Effects
 from gradwhy.record.extra_passes import ExtraPasses
 from gradwhy.record.freezes import watch_freezes
@@ -90,6 +90,8 @@ class Mapper:
     def _plan(self, running: RunningPass) -> Measuring | None:
         walk, graph = running.walk, running.graph
         if walk is None or graph is None or len(graph.roots) != len(running.roots) or compiling.compiles_autograd():
+            return None
+        if values.is_capturing():
             return None
         at_call = self._mentions.seen_from(sys._getframe(), self._listener.handed_to(graph.backward.site.frame))
         scale = self._scalers.scale_of(graph)

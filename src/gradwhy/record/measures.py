@@ -53,7 +53,8 @@ class Measures:
         @wraps(engine)
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             recorder = self.recorder
-            if not recorder or torch_api.inside_backward() or torch_api.inside_transform() or is_compiling():
+            is_unreal = torch_api.inside_transform() or is_compiling() or values.is_capturing()
+            if not recorder or torch_api.inside_backward() or is_unreal:
                 return engine(roots, *arguments, **options)
             self._before_pass()
             measured = recorder.guard.attempt(self._measure, recorder, roots, arguments[3] or ())

@@ -14,7 +14,7 @@ import torch
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.events import Update
 from gradwhy.model.places import Site
-from gradwhy.record import torch_api
+from gradwhy.record import torch_api, values
 from gradwhy.record.compiling import is_traced
 from gradwhy.record.finite.harm import Harm
 from gradwhy.record.gradients import Gradients
@@ -154,7 +154,11 @@ class Optimizers:
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
             self._weights.meet((member.fact, tensor) for member, tensor in _living(tracked))
-            stepping.effects = self._mapper.before_step(optimizer, tracked.fact) if self._mapper else None
+            stepping.effects = (
+                self._mapper.before_step(optimizer, tracked.fact)
+                if self._mapper and not values.is_capturing()
+                else None
+            )
         if not has_closure:  # a closure is the program's own code, and its gradients are yet to come
             self._record(stepping)
             self._guard.stepping.add(get_ident())
@@ -173,7 +177,7 @@ class Optimizers:
             stepping.effects.read_gradients()
         if in_window:
             records.stamps.close(update)
-            if self._gradients.reads_values and (zero := self._gradients.found_empty(fed.items())):
+            if self._gradients.reads_values and (zero := self._gradients.found_empty(fed.items(), update)):
                 self._outlet.emit(zero)
             self._outlet.emit(update)
         return update

@@ -28,6 +28,7 @@ from gradwhy.record.parameters import Parameters
 from gradwhy.record.passes import Crashed, Passes
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
+from gradwhy.record.replays import Replays
 from gradwhy.record.slopes import Slopes
 from gradwhy.record.stalls import Stalls
 from gradwhy.record.weights import WeightChanges
@@ -71,6 +72,7 @@ class Recorder:
         records = self.records = Records(source, needs)
         outlet = Outlet(guard, listener.observe)
         windows = self._windows = Windows(records, guard, outlet)
+        self.replays = Replays(records.ledger, windows)
         gradients = Gradients(records, guard, outlet)
         by_hand = UpdatesByHand(records, outlet, gradients)
         self._writes, self._cuts = Writes(records, guard, by_hand, source), Cuts(records, guard)
@@ -115,6 +117,7 @@ class Recorder:
         self._cuts.install(patches, self._writes.data_replaced)
         self._parameters.install(patches)
         self._lifetimes.install(patches, self.inspection.saved)
+        self.replays.install(patches, self.guard)
         watch_loaders(patches, self.records, self.guard)
         if self.mapper:
             self.mapper.install(patches, self.inspection.saved)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -28,6 +29,7 @@ class CutNotes:
     def __init__(self, site: Site, operation: str) -> None:
         self.site, self.operation = site, operation
         self.address = self.times = 0
+        self.storage: Callable[[], object] | None = None  # a weak reference to what lay at that address
         self.leaves: frozenset[Leaf] = frozenset()
         self.spent = False
         self.made_at: Site | None = None
@@ -36,7 +38,10 @@ class CutNotes:
         self.tick = -1  # of those borders
 
     def fact(self) -> Cut:
-        return Cut(**{name: getattr(self, name) for name in Cut._fields})._replace(borders=tuple(self.borders))
+        """An allocator hands a freed address out again at once, so it counts only while its tensor lives."""
+        address = self.address if self.storage is not None and self.storage() is not None else 0
+        cut = Cut(**{name: getattr(self, name) for name in Cut._fields})
+        return cut._replace(address=address, borders=tuple(self.borders))
 
     def note_border(self, tick: int, sequence: int) -> None:
         """The parts of one state, which are cut one after the other, make one border."""

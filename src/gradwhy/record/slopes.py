@@ -32,6 +32,8 @@ class Slopes:
         site, walk, graph = running.backward.site, running.walk, running.graph
         if walk is None or graph is None or not running.backward.accumulates or compiling.compiles_autograd():
             return
+        if values.is_capturing():
+            return
         if (site in self.wanted or site not in self._followed) and graph.size <= _MOST_FOLLOWED:
             self._followed.add(site)
             running.probe = Probe(saved, True, 1.0)
@@ -39,7 +41,7 @@ class Slopes:
 
     def after_pass(self, running: RunningPass) -> None:
         walk, graph = running.walk, running.graph
-        if walk is None or graph is None:
+        if walk is None or graph is None or values.is_capturing():
             return
         if running.probe is not None:
             running.probe.remove()

@@ -75,6 +75,8 @@ class Stalls:
         return bool(self._paces[optimizer].by_rate or self._paces[optimizer].by_rounding)
 
     def after_step(self, tracked: TrackedOptimizer, optimizer: torch.optim.Optimizer) -> None:
+        if values.is_capturing():
+            return
         fact, pace = tracked.fact, self._pace_of(tracked.fact)
         was_settled, tracked.due = tracked.due > _SETTLED, fact.updates + (1 if fact.updates < _SETTLED else _EVERY)
         rates = [_number(group.get("lr")) for group in optimizer.param_groups]

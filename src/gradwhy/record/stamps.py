@@ -90,12 +90,12 @@ class Stamps:
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1
+        usage = self._usage.get(site) or self._usage.setdefault(site, Usage())
+        usage.last_tick = interval.tick
         if self.only_dates:
             return stamp
         if self.annotate is not None:
             self.annotate(stamp, frame)
-        usage = self._usage.get(site) or self._usage.setdefault(site, Usage())
-        usage.last_tick = interval.tick
         if not usage.entered and not repeated and self._counts_piles:
             # A callback written in C: Ctrl-C inside a Python one would be swallowed.
             usage.alive.add(weakref.ref(stamp, usage.alive.discard))

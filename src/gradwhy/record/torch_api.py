@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -126,6 +127,11 @@ def is_written_view(tensor: torch.Tensor) -> bool:
 def is_symbolic_zero(tensor: torch.Tensor) -> bool:
     """Whether a gradient is one of the zeros without storage that some derivatives return."""
     return tensor._is_zerotensor()
+
+
+def largest_of_each(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """The largest absolute value of each, in one operation."""
+    return torch.stack(torch._foreach_norm(tensors, math.inf))
 
 
 def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -16,6 +17,7 @@ _ROW = 4096  # a sum of squares in float32 is still exact to about 1e-6 over so 
 _CHUNK = 256 * _ROW
 
 _RUNS_LAZILY = ("meta", "xla", "lazy")
+_cuda: Any = torch.cuda
 _plain = torch._C.TensorBase.detach
 
 
@@ -30,18 +32,25 @@ def unseen() -> Iterator[None]:
             yield
 
 
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. Nothing is computed then, and a read or a query would end the capture."""
+    return _cuda.is_initialized() and bool(_cuda.is_current_stream_capturing())
+
+
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether the values lie in plain memory now. Those of a sharded or an offloaded tensor do not."""
     tensor = if_whole(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         return False
-    if tensor.device.type in _RUNS_LAZILY or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if tensor.device.type in _RUNS_LAZILY or is_capturing():
         return False
     return bool(torch_api.storage_of(tensor))
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor | None:
     """The stored values as real numbers; None if they cannot be read."""
+    if is_capturing():
+        return None
     tensor = _plain(if_whole(tensor))
     if tensor.layout is not torch.strided:
         tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()

@@ -48,6 +48,14 @@ class Windows:
             self._outlet.deliver(Gap())
         self.apply()
 
+    def close(self) -> None:
+        """What follows cannot be seen."""
+        schedule = self._records.schedule
+        if schedule.open:
+            schedule.open = schedule.stamping = False
+            self._outlet.emit(Gap())
+            self.apply()
+
     def apply(self) -> None:
         schedule = self._records.schedule
         for follower in self.followers:

@@ -102,7 +102,7 @@ class Harm:
     def settle(self, is_over: bool = False) -> None:
         """Judge the suspicion by what has happened since: after an update, before a pass, or at the end."""
         suspicion = self.suspicion
-        if suspicion is None:
+        if suspicion is None or values.is_capturing():
             return
         update = self._update_since(suspicion)
         watched = [(tensor, before) for ref, before in suspicion.witnesses if (tensor := ref()) is not None]

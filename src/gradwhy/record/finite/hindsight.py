@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gradwhy.model.births import Birth, NotFinite
 from gradwhy.model.events import Pass, Update
 from gradwhy.model.places import Site
-from gradwhy.record import torch_api
+from gradwhy.record import torch_api, values
 from gradwhy.record.finite.calls import BackwardCall, Watched
 from gradwhy.record.finite.harm import Harm, spoiled_weights
 from gradwhy.record.finite.late import LateFacts, LateReads
@@ -45,7 +45,11 @@ class Hindsight:
         return Locator(self._records, self.saved)
 
     def read_late(self, waits: bool) -> None:
-        while self.late and (waits or len(self.late) > _MOST_LATE or self.late[0].has_arrived()):
+        while (
+            self.late
+            and not values.is_capturing()
+            and (waits or len(self.late) > _MOST_LATE or self.late[0].has_arrived())
+        ):
             facts = self.late.popleft().read()
             call = self._calls[facts.backward.site]
             if facts.loss is None or isfinite(facts.loss):

@@ -68,7 +68,7 @@ class LateReads:
         with values.unseen():
             for device, sums in self._sums.items():
                 copy = torch.stack([total for _, _, total in sums]).to("cpu", non_blocking=True)
-                self._sent.append(([(part, node) for part, node, _ in sums], copy, _mark_on(device)))
+                self._sent.append(([(part, node) for part, node, _ in sums], copy, mark_on(device)))
         self._sums.clear()
 
     def has_arrived(self) -> bool:
@@ -90,7 +90,7 @@ class LateReads:
         return LateFacts(self._backward, loss, bad, self._nodes)
 
 
-def _mark_on(device: torch.device) -> Any:
+def mark_on(device: torch.device) -> Any:
     """An event behind all that has been asked of a device so far."""
     backend = getattr(torch, device.type)
     mark = backend.Event()

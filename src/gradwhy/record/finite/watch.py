@@ -95,6 +95,8 @@ class FiniteWatch:
         return is_overdue
 
     def _look(self, backward: Pass, roots: Any, shape: Hashable) -> Watched | None:
+        if values.is_capturing():
+            return None
         self.harm.settle()
         self.hindsight.read_late(waits=False)
         starts = list(dict.fromkeys(filter(None, map(node_of, roots))))

@@ -77,7 +77,8 @@ def _write_through_alias(source: Workspace, overwritten: Overwritten, history: H
 
 def _write_by_name(source: Workspace, overwritten: Overwritten, graph: Graph) -> Site | None:
     """The only `out=` or in-place function in the source that names a variable which holds the tensor."""
-    names = {holder.name for holder in graph.holders if holder.address in (overwritten.storage or ())}
+    storage = overwritten.storage or ()
+    names = {holder.name for holder in graph.holders if holder.address in storage or holder.may_be_overwritten}
     writers = [
         file.frame_of(statement)
         for file in source.files
