@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from support import forking, internals
@@ -95,6 +97,53 @@ class Data(torch.utils.data.Dataset):
     )
     before = world.snapshot()
     done = world.gradwhy("fix", "train.py")
+    assert (done.status, world.snapshot()) == (0, before), done.err
+
+
+SOCKETS = """
+import multiprocessing.connection, os, socket, tempfile
+{setting}
+torch.multiprocessing.set_sharing_strategy("file_system")
+multiprocessing.connection.Listener().close()
+socket.socket(socket.AF_UNIX).bind(os.path.join(tempfile.mkdtemp(), "own"))
+assert open(os.path.join(os.environ["TMPDIR"], "notes.txt")).read() == "old"
+for folder in (tempfile.gettempdir(), os.environ["TMPDIR"]):
+    open(os.path.join(folder, "notes.txt"), "w").close()
+rows = torch.utils.data.DataLoader(torch.ones(30), num_workers=1, multiprocessing_context="fork")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="knows Linux's limit for the path of a socket")
+@pytest.mark.parametrize(("verb", "setting"), [("fix", ""), ("map", "os.environ['TMPDIR'] = os.environ['OWN']")])
+def test_the_longest_temporary_folder_that_torch_can_use(project, verb, setting):
+    project.write(SOCKETS.format(setting=setting) + RECURRENT.format(steps="rows"))
+    if verb == "map":
+        project.write(project.read() + REPAIR, prelude="")
+    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+        folder = Path((parent + "/").ljust(107 - len("/torch-shm-dir-XXXXXX/manager.sock"), "x"))
+        folder.mkdir()
+        (folder / "notes.txt").write_text("old")
+        env = dict.fromkeys(("TMPDIR", "OWN"), str(folder))
+        before = snapshot(folder)
+        done = project.gradwhy(verb, "train.py", env=env)
+        assert (done.status, snapshot(folder)) == (0, before), done.err
+        assert not [link for link in Path("/tmp").glob("gradwhy-*") if os.path.realpath(link).startswith(parent)]
+
+
+def test_a_program_that_clears_its_temporary_folder(world):
+    (Path(world.env["TMPDIR"]) / "cache").mkdir()
+    (Path(world.env["TMPDIR"]) / "cache/rows").write_text("old")
+    clears = """
+import os, pathlib, shutil, tempfile
+for folder in (os.environ["TMPDIR"], tempfile.gettempdir()):
+    assert "cache" in os.listdir(folder)
+    for path in filter(os.path.isdir, pathlib.Path(folder).iterdir()):
+        shutil.rmtree(path)
+    assert "cache" not in os.listdir(folder)
+tempfile.mkdtemp()
+"""
+    before = world.write(clears + NET + LOOP).snapshot()
+    done = world.gradwhy("map", "train.py", env=world.env)
     assert (done.status, world.snapshot()) == (0, before), done.err
 
 

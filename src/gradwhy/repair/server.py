@@ -9,17 +9,15 @@ import glob
 import os
 import pickle
 import queue
-import shutil
 import signal
-import stat
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import warnings
 from typing import IO, NoReturn
 
+from gradwhy import sandbox
 from gradwhy.model.trials import Trial
 from gradwhy.repair.trial import PROGRESS, RESULT, RepairTrial, Request
 
@@ -69,11 +67,8 @@ class Server:
             while (request := self._requests.get()) is not None:
                 if _FORKS and not request.maps:
                     _preload()
-                scratch = tempfile.mkdtemp(prefix="gradwhy-")
-                try:
+                with sandbox.scratch_folder() as scratch:
                     trial = self._run(request, scratch, answers)
-                finally:
-                    _remove(scratch)
                 pickle.dump(trial, answers)
                 answers.flush()
 
@@ -192,17 +187,6 @@ def _last_words(scratch: str) -> str:
     with open(os.path.join(scratch, _OUTPUT), "rb") as stream:
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - 300))
         return stream.read().decode(errors="replace").strip().rpartition("\n")[2]
-
-
-def _remove(scratch: str) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
-    if os.path.exists(scratch):  # the program made parts of its view read-only
-        for folder, folders, names in os.walk(scratch):
-            for path in (os.path.join(folder, name) for name in (*folders, *names)):
-                if not os.path.islink(path):
-                    with contextlib.suppress(OSError):
-                        os.chmod(path, stat.S_IRWXU)
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":

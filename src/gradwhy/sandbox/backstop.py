@@ -9,6 +9,7 @@ from typing import Any
 
 from gradwhy.sandbox import commands, databases, real, refusals
 from gradwhy.sandbox.file_functions import holds_real_file, opening
+from gradwhy.sandbox.scratch import temporary_path
 from gradwhy.sandbox.view import View, location_of
 
 # For each audit event: the positions of each path that it changes and of that path's `dir_fd`.
@@ -32,6 +33,8 @@ _WATCHED = frozenset((*_CHANGES, *_STARTS, "open", "sqlite3.connect"))
 
 
 def install(view: View, policy: commands.Policy) -> None:
+    own = (view.scratch, temporary_path(view.scratch))
+
     def check(path: Any, dir_fd: int | None = None) -> None:
         if isinstance(path, int):
             if holds_real_file(view, path):
@@ -42,7 +45,7 @@ def install(view: View, policy: commands.Policy) -> None:
             start = real.getcwd() if dir_fd is None or dir_fd < 0 else location_of(dir_fd)
             path = os.path.join(start or "", path)
         path = os.path.normpath(path)
-        if not (real.beneath(path, view.scratch) or real.is_device(path) or _is_special(path)):
+        if not (any(real.beneath(path, folder) for folder in own) or real.is_device(path) or _is_special(path)):
             raise refusals.refuse(f"changing {path} by a route that cannot be redirected")
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:

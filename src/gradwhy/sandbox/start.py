@@ -30,8 +30,8 @@ from gradwhy.sandbox.view import View
 def contain(scratch: str, replaced: Mapping[str, bytes], offline: bool = False) -> None:
     """From now on, send this process's changes to `scratch`, and show it `replaced` in place of those files."""
     sys.dont_write_bytecode = True
-    view = View(os.path.realpath(scratch))
     usual_temporary = temporary.usual_folder()
+    view = View(os.path.realpath(scratch), usual_temporary)
     for path, contents in replaced.items():
         _replace_source(view, path, contents)
     if offline:
@@ -44,7 +44,7 @@ def contain(scratch: str, replaced: Mapping[str, bytes], offline: bool = False) 
 
 def join(scratch: str, usual_temporary: str, kernel_guards: bool) -> None:
     """Enter the view of the trial that started this interpreter."""
-    _enter(View(scratch), usual_temporary, kernel_guards)
+    _enter(View(scratch, usual_temporary), usual_temporary, kernel_guards)
 
 
 def limits(offline: bool) -> str:

@@ -45,8 +45,9 @@ class ViewEntry(NamedTuple):
 
 
 class View:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, usual_temporary: str) -> None:
         self.scratch = scratch
+        self._temporary, self._usual_temporary = os.path.join(scratch, "tmp"), os.path.realpath(usual_temporary)
         self.home = os.path.join(scratch, "sandbox")
         self.tree = os.path.join(self.home, "files")
         os.makedirs(self.tree, exist_ok=True)
@@ -107,7 +108,10 @@ class View:
                     names.pop(name, None)
             names.update(upper)
             names.pop(MARKS, None)
-        if folder.path == os.path.dirname(self.scratch):  # clearing that folder must not clear the view itself
+        if os.path.dirname(self.scratch) in (
+            folder.path,
+            folder.lower,
+        ):  # clearing that folder must not clear the view itself
             names.pop(os.path.basename(self.scratch), None)
         return list(names)
 
@@ -117,6 +121,8 @@ class View:
             return ViewEntry(path, path, None, True, None, folder, True)
         if path == self.scratch:
             return ViewEntry(path, path, None, True, real.lstat(path), folder)
+        if path == self._temporary:  # a data set may wait in `$TMPDIR`
+            return ViewEntry(path, path, self._usual_temporary, True, real.status(path), folder)
         lower = None if folder.lower is None else _join(folder.lower, name)
         if folder.in_upper:
             mark = f"{folder.upper}{os.sep}{MARKS}{os.sep}{name}"
