@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import suppress
 
+from gradwhy.model.streams import StandardError
 from gradwhy.report.terminal import Style
 from gradwhy.report.text import cells, printable
 
@@ -14,20 +15,19 @@ INTERRUPTED = 130  # the exit status after Ctrl-C
 
 class Console:
     def __init__(self) -> None:
-        self._stream = sys.stderr
-        self.style = Style.of(self._stream)
+        self._error = StandardError()
+        self.style = Style.of(self._error.stream)
         self._status = ""
+        self._unsaid = ""  # while standard error was closed; the program may put it back
 
     def write(self, text: str) -> None:
-        with suppress(OSError, ValueError, AttributeError):
-            self._stream.write(f"\r{' ' * cells(self._status)}\r" * bool(self._status) + text)
-            self._status = ""
-            self._stream.flush()
+        text = self._unsaid + f"\r{' ' * cells(self._status)}\r" * bool(self._status) + text
+        self._status, self._unsaid = "", "" if self._error.write(text) else text
 
     def show_status(self, text: str) -> None:
         """A line that the next one replaces. A log gets none."""
         with suppress(OSError, ValueError, AttributeError):
-            if self._stream.isatty():
+            if self._error.stream.isatty():
                 status = f"gradwhy: {printable(text)}"
                 room = self.style.width - 1
                 while cells(status) > room:  # a line that wraps could not be erased
@@ -40,10 +40,12 @@ class Console:
 
 
 def write_text(text: str) -> None:
-    write_output(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
+    write_output(text.encode(getattr(sys.stdout, "encoding", None) or "utf-8", "backslashreplace"))
 
 
 def write_output(data: bytes) -> None:
+    if sys.stdout is None:  # it was closed from the start
+        return
     try:
         sys.stdout.buffer.write(data)
         sys.stdout.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from types import TracebackType
 
@@ -13,6 +13,7 @@ from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.streams import follow_redirections
 from gradwhy.report import terminal
 from gradwhy.source.workspace import Workspace
 
@@ -29,7 +30,7 @@ class Watch:
     def __init__(self, select: Iterable[str] | None, ignore: Iterable[str], quiet: bool) -> None:
         chosen, ignored = ([rules] if isinstance(rules, str) else list(rules or ()) for rules in (select, ignore))
         self._settings, self._quiet = settings_for(os.getcwd(), chosen, ignored), quiet
-        self._sessions: list[Session] = []
+        self._sessions: list[tuple[Session, Callable[[], None]]] = []
         self._latest = Session(self._settings, _workspace())
         self._leaving = False
 
@@ -50,12 +51,13 @@ class Watch:
         check_torch()
         self._console = Console()
         self._latest = Session(self._settings, _workspace(), self._announce, self._console.say, tally=live_tally)
-        self._sessions.append(self._latest)
+        self._sessions.append((self._latest, follow_redirections()))
         self._latest.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        session = self._latest = self._sessions.pop()
+        session, stop_following = self._sessions.pop()
+        self._latest = session
         try:
             if error is not None:
                 self._leaving = sys.version_info >= (3, 11)  # Python 3.10 shows no notes
@@ -64,6 +66,7 @@ class Watch:
             session.conclude()
         finally:
             session.stop()
+            stop_following()
 
     def _attach(self, error: BaseException, found: list[Finding]) -> None:
         notes = getattr(error, "__notes__", [])

@@ -28,7 +28,9 @@ def our_bug(error: Exception) -> str:
     if os.environ.get("GRADWHY_DEBUG"):
         import traceback
 
-        traceback.print_exception(error)
+        from gradwhy.model.streams import StandardError
+
+        StandardError().write("".join(traceback.format_exception(error)))
     return f"a bug in gradwhy ({type(error).__name__}: {' '.join(str(error).split())})"
 
 

@@ -34,9 +34,17 @@ def start_server(inherited: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     )
 
 
+def _fill_standard_descriptors() -> None:
+    """A closed one would be given to one of our pipes, and a trial would take that for its input or output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 class Runner:
     def __init__(self, request: Request, progress: Callable[[int], None] = lambda updates: None) -> None:
         self.request, self._progress = request, progress
+        _fill_standard_descriptors()
         request.piped = PipedInput.of_this_process()
         self.count = 0
         self._server = start_server(request.piped or ())
