@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import socket
+import sys
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from support.speed import slow_except
 pytestmark = pytest.mark.skipif(not torch.distributed.is_gloo_available(), reason="this torch has no gloo")
 
 JOB = """
-import os
+import os, sys
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -69,6 +70,11 @@ def launch(project, tmp_path_factory):
             port = str(probe.getsockname()[1])
         words = {
             "torchrun": ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", port],
+            "launch": ["-m", "torch.distributed.launch", "--nproc-per-node", "2", "--master-port", port],
+            "wrapper": [
+                *("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", port),
+                *("--no-python", "sh", "-c", '"$@"; exit $?', "wrapper", sys.executable),
+            ],
             "accelerate": [
                 *("-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"),
                 *("--main_process_port", port),
@@ -111,8 +117,12 @@ def test_a_correct_job_is_quiet_and_unchanged(launch, wrap):
         pytest.param("torchrun", {"wrap": FSDP}, marks=pytest.mark.slow),
         pytest.param("python", {"start": SPAWN}, marks=pytest.mark.slow),
         pytest.param("accelerate", {}, marks=pytest.mark.slow),
+        pytest.param("wrapper", {}, marks=pytest.mark.slow),
+        pytest.param(
+            "launch", {"start": "train(int(sys.argv[1].removeprefix('--local-rank=')))"}, marks=pytest.mark.slow
+        ),
     ],
-    ids=["DDP", "FSDP2", "spawn", "accelerate"],
+    ids=["DDP", "FSDP2", "spawn", "accelerate", "wrapper", "launch"],
 )
 def test_equal_findings_are_merged(launch, project, launcher, parts):
     if "wrap" in parts:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import os
-import pickle
-import platform
-import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
 
-from gradwhy.engine.launchers import LAUNCHERS, temporary_folder
-from gradwhy.model.findings import Finding, Summary
-from gradwhy.report.files import ReportFiles, replace_file
+from gradwhy.engine.launchers import Seat
+from gradwhy.engine.meeting import PATIENCE, Entry, Folder, is_file, meet
+from gradwhy.engine.processes import Process
+from gradwhy.model.findings import UNEXPLAINED, Finding, Summary
+from gradwhy.report.files import ReportFiles
 
-_PATIENCE = 3.0  # seconds that a failed rank gives the others, before its launcher kills them
-
-_IDENTITY = (
-    "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID",
-)  # fmt: skip
-
+_PARENTS_PATIENCE = 10.0  # seconds for the ranks that it started; one may be waiting for it to end
+_RANKS_NAMED = 16
 
 Speak = Callable[[list[Finding], Summary], object]
 
@@ -39,135 +33,170 @@ def _is_explained(finding: Finding, others: Iterable[Finding]) -> bool:
     return _may_stem_from_another_rank(finding) and any(map(_has_an_origin, others))
 
 
-@dataclass
-class RankReport:
-    rank: int
-    host: str = field(default_factory=platform.node)
-    findings: list[Finding] = field(default_factory=list)
-    summary: Summary = field(default_factory=Summary)
-    done: bool = False
+def _listed(ranks: list[int]) -> str:
+    more = len(ranks) - _RANKS_NAMED
+    return ", ".join(map(str, ranks[:_RANKS_NAMED])) + f" and {more} more" * (more > 0)
 
 
-@dataclass
+def merged(entries: list[Entry], size: int = 0) -> tuple[list[Finding], Summary]:
+    findings: dict[tuple[str, str, int], Finding] = {}
+    for entry in entries:
+        for finding in entry.findings:
+            ranks = findings.setdefault(finding.key, replace(finding, ranks=[])).ranks
+            ranks += [entry.rank] * (entry.rank not in ranks)
+    summaries = [entry.summary for entry in entries]
+    summary = replace(
+        max(summaries, key=lambda summary: summary.passes, default=Summary()),
+        blind_spots=list(dict.fromkeys(spot for summary in summaries for spot in summary.blind_spots)),
+        recording_failed=any(summary.recording_failed for summary in summaries),
+    )
+    if running := [entry.rank for entry in entries if not entry.done]:
+        summary.blind_spots.append(f"these ranks had not finished: {_listed(running)}")
+    if absent := sorted(set(range(size)) - {entry.rank for entry in entries}):
+        summary.blind_spots.append(f"nothing was heard from these ranks: {_listed(absent)}")
+    return [one for one in findings.values() if not _is_explained(one, findings.values())], summary
+
+
 class Job:
-    folder: str
-    rank: int
-    local_size: int = 1
-    name: str = ""  # of this process's entry
+    """One process's part in a job."""
+
+    def __init__(self, folder: Folder, seat: Seat, entry: Entry) -> None:
+        self.folder, self.seat, self._entry = folder, seat, entry
+        self._children: list[Process] = []
+        self._is_posted = True
+        self._aftermath: set[tuple[str, str, int]] = set()
+        self._reports_at_start = self._state_of_reports() if folder.exists else None
 
     @classmethod
-    def from_environment(cls, reports: ReportFiles) -> Job | None:
-        for names in LAUNCHERS:
-            rank, size, local = (int(text) if (text := os.environ.get(name, "")).isdigit() else None for name in names)
-            if rank is not None and size and size > 1:
-                one_machine = local == size
-                words = [os.environ.get(name) for name in _IDENTITY] + [str(os.getppid() if one_machine else size)]
-                # Other machines can only be met on the disk that the report goes to.
-                beside = [os.path.dirname(path) for path in reports.paths.values() if not path.startswith("/dev/")]
-                parent = beside[0] if beside and not one_machine else temporary_folder()
-                digest = hashlib.sha256(repr(words).encode()).hexdigest()[:16]
-                return cls(os.path.join(parent, f".gradwhy-job-{digest}"), rank, local or 1, str(rank)).join()
-        return None
+    def find(cls, seat: Seat, reports: ReportFiles, program: str) -> Job | None:
+        """Join the job that a launcher has started. None if its ranks have no place to meet."""
+        entry = Entry(seat.rank, reports)
+        folder = meet(seat, entry, program)
+        return None if folder is None else cls(folder, seat, entry)
 
-    def join(self) -> Job | None:
-        """The job itself, or None if its folder cannot be had or is someone else's: its entries are pickles."""
-        try:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-            status = os.lstat(self.folder)
-        except OSError:
+    @classmethod
+    def at(cls, path: str, seat: Seat, reports: ReportFiles) -> Job | None:
+        """Join the job of the process that started this one, in the folder that it named."""
+        folder, entry = Folder(path), Entry(seat.rank, reports)
+        if not seat.size and not folder.make():  # the first worker makes it
             return None
-        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-            return None
-        self._post(RankReport(self.rank))
-        return self
+        folder.post(entry)
+        return cls(folder, seat, entry)
+
+    def adopt(self, process: int) -> None:
+        """Wait at the end for a rank that this one has started."""
+        self._children.append(Process.of(process))
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._children)
+
+    def post(self, findings: list[Finding], summary: Summary, done: bool = False, fails: bool = False) -> None:
+        findings = [finding for finding in findings if finding.key not in self._aftermath]
+        self._entry = replace(self._entry, findings=findings, summary=summary, done=done, fails=fails)
+        if self.seat.size and not self.folder.exists and not self._another_has_spoken():
+            self.folder.make()  # the program has cleared the folder around it
+        self._is_posted = self.folder.post(self._entry)
 
     def announce(
         self, finding: Finding, findings: list[Finding], summary: Summary, show: Callable[[Finding], None], write: Speak
-    ) -> None:
-        """Post this rank's findings. The first rank that meets a fault shows it, and each writes the merged report."""
+    ) -> bool:
+        """Post this rank's findings. The first rank that meets a fault shows it, and each writes the merged report.
+
+        False if the job's report is closed.
+        """
         if _may_stem_from_another_rank(finding):
-            self._wait_until(lambda: any(_has_an_origin(other) for other in self.merged()[0]))
-        with self._locked():
-            known = self.merged()[0]
-            if all(other.key != finding.key for other in known) and not _is_explained(finding, known):
-                show(replace(finding, ranks=[self.rank]))
-            self._post(RankReport(self.rank, findings=findings, summary=summary))
-            if self._is_open:
-                write(*self.merged())
+            self._wait_until(lambda: any(_has_an_origin(other) for other in self._merged()[0]))
+        with self.folder.locked():
+            known = self._merged()[0]
+            is_new = all(other.key != finding.key for other in known)
+            if is_new and finding.rule == UNEXPLAINED and self._another_has_failed():
+                self._aftermath.add(finding.key)  # a backward pass fails when a rank has left
+                return True
+            if is_new and not _is_explained(finding, known):
+                show(replace(finding, ranks=[self.seat.rank]))
+            self.post(findings, summary)
+            if entries := self.folder.entries():
+                write(*merged(entries, self.seat.size))
+            return bool(entries)
 
-    def check_out(self, findings: list[Finding], summary: Summary, died: bool) -> None:
-        self._post(RankReport(self.rank, findings=findings, summary=summary, done=True))
-        if died:
-            self._wait_until(self._all_done)
+    def check_out(self, findings: list[Finding], summary: Summary, fails: bool) -> None:
+        self.post(findings, summary, True, fails)
+        if fails:  # give the others time before their launcher kills them
+            self._wait_until(lambda: self._are_over(self.folder.entries()))
 
-    def finish(self, findings: list[Finding], summary: Summary, died: bool, last_word: Speak) -> None:
-        """Check out. The last process to finish speaks for all, or the first to die."""
-        self.check_out(findings, summary, died)
-        with self._locked():
-            if self._is_open and (died or self._all_done()):
-                last_word(*self.merged())
-                self.close()
+    def finish(
+        self, findings: list[Finding], summary: Summary, fails: bool, write: Speak, last_word: Speak
+    ) -> list[Finding]:
+        """Check out, and return the job's findings so far.
 
-    @property
-    def _is_open(self) -> bool:
-        return os.path.isdir(self.folder)
+        The last process to finish speaks for all, or the first whose failure ends them all. Each of the others writes
+        the report, as the last may never get there.
+        """
+        if self._children and not fails:
+            with suppress(KeyboardInterrupt):
+                self._wait_until(lambda: self._children_are_over(self.folder.entries()), _PARENTS_PATIENCE)
+        if fails:
+            self.check_out(findings, summary, fails)
+        with self.folder.locked():
+            if not fails:  # under the lock, or two ranks could each find that they are the last
+                self.post(findings, summary, done=True)
+            entries = self.folder.entries()
+            if not self._is_posted and not self._another_has_spoken():
+                entries = [*(entry for entry in entries if entry.name != self._entry.name), self._entry]
+            if not entries:
+                return findings
+            found, summary = merged(entries, self.seat.size)
+            ends_all = fails and self.seat.ends_together
+            if not (ends_all or self._are_over(entries)):
+                write(found, summary)
+                return found
+            last_word(found, summary)
+            if ends_all or not (self.seat.is_one_machine and self._awaits_more(entries)):
+                self.folder.remove()
+            return found
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Hold the job's lock. It never waits for long: the holder may have been killed."""
-        lock, deadline = os.path.join(self.folder, "lock"), time.monotonic() + _PATIENCE
-        while time.monotonic() < deadline:
-            try:
-                os.mkdir(lock)
-                break
-            except FileExistsError:
-                time.sleep(0.01)
-            except OSError:
-                break
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                os.rmdir(lock)
+    def reports_of_others(self) -> list[ReportFiles]:
+        """The report files that only other ranks were asked for."""
+        asked = {path: kind for entry in self.folder.entries() for kind, path in entry.reports.paths.items()}
+        own = self._entry.reports.paths.values()
+        return [ReportFiles({kind: path}) for path, kind in asked.items() if path not in own and is_file(path)]
 
-    def _post(self, entry: RankReport) -> None:
-        with contextlib.suppress(OSError):
-            replace_file(os.path.join(self.folder, f"rank-{self.name}"), pickle.dumps(entry))
+    def _merged(self) -> tuple[list[Finding], Summary]:
+        return merged(self.folder.entries(), self.seat.size)
 
-    def _entries(self) -> list[RankReport]:
-        found = []
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self.folder):
-                if name.startswith("rank-"):
-                    with open(os.path.join(self.folder, name), "rb") as stream:
-                        found.append(pickle.load(stream))
-        return sorted(found, key=lambda entry: entry.rank)
+    def _are_over(self, entries: list[Entry]) -> bool:
+        return all(entry.is_over for entry in entries) and self._children_are_over(entries)
 
-    def _all_done(self) -> bool:
-        entries = self._entries()
-        here = sum(entry.host == platform.node() for entry in entries)
-        return here >= self.local_size and all(entry.done for entry in entries)
+    def _children_are_over(self, entries: list[Entry]) -> bool:
+        done = {entry.process for entry in entries if entry.done}
+        return all(child in done or child.has_ended for child in self._children)
 
-    def _wait_until(self, has_happened: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while self._is_open and not has_happened() and time.monotonic() < deadline:
+    def _awaits_more(self, entries: list[Entry]) -> bool:
+        """Whether a rank may be still to start, behind a slow wrapper."""
+        return not self._children and len(entries) < self.seat.size
+
+    def _another_has_failed(self) -> bool:
+        entries = self.folder.entries()
+        return any(entry.has_failed for entry in entries) if entries else self._another_has_spoken()
+
+    def _another_has_spoken(self) -> bool:
+        """Whether a folder that is gone was removed by a rank that failed, which has then written the report."""
+        now = self._state_of_reports()
+        return self.seat.ends_together and (not now or now != self._reports_at_start)
+
+    def _state_of_reports(self) -> list[tuple[int, int] | None]:
+        return [_state_of(path) for path in self._entry.reports.paths.values() if is_file(path)]
+
+    def _wait_until(self, has_happened: Callable[[], bool], patience: float = PATIENCE) -> None:
+        deadline = time.monotonic() + patience
+        while self.folder.exists and not has_happened() and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    def merged(self) -> tuple[list[Finding], Summary]:
-        entries = self._entries()
-        findings: dict[tuple[str, str, int], Finding] = {}
-        for entry in entries:
-            for finding in entry.findings:
-                ranks = findings.setdefault(finding.key, replace(finding, ranks=[])).ranks
-                ranks += [entry.rank] * (entry.rank not in ranks)
-        summary = max((entry.summary for entry in entries), key=lambda summary: summary.passes, default=Summary())
-        summary.blind_spots = list(dict.fromkeys(spot for entry in entries for spot in entry.summary.blind_spots))
-        if running := [str(entry.rank) for entry in entries if not entry.done]:
-            summary.blind_spots.append(f"these ranks had not finished: {', '.join(running)}")
-        return [one for one in findings.values() if not _is_explained(one, findings.values())], summary
 
-    def close(self) -> None:
-        """Remove the folder. It is renamed first, so that no rank finds it half empty and reports that."""
-        with contextlib.suppress(OSError):
-            os.rename(self.folder, doomed := f"{self.folder}-{os.getpid()}")
-            shutil.rmtree(doomed)
+def _state_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns

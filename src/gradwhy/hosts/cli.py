@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from gradwhy.engine.settings import Settings, settings_for
-from gradwhy.hosts.console import write_output
+from gradwhy.hosts.console import Console, write_output
 from gradwhy.model.errors import UsageError
 from gradwhy.model.version import __version__
 from gradwhy.report.files import ReportFiles
@@ -109,7 +109,7 @@ def _program(options: argparse.Namespace) -> Program:
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
         raise UsageError(f"name the program to run, as in `gradwhy {options.command} train.py`")
-    return Program(words[0], tuple(words[1:]), options.module is not None)
+    return Program(words[0], (*options.handed_on, *words[1:]), options.module is not None)
 
 
 def _settings(options: argparse.Namespace, folder: str) -> Settings:
@@ -167,28 +167,42 @@ def _explain(options: argparse.Namespace) -> int:
     return 0
 
 
+def _take_local_rank(words: list[str], at: int) -> list[str]:
+    """Remove the option that `torch.distributed.launch` puts first, for what it takes to be the program."""
+    option, joined, _ = "".join(words[at : at + 1]).partition("=")
+    end = at + (0 if option not in ("--local-rank", "--local_rank") else 1 if joined else 2)
+    taken, words[at:end] = words[at:end], []
+    return taken
+
+
 def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Our own options, parsed. argparse would drop a `--`, and trip over options, among the program's."""
+    given, words = words, list(words)
+    handed_on = _take_local_rank(words, 0)
     if words[:1] not in (["run"], ["fix"], ["map"]):
-        return parser.parse_args(words)
+        return parser.parse_args(given)
     flags = ("--strict", "--apply", "--offline", "--help", "-h")
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
-        at += 1 if words[at] in flags or "=" in words[at] else 2
+        if taken := _take_local_rank(words, at):
+            handed_on += taken
+        else:
+            at += 1 if words[at] in flags or "=" in words[at] else 2
     options = parser.parse_args(words[:at])
     rest = words[at:]
     options.module, options.program = (rest[1:], []) if rest[:1] == ["-m"] else (None, rest)
+    options.handed_on = handed_on
     return options
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = _parser()
+    parser, console = _parser(), Console()
     try:
         options = _split(sys.argv[1:] if arguments is None else arguments, parser)
         if options.command is None:
-            parser.print_help(sys.stderr)
+            console.write(parser.format_help())
             return 2
         return options.action(options)  # type: ignore[no-any-return]
     except UsageError as error:
-        print(f"gradwhy: {printable(str(error))}", file=sys.stderr)
+        console.write(f"gradwhy: {printable(str(error))}\n")
         return 2

@@ -15,7 +15,7 @@ from gradwhy.model.words import plural
 from gradwhy.repair import patches
 from gradwhy.repair.runner import Runner
 from gradwhy.repair.search import Search
-from gradwhy.repair.trial import Request
+from gradwhy.repair.trial import UNWATCHED_RANKS, Request
 from gradwhy.report import repairs as shown
 from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
@@ -58,6 +58,8 @@ class Fix:
             console.write("\n" + terminal.render(replace(finding, helps=[]), source, console.style) + "\n")
         for refusal in original.refusals[:3]:
             console.say(f"note: trials do not allow {refusal}")
+        if UNWATCHED_RANKS in original.summary.blind_spots and (original.findings or original.ending == "failed"):
+            console.say(f"note: {UNWATCHED_RANKS}")  # otherwise the closing line says so
         if original.wanted_input:
             console.say(f"note: {_NO_INPUT}")
         if original.connections and original.findings and not self._request.offline:

@@ -12,7 +12,7 @@ from gradwhy.launch.imports import check_torch
 from gradwhy.model.gradient_map import GradientMap
 from gradwhy.model.trials import Trial
 from gradwhy.repair.runner import Runner
-from gradwhy.repair.trial import Request
+from gradwhy.repair.trial import UNWATCHED_RANKS, Request
 from gradwhy.report import gradient_table
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.terminal import Style
@@ -38,7 +38,7 @@ def show_map(request: Request, reports: ReportFiles) -> int:
         return INTERRUPTED
     found = trial.gradient_map or GradientMap((), (), 0, 0)
     notes += [*_how_it_ended(trial, request), *(f"trials do not allow {refusal}" for refusal in trial.refusals[:3])]
-    notes += trial.summary.blind_spots if trial.summary.recording_failed else []
+    notes += [spot for spot in trial.summary.blind_spots if trial.summary.recording_failed or spot == UNWATCHED_RANKS]
     found = found._replace(notes=(*notes, *found.notes))
     trial.summary.blind_spots = ["`gradwhy map` does not look for faults", *found.notes]
     style = Style.of(sys.stdout, gradient_table.UNWRAPPED)

@@ -7,17 +7,21 @@ import os
 import shlex
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from gradwhy.engine.launchers import has_rank
+from gradwhy.engine.launchers import Seat, has_rank, lightning_seat, seat_from
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings, check_comments
 from gradwhy.hosts.reporter import Reporter
 from gradwhy.hosts.workers import Workers
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
+from gradwhy.launch.reruns import follow_reruns
 from gradwhy.model.errors import Enough, UpdateLimit, UsageError
 from gradwhy.model.findings import Finding
+from gradwhy.model.streams import follow_redirections
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import place
 from gradwhy.source.workspace import Workspace
@@ -25,7 +29,8 @@ from gradwhy.source.workspace import Workspace
 
 class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
-        self._program, self._source = program, Workspace()
+        follow_redirections()
+        self._program, self._source, self._steps = program, Workspace(), steps
         self._reporter = Reporter(reports, self._source, shlex.join(["gradwhy", "fix", *program.words]))
         self._console = self._reporter.console
         self._workers = Workers(settings, reports, steps or math.inf)
@@ -41,6 +46,16 @@ class Run:
         )
         self._process = os.getpid()
         self._stopping = False
+        self._is_rerun = False
+        self._blind_spots: list[str] = []
+
+    def main_of_rerun(self, folder: str, seat: Seat) -> int:
+        """Run as a rank that another `gradwhy run` has started."""
+        from gradwhy.engine.ranks import Job
+
+        self._reporter.job, self._reporter.fix_command = Job.at(folder, seat, self._reporter.reports), ""
+        self._is_rerun = True
+        return self.main()
 
     def main(self) -> int:
         self._program.check()
@@ -48,12 +63,9 @@ class Run:
         if os.path.isfile(self._program.target):
             check_comments(self._source.file(os.path.join(os.getcwd(), self._program.target)))
         self._watch_threads()
-        if has_rank():
-            from gradwhy.engine.ranks import Job
-
-            self._reporter.job = Job.from_environment(self._reporter.reports)
-            if self._reporter.job is not None:  # `fix` runs one process only
-                self._reporter.fix_command = ""
+        if not self._is_rerun and has_rank() and (seat := seat_from(os.environ)):
+            self._join(seat)
+        follow_reruns(self._start_rank)
         after_import("torch", self._start)
         error = self._execute()
         if isinstance(error, UsageError):
@@ -72,9 +84,37 @@ class Run:
             raise error
         return status
 
+    def _join(self, seat: Seat) -> None:
+        from gradwhy.engine.ranks import Job
+
+        reporter = self._reporter
+        reporter.job = Job.find(seat, reporter.reports, self._program.target)
+        if reporter.job is None:
+            self._blind_spots = [f"the ranks have no folder to meet in, so this is about rank {seat.rank} only"]
+        else:
+            reporter.fix_command = ""  # `fix` watches one process only
+
+    def _start_rank(
+        self, command: list[str], environment: dict[str, str], local_size: int, start: Callable[[list[str]], Any]
+    ) -> Any:
+        from gradwhy.hosts.rerun import watched
+
+        if self._reporter.job is None:
+            self._join(lightning_seat(environment, local_size, 0))
+        if (job := self._reporter.job) is None:
+            return start(command)
+        job.post(self._session.findings, self._session.summary())  # so that no rank shows these again
+        rank = lightning_seat(environment, local_size, int(environment["LOCAL_RANK"])).rank
+        seat = job.seat._replace(rank=rank)
+        process = start(
+            watched(command, self._session.settings, self._reporter.reports, self._steps, job.folder.path, seat)
+        )
+        job.adopt(process.pid)
+        return process
+
     def _start(self) -> None:
         self._session.start()
-        self._workers.follow()
+        self._workers.follow(self._stop)
 
     def _execute(self) -> BaseException | None:
         try:
@@ -89,8 +129,9 @@ class Run:
             self._explain(error)
         if not status and not self._stopping:
             _wait_for_threads()
-        if self._stopping:
-            self._console.say(f"stopped after {session.updates} updates, as --steps asked")
+        if self._stopping and not self._is_rerun:
+            updates = max(session.updates, self._workers.most_updates())
+            self._console.say(f"stopped after {updates} updates, as --steps asked")
         session.conclude()
         session.stop()
         findings, summary = session.findings, session.summary()
@@ -98,8 +139,13 @@ class Run:
             findings = list({finding.key: finding for finding in (*findings, *spawned[0])}.values())
             summary.absorb(spawned[1])
             summary.parameters = summary.parameters or spawned[1].parameters
-        self._reporter.close(findings, summary, bool(status) and not isinstance(error, KeyboardInterrupt))
-        return status or int(session.settings.strict and bool(findings))
+        summary.blind_spots += self._blind_spots
+        died = bool(status) and not isinstance(error, KeyboardInterrupt)
+        is_strict = session.settings.strict
+        job = self._reporter.job
+        fails = died or (is_strict and bool(findings) and not (job and job.has_children))
+        of_all = self._reporter.close(findings, summary, died, fails)
+        return status or int(is_strict and bool(of_all if job and job.has_children else findings))
 
     def _explain(self, error: BaseException) -> None:
         shown = {finding.key for finding in self._session.findings}

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gradwhy.engine.launchers import temporary_folder
+from gradwhy.engine.launchers import Seat, temporary_folder
 from gradwhy.engine.session import Session
 from gradwhy.engine.settings import Settings
 from gradwhy.hosts.reporter import Reporter
 from gradwhy.model.errors import Enough, UpdateLimit
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.streams import follow_redirections
 from gradwhy.report.files import ReportFiles
 from gradwhy.source.workspace import Workspace
 
@@ -31,18 +33,31 @@ class Workers:
     steps: float
     folder: str = ""
 
-    def follow(self) -> None:
+    def follow(self, stop: Callable[[], None]) -> None:
+        """`stop` is called when workers have ended at the limit of `--steps`."""
         module = vars(sys.modules[_MODULE])
         start = module["_wrap"]
         self.folder = os.path.join(temporary_folder(), f".gradwhy-job-{os.urandom(8).hex()}")
         module["_wrap"] = functools.partial(_start_worker, self)
         module["_wrap_unwatched"] = start
+        join = module["ProcessContext"].join
+
+        @functools.wraps(join)
+        def join_or_stop(*arguments: Any, **options: Any) -> Any:
+            have_ended = join(*arguments, **options)
+            if have_ended and self.most_updates() >= self.steps:
+                stop()  # or the program would wait for results that they never gave
+            return have_ended
+
+        if self.steps < math.inf:
+            module["ProcessContext"].join = join_or_stop
 
     def run(self, function: Callable[..., Any], rank: int, *arguments: Any) -> None:
         from gradwhy.engine.ranks import Job
 
+        follow_redirections()
         source = Workspace()
-        reporter = Reporter(self.reports, source, "", Job(self.folder, rank, name=str(os.getpid())).join())
+        reporter = Reporter(self.reports, source, "", Job.at(self.folder, Seat(rank), self.reports))
 
         def announce(finding: Finding) -> None:
             reporter.announce(finding, session.findings, session.summary())
@@ -68,16 +83,22 @@ class Workers:
             if reporter.job is not None:
                 reporter.job.check_out(session.findings, session.summary(), died)
 
+    def most_updates(self) -> int:
+        from gradwhy.engine.meeting import Folder
+
+        return max((entry.summary.updates for entry in Folder(self.folder).entries()), default=0)
+
     def results(self) -> tuple[list[Finding], Summary] | None:
         if not os.path.isdir(self.folder):
             return None
-        from gradwhy.engine.ranks import Job
+        from gradwhy.engine.meeting import Folder
+        from gradwhy.engine.ranks import merged
 
-        job = Job(self.folder, 0)
+        folder = Folder(self.folder)
         try:
-            return job.merged()
+            return merged(folder.entries())
         finally:
-            job.close()
+            folder.remove()
 
 
 def _start_worker(workers: Workers, function: Callable[..., Any], *rest: Any) -> None:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import pickle
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
 from builtins import open as _open  # the trial's own `open` works on its view
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from gradwhy import sandbox
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings
+from gradwhy.launch.imports import after_import
 from gradwhy.launch.program import Program
+from gradwhy.launch.reruns import follow_reruns
 from gradwhy.launch.seeds import Seeds
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.findings import Finding
@@ -28,9 +33,11 @@ MORE_UPDATES = 20  # that a repaired program must get through after the fault
 _PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
 _TRIALS_PATIENCE = 3.0  # the same for an edited program, once it has come far enough
 _REPORT_EVERY = 0.2  # seconds
+_SPAWN = "torch.multiprocessing.spawn"
 _FIRST_LOOK = 64  # updates, enough for the rules that judge a whole run
 PASSES_AN_UPDATE = 32
 RESULT, PROGRESS = "result.pickle", "progress"
+UNWATCHED_RANKS = "the program started other ranks, which a trial does not watch; `gradwhy run` watches them"
 
 
 class Goal(NamedTuple):
@@ -65,7 +72,7 @@ class ContainedRun(ABC):
         self._request, self._scratch, self._session = request, scratch, session
         self._seeds, self._input = Seeds(request.seeds), Replay(request.piped)
         self._error: BaseException | None = None  # that ended the program
-        self._is_explained = False
+        self._is_explained = self._has_ranks = self._has_workers = False
         self._process, self._ending = os.getpid(), threading.RLock()
 
     @abstractmethod
@@ -83,6 +90,8 @@ class ContainedRun(ABC):
             session.source.supply(path, text)
         self._seeds.pin()
         self._input.install()
+        follow_reruns(self._start_rank)
+        after_import(_SPAWN, self._notice_workers)
         session.start()
         self._started()
         watchdog = threading.Timer(request.timeout, self._end, ["timeout"])
@@ -97,6 +106,23 @@ class ContainedRun(ABC):
                 self._fail(error)
         self._end("finished")
 
+    def _start_rank(
+        self, command: list[str], environment: dict[str, str], local_size: int, start: Callable[[list[str]], Any]
+    ) -> Any:
+        self._has_ranks = True
+        return start(command)
+
+    def _notice_workers(self) -> None:
+        context = sys.modules[_SPAWN].ProcessContext
+        join = context.join
+
+        @functools.wraps(join)
+        def noted_join(*arguments: Any, **options: Any) -> Any:
+            self._has_workers = True
+            return join(*arguments, **options)
+
+        context.join = noted_join
+
     def _enough(self) -> None:
         self._end("enough")
 
@@ -108,7 +134,9 @@ class ContainedRun(ABC):
         self._error = error
         if os.getpid() == self._process:
             self._is_explained = bool(self._session.explain(error) or self._session.explain_failure())
-        self._end("failed", f"{type(error).__name__}: {error}".partition("\n")[0][:300])
+        first, *rest = str(error).split("\n")
+        line = first or next(filter(None, reversed(rest)), "")  # a worker's error comes at the end of its traceback
+        self._end("failed", f"{type(error).__name__}: {line}"[:300])
 
     def _end(self, ending: Ending, error: str = "") -> NoReturn:
         if os.getpid() != self._process:  # a child that the program forked
@@ -117,6 +145,9 @@ class ContainedRun(ABC):
             with self._ending:
                 trial = self._completed(Trial(ending, error))
                 trial.is_explained = self._is_explained
+                # Where this process trains, its workers may only have prepared data.
+                if self._has_ranks or (self._has_workers and not trial.summary.passes):
+                    trial.summary.blind_spots.append(UNWATCHED_RANKS)
                 trial.seeds, trial.sources = self._seeds.chosen, self._session.source.texts()
                 trial.refusals, trial.wanted_input = sandbox.refused(), self._input.was_missed
                 trial.connections = sandbox.connections()
@@ -143,7 +174,6 @@ class RepairTrial(ContainedRun):
         )
         super().__init__(request, scratch, session)
         self._began = self._reported = time.monotonic()
-        self._report = os.open(os.path.join(scratch, PROGRESS), os.O_WRONLY | os.O_CREAT)
         self._training_began: float | None = None
         self._found_at: int | None = None
         self._is_hopeless = False
@@ -164,9 +194,9 @@ class RepairTrial(ContainedRun):
         self._training_began = self._training_began or now
         if now - self._reported > _REPORT_EVERY:
             self._reported = now
-            with contextlib.suppress(OSError):  # the program may have closed it
-                os.lseek(self._report, 0, os.SEEK_SET)
-                os.write(self._report, b"%12d" % self._progress)
+            # It is not kept open: the program may close that descriptor, and get its number for a file.
+            with contextlib.suppress(OSError), _open(os.path.join(self._scratch, PROGRESS), "wb") as stream:
+                stream.write(b"%d" % self._progress)
         if request.goal is not None:
             required, patience = request.goal.updates, _TRIALS_PATIENCE
         else:
