@@ -3,6 +3,10 @@ BIN := .venv/bin
 # Made once .venv holds torch and gradwhy, and once it holds the tools of development too.
 INSTALLED := .venv/installed
 READY := .venv/ready
+# The IPython and the kernel that Colab pins, with what .venv lacks for them. The tests put them on a kernel's path.
+COLAB := .venv/colab
+COLAB_PINS := ipython==7.34.0 ipykernel==6.17.1 jupyter-client==7.4.9 traitlets==5.7.1 \
+	backcall decorator entrypoints nest-asyncio pickleshare
 CONDA ?= micromamba
 # worksteal keeps neighbours on one worker, so that they share a kernel, a browser or a server.
 PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
@@ -19,6 +23,10 @@ $(READY): $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable '.[test,stacks,lint]'
 	touch $@
 
+$(COLAB): Makefile | $(READY)
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ $(COLAB_PINS)
+
 # The example is meant to crash; the demo succeeds if the crash is explained.
 demo: export PYTHONWARNINGS := ignore:Failed to initialize NumPy
 demo: $(INSTALLED)
@@ -26,10 +34,10 @@ demo: $(INSTALLED)
 	$(BIN)/gradwhy run --json .venv/demo.json examples/carried_state.py || true
 	@grep -qs '"rule": "carried-state"' .venv/demo.json || { echo 'demo: gradwhy did not report the fault' >&2; exit 1; }
 
-test: $(READY)
+test: $(READY) $(COLAB)
 	$(BIN)/python $(PYTEST) -m 'not slow'
 
-test-slow: $(READY)
+test-slow: $(READY) $(COLAB)
 	$(BIN)/python $(PYTEST) -m slow
 
 lint: $(READY)

@@ -2,29 +2,39 @@
 
 import os
 import re
+import textwrap
 
 import nbformat
 import pytest
 from support import labelled
 from support.labelled import IN_EVERY_HOST
-from support.notebook_tools import Kernel, cells_of, write_notebook
+from support.notebook_tools import IPYTHONS, Kernel, cells_of, write_notebook
 from support.programs import FINITE, PARTS, PRELUDE, REPAIR, SILENT
 
 FORWARD = "net = nn.Linear(2, 1)\nloss = net(torch.ones(2)).pow(2).sum()"
 
 
+on_each_ipython = pytest.mark.parametrize("kernel", IPYTHONS, indirect=True)
+
+
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
-    yield kernel
-    kernel.close()
+def running():
+    kernels = {}
+    yield kernels
+    for kernel in kernels.values():
+        kernel.close()
 
 
 @pytest.fixture
-def kernel(running):
-    running.run("%unload_ext gradwhy\n%reset -f\nimport sys; sys.last_value = None")
-    assert running.reports("%load_ext gradwhy", PRELUDE + "torch.set_default_dtype(torch.float32)") == []
-    return running
+def kernel(request, running, tmp_path_factory):
+    env = getattr(request, "param", {})
+    if bool(env) not in running:
+        running[bool(env)] = Kernel(tmp_path_factory.mktemp("kernel"), env)
+    kernel = running[bool(env)]
+    fresh = "%unload_ext gradwhy\n%reset -f\nimport sys, IPython; sys.last_value = None; print(IPython.__version__)"
+    assert ("7.34." in str(kernel.run(fresh))) == bool(env)
+    assert kernel.reports("%load_ext gradwhy", PRELUDE + "torch.set_default_dtype(torch.float32)") == []
+    return kernel
 
 
 @pytest.mark.parametrize("program", IN_EVERY_HOST, ids=labelled.name_of)
@@ -43,6 +53,7 @@ def test_a_kernel_agrees_with_the_command_line(program, project, kernel, runs):
 
 
 @pytest.mark.parametrize("magic", ["", "%%time\n"])
+@on_each_ipython
 def test_the_diagnosis_and_its_picture_follow_the_traceback(kernel, magic):
     outputs = [output for output in kernel.run(magic + FINITE) if output[0] != "stream"]
     assert [kind for kind, _ in outputs] == ["error", "display_data"]
@@ -52,6 +63,7 @@ def test_the_diagnosis_and_its_picture_follow_the_traceback(kernel, magic):
     assert "<svg" in shown["text/html"]
 
 
+@on_each_ipython
 def test_a_cell_that_is_run_twice(kernel):
     assert kernel.reports(FORWARD, "loss.backward()") == []
     (report,) = kernel.reports("loss.backward()")
@@ -89,14 +101,58 @@ def test_unloading_removes_every_hook(kernel):
     assert kernel.reports(FINITE) == []
 
 
-def test_loading_after_the_error(tmp_path):
-    kernel = Kernel(tmp_path)
+@pytest.mark.parametrize("ipython", IPYTHONS)
+def test_loading_after_the_error(tmp_path, ipython):
+    kernel = Kernel(tmp_path, ipython)
     try:
-        (report,) = kernel.reports(PRELUDE, FINITE, "%load_ext gradwhy")
+        (report,) = kernel.reports(PRELUDE, FINITE, "%%capture\n%load_ext gradwhy")
+        (later,) = kernel.reports(FORWARD + "\nloss.backward()\nloss.backward()")
     finally:
         kernel.close()
     assert "error[carried-state]" in report and "cell 2, line 6" in report
-    assert "loaded after the error" in report
+    assert "loaded after the error" in report and "--> cell 4, line" in later
+
+
+def blamed(report):
+    """The cell and the line of a report's cause, and the text above its carets."""
+    number, line = map(int, re.search(r"--> cell (\d+), line (\d+)", report).groups())
+    text, marks = re.search(rf"(?m)^ *{line} \|(.*)\n(?: *\|.*\n)*? *\|( *\^+)", report).groups()
+    return number, line, text[marks.index("^") : len(marks)].partition(" ")[0]
+
+
+@on_each_ipython
+def test_code_that_ipython_moves_is_blamed_where_it_stands(kernel):
+    above = ["%%capture\n\n", "%%capture out\n%%time\n", "%%timeit -n1 -r1\n", "%%prun -q\n", "%env A=1 \\\n  B\n"]
+    for before, margin in [*((lines, "") for lines in above), ("\n", "  "), ("", ">>> ")]:
+        (report,) = kernel.reports(before + textwrap.indent(FINITE.lstrip(), margin))
+        assert blamed(report) == (kernel.count, 5 + before.count("\n"), "h"), report
+        assert "`h`" in report.partition("\n")[0]
+
+
+@on_each_ipython
+def test_cells_without_a_number_do_not_spoil_the_next(kernel):
+    code = "other = nn.Linear(2, 2)\nother(torch.ones(2)).sum().backward()"
+    nested = f"get_ipython().run_cell({code!r})\nopen('part.ipy', 'w').write({code!r})\n%run part.ipy"
+    for cell in (f"%%capture\n{code}", nested, "%%capture\n \n"):
+        kernel.run(cell)
+        kernel.run(code + " ", silent=True)
+        kernel.run(code + "  ", store_history=False)
+        (report,) = kernel.reports(FINITE)
+        assert blamed(report) == (kernel.count, 6, "h"), report
+
+
+@on_each_ipython
+def test_a_function_from_under_a_magic_keeps_its_cell(kernel):
+    for magic in ("%%time", "%%capture"):
+        (report,) = kernel.reports(magic + SILENT, f"{magic}\nx = 1", f"{magic}\ntrain()")
+        assert "needless-retain" in report and blamed(report)[:2] == (kernel.count - 2, 7), report
+
+
+@on_each_ipython
+def test_each_timed_line_is_told_apart(kernel):
+    (report,) = kernel.reports(FORWARD, "%time loss.backward()\nother = loss + 1\n%time other.backward()")
+    assert re.search(r"3 \| %time other.backward\(\)\n +\|       [-^]{16} ", report), report
+    assert re.search(r"1 \| %time loss.backward\(\)\n +\|       [-^]{15} ", report), report
 
 
 def test_run_and_fix_with_magics_and_shell_lines(project):
@@ -156,6 +212,7 @@ def test_autoreload_shows_the_text_that_ran(kernel, tmp_path, seen_before):
     assert f"{module.name}:8" in new and "new.backward()" in new and "old." not in new, new
 
 
+@on_each_ipython
 def test_the_magics_and_why(kernel):
     def text(cell):
         return "".join(content["text"] for kind, content in kernel.run(cell) if kind == "stream")

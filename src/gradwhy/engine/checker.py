@@ -19,6 +19,7 @@ from gradwhy.report.text import place, short_path
 from gradwhy.rules import registry
 from gradwhy.source.discovery import sources_under
 from gradwhy.source.files import SourceFile
+from gradwhy.source.notebooks import file_of
 from gradwhy.source.resolver import find_module
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic import reading
@@ -39,7 +40,8 @@ class Checker:
         self.source = Workspace()
         self.summary = Summary()
         self.problems: list[str] = []
-        self.checked = 0
+        self.unchecked: dict[str, str] = {}  # the problems that left a file out, each with that file
+        self.checked = self.skipped = 0
 
     @property
     def findings(self) -> list[Finding]:
@@ -51,19 +53,25 @@ class Checker:
         with _roomy():
             for path in dict.fromkeys(path for group in named for path in group):
                 self.file(path)
-        if not self.checked and not self.problems:
+        if not (self.checked or self.skipped or self.problems):
             self.problems.append(f"no Python file or notebook to check in {', '.join(paths)}")
+            self.unchecked[self.problems[-1]] = ""
 
     def cannot(self, path: str, reason: str, line: int | None = None) -> None:
         self.problems.append(f"cannot check {place(Frame(path, line)) if line else short_path(path)}: {reason}")
+        self.unchecked[self.problems[-1]] = file_of(path)
 
     def file(self, path: str) -> None:
         parts, problems = reading.read(path, self.source)
         for problem in problems:
+            if isinstance(problem, reading.Foreign):
+                self.skipped += 1
+                self.summary.blind_spots.append(f"skipped {short_path(path)}: {problem.reason}")
+                return
             self.cannot(problem.path, problem.reason, problem.line)
         if self.checked % _FILES_A_COLLECTION == _FILES_A_COLLECTION - 1:
             gc.collect(0)
-        self.checked += bool(parts) and not problems
+        self.checked += not problems
         self.problems += comment_problems(parts)
         settings = self._settings_for(os.path.dirname(path))
         if not any(TRAINS.search(part.text) or self._starts_training(part) for part in parts):

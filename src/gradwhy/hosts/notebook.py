@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import os
-import re
 import sys
 from functools import partial, wraps
 from typing import Any
@@ -14,13 +12,12 @@ from gradwhy.engine import nesting
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
-from gradwhy.hosts.why import why
+from gradwhy.hosts.history import History, is_in_a_cell
+from gradwhy.hosts.why import look_afresh, why
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.findings import Finding
-from gradwhy.model.places import cell_path
 from gradwhy.report import terminal
 from gradwhy.source import ownership
-from gradwhy.source.files import SourceFile
 from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 
@@ -88,10 +85,11 @@ class Extension:
         self._session.search_also(shell.user_ns)
         self._passes = 0
         self._last_error = id(getattr(sys, "last_value", None))
+        self._explained: list[Finding] = []
         self._removed = False
-        ownership.locate_cells(self._locate)
-        for number in range(1, len(self._history)):
-            self._remember(number)
+        self._history = History(shell, self._session.source)
+        ownership.locate_cells(self._history.cells)
+        shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         after_import("torch", self._start)
 
@@ -103,44 +101,31 @@ class Extension:
 
     def remove(self) -> None:
         self._removed = True
+        self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
         self._session.stop()
         ownership.locate_cells(None)
 
-    @property
-    def _history(self) -> list[str]:
-        return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []
-
-    def _remember(self, number: int, otherwise: str = "") -> SourceFile:
-        text = self._history[number] if number < len(self._history) else otherwise
-        return self._session.source.include(cell_path("", number), text)
-
-    def _locate(self, name: str) -> tuple[str, int] | None:
-        """The cell that some code came from, and how many of its lines IPython dropped before compiling it."""
-        if name.startswith("<timed e"):
-            cell = self._remember(len(self._history) - 1)
-            found = re.match(r"\s*%%time.*\n(?:[ \t]*\n)*|(?:.*\n)*?(?=[ \t]*%time )", cell.text)
-            return (cell.path, found[0].count("\n")) if found else None
-        label = self._shell.compile.format_code_name(name)
-        if label is None or not (number := re.search(r"\d+", label[1])):
-            return None
-        cell = self._remember(int(number[0]), "".join(linecache.getlines(name)))
-        return cell.path, cell.text[: len(cell.text) - len(cell.text.lstrip())].count("\n")
+    def _before_cell(self, info: Any) -> None:
+        if info.store_history:
+            self._history.begin(info.raw_cell)
 
     def _after_cell(self, result: Any) -> None:
         session, error = self._session, getattr(result, "error_in_exec", None)
         shown = getattr(sys, "last_value", None)
-        if error is None and id(shown) != self._last_error:  # `%%time` in IPython 8 shows an error and swallows it
+        if error is None and id(shown) != self._last_error:  # `%%time` before IPython 9 shows an error and swallows it
             error = shown
         self._last_error = id(shown)
-        if len(self._history) > 1:
-            self._remember(len(self._history) - 1)  # a cell that makes no node may still switch gradients off
-        explained = session.explain(error) if error is not None else []
+        if error is not None:
+            self._explained += [finding for finding in session.explain(error) if finding not in self._explained]
+        if is_in_a_cell(self._shell):  # the outer one goes on, and may be capturing all that is shown
+            return
+        self._history.end()
+        explained, self._explained = self._explained, []
         if session.passes - self._passes >= _TRAINING:
             session.conclude()
-        if session.passes > self._passes and session.recorder and session.tally:
-            session.tally.begin_anew()
-            session.recorder.look_closely()
+        if session.passes > self._passes:
+            look_afresh(session)
         self._passes = session.passes
         session.carry_on()
         fresh = [*explained, *(finding for finding in self._waiting if finding not in explained)]

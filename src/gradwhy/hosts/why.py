@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gradwhy.engine import nesting
 
 if TYPE_CHECKING:
+    from gradwhy.engine.session import Session
     from gradwhy.report.answer import Answer
 
 _HOW_TO_CALL = """\
@@ -20,6 +21,13 @@ gradwhy.why() can only tell of backward passes that gradwhy has watched. Call it
 
 It works too in a test under `pytest --gradwhy`, and in a notebook after `%load_ext gradwhy`. \
 For a whole script, run `gradwhy map train.py`."""
+
+
+def look_afresh(session: Session) -> None:
+    """Inspect the passes that come next, and have the answers tell of those."""
+    if session.recorder and session.tally:
+        session.tally.begin_anew()
+        session.recorder.look_closely()
 
 
 def why(subject: object, frame: FrameType | None, spelled: str | None = None) -> Answer:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib.util
 import inspect
 import linecache
 import os
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import magics, notebooks
+from gradwhy.source import notebooks, ownership
+from gradwhy.source.kernel import KernelCells
+from gradwhy.source.magics import Cell
 from gradwhy.source.workspace import Workspace
 
-_SHELL_MAGICS = ("bash", "sh", "script", "system", "sx", "!", "cmd", "perl", "ruby", "python", "python3", "pypy")
+_SHELL_MAGICS = "bash sh shell script system sx ! cmd perl ruby python python2 python3 pypy".split()
 
 
 def read(path: str) -> dict[str, str]:
@@ -24,31 +28,55 @@ def read(path: str) -> dict[str, str]:
             cells = notebooks.cells(os.path.abspath(path), stream.read())
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot run {path}: {error}") from None
-    if any(magics.as_python(text) != magics.untimed(text) for text in cells.values()):
-        if importlib.util.find_spec("IPython") is None:
-            raise UsageError(f"cannot run {path}: its magics or shell lines need IPython; run `pip install ipython`")
+    if any(Cell(text).needs_ipython for text in cells.values()) and importlib.util.find_spec("IPython") is None:
+        raise UsageError(f"cannot run {path}: its magics or shell lines need IPython; run `pip install ipython`")
     return cells
 
 
 def run(path: str, source: Workspace, main: ModuleType, contained: bool) -> None:
     cells = read(path)
     os.chdir(os.path.dirname(os.path.abspath(path)))  # as Jupyter does
-    for cell, text in cells.items():
-        source.include(cell, text)
-    shell = _shell(main, contained) if importlib.util.find_spec("IPython") else None
-    for cell in cells:
-        text = source.file(cell).text
-        linecache.cache[cell] = len(text), None, text.splitlines(keepends=True), cell
-        python = magics.untimed(text)
-        if shell is not None and python.strip():
-            blank = python[: len(python) - len(python.lstrip())].count("\n")
-            python = "\n" * blank + shell.transform_cell(python)  # which drops leading blank lines
-        code = compile(python, cell, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-        result = eval(code, vars(main))
-        if code.co_flags & inspect.CO_COROUTINE:
-            import asyncio
+    for name, text in cells.items():
+        source.include(name, text)
+    shell, started = None, KernelCells(source)
+    if importlib.util.find_spec("IPython"):
+        shell = _shell(main, contained)
+        ownership.locate_cells(started)  # for the code that magics compile themselves
+    for name in cells:
+        text = source.file(name).text
+        linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+        started.add(name, text)
+        cell = Cell(text)
+        with contextlib.ExitStack() as captures:
+            for arguments in cell.captures:
+                captures.enter_context(_capturing(arguments.split(), main))
+            _execute(cell, name, shell, main)
 
-            asyncio.run(result)
+
+def _execute(cell: Cell, name: str, shell: Any, main: ModuleType) -> None:
+    python = cell.script
+    if shell is not None and python.strip():
+        blank = python[: len(python) - len(python.lstrip())].count("\n")
+        python = "\n" * blank + shell.transform_cell(python)  # which drops leading blank lines
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    tree = cell.placed(compile(python, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True))
+    code = compile(tree, name, "exec", flags, dont_inherit=True)
+    result = eval(code, vars(main))
+    if code.co_flags & inspect.CO_COROUTINE:
+        import asyncio
+
+        asyncio.run(result)
+
+
+@contextlib.contextmanager
+def _capturing(words: list[str], main: ModuleType) -> Iterator[None]:
+    """`%%capture`. IPython's own would run the body as a cell without a name, and swallow its errors."""
+    from IPython.utils.capture import capture_output
+
+    wanted = (f"--no-{kind}" not in words for kind in ("stdout", "stderr", "display"))
+    with capture_output(*wanted) as captured:
+        yield
+    vars(main).update((word, captured) for word in words if word.isidentifier())
 
 
 def _shell(main: ModuleType, contained: bool) -> Any:
@@ -66,6 +94,7 @@ def _shell(main: ModuleType, contained: bool) -> Any:
 
     shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
     shell.builtin_trap.activate()
+    shell.register_magic_function(lambda line, body: shell.run_cell_magic("bash", "", body), "cell", "shell")  # Colab's
     if contained:
         from IPython.utils.text import SList
 

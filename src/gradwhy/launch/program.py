@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import notebooks, ownership
+from gradwhy.source import files, notebooks, ownership
 from gradwhy.source.workspace import Workspace
 
 
@@ -84,6 +84,7 @@ class Program:
             source.include(path)
             with open(path, "rb") as stream:
                 data = stream.read()
+            _check_coding(data)
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
             exec(compile(data, path, "exec", dont_inherit=True), vars(main))
@@ -108,6 +109,16 @@ class Program:
 
 class _NotRunnable(Exception):
     pass
+
+
+def _check_coding(data: bytes) -> None:
+    """Fail in the words that the interpreter has for a script, which are not those of `compile`."""
+    try:
+        files.decode(data)
+    except files.CodingError as error:
+        raise SyntaxError(f"encoding problem: {error.encoding}") from None
+    except (SyntaxError, ValueError):
+        pass  # `compile` names the line
 
 
 def _findable(name: str) -> bool:

@@ -160,7 +160,7 @@ def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) 
     while frame is not None:
         code = frame.f_code
         if is_users(code.co_filename):
-            file, _ = cell_behind(code.co_filename) or (code.co_filename, 0)
+            file, *_ = cell_behind(code) or (code.co_filename,)
             modules.setdefault(id(frame.f_globals), (frame.f_globals, Frame(file, 0)))  # type: ignore[arg-type]
             if code.co_name != "<module>":
                 scope = Frame(file, frame.f_lineno, code.co_name)

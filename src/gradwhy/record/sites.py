@@ -125,8 +125,8 @@ class Sites:
 
     def _text_of(self, code: CodeType) -> tuple[str, int, Relocation | None]:
         if id(code) not in self._texts:
-            if cell := cell_behind(code.co_filename):
-                self._texts[id(code)] = self._source.include(cell[0]).path, cell[1], None
+            if cell := cell_behind(code):
+                self._texts[id(code)] = cell
             elif is_users(code.co_filename):
                 file, relocation = self._source.include_code(code)
                 self._texts[id(code)] = file.path, 0, relocation

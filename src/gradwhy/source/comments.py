@@ -6,7 +6,7 @@ import io
 import re
 import tokenize
 
-from gradwhy.source.files import SourceFile, span_of
+from gradwhy.source.files import SourceFile, span_of, split_lines
 from gradwhy.source.syntax import is_simple
 
 _COMMENT = re.compile(r"#\s*gradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
@@ -18,7 +18,7 @@ def ignore_comments(file: SourceFile) -> dict[int, list[str] | None]:
     if "gradwhy" not in file.text:
         return found
     try:
-        for token in tokenize.generate_tokens(io.StringIO("\n".join(file.lines)).readline):
+        for token in tokenize.generate_tokens(io.StringIO("\n".join(split_lines(file.python))).readline):
             if token.type == tokenize.COMMENT and (match := _COMMENT.search(token.string)):
                 found[token.start[0]] = None if match[1] is None else [name.strip() for name in match[1].split(",")]
     except (tokenize.TokenError, SyntaxError):

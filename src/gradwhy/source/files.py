@@ -24,10 +24,30 @@ Scope = ast.Module | Function
 _LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no line in Python
 
 
+class CodingError(SyntaxError):
+    def __init__(self, encoding: str, fault: str) -> None:
+        super().__init__(f"its coding line names `{encoding}`, which {fault}")
+        self.encoding = encoding
+
+
 def decode(data: bytes) -> str:
-    """The text of a source file, decoded as Python does, by its BOM or coding line."""
+    """The text of a source file, decoded as Python does, by its BOM or coding line.
+
+    Raises SyntaxError for a bad coding line, and UnicodeDecodeError for bytes that do not fit it.
+    """
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-    return data.decode(encoding)
+    try:
+        with quiet_compiler():
+            text = data.decode(encoding)
+    except UnicodeDecodeError:
+        raise
+    except LookupError:
+        raise CodingError(encoding, "is not a text encoding") from None
+    except Exception:  # a codec is code, and may raise anything
+        raise CodingError(encoding, "cannot decode it") from None
+    if not encoding.startswith("utf-8") and "coding" not in text:  # as with UTF-16, which garbles that very line
+        raise CodingError(encoding, "it is not written in")
+    return text
 
 
 def span_of(node: ast.AST) -> Span:
@@ -83,14 +103,21 @@ class SourceFile:
     def python(self) -> str:
         if cell_of(self.path)[1] is None:
             return self.text
-        from gradwhy.source.magics import as_python
+        from gradwhy.source.magics import Cell
 
-        return as_python(self.text)
+        return Cell(self.text).python
+
+    def parse(self) -> ast.Module:
+        if cell_of(self.path)[1] is None:
+            return parse(self.text, self.path)
+        from gradwhy.source.magics import Cell
+
+        return Cell(self.text).parse(self.path)
 
     @cached_property
     def tree(self) -> ast.Module:
         try:
-            return parse(self.python, self.path)
+            return self.parse()
         except (SyntaxError, ValueError, RecursionError):
             return ast.Module([], [])
 

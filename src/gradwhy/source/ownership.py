@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import os
+import sys
 import sysconfig
-from collections.abc import Callable
+from types import CodeType
+from typing import TYPE_CHECKING, NamedTuple
 
-Locate = Callable[[str], tuple[str, int] | None]
+if TYPE_CHECKING:
+    from gradwhy.source.compiled import Relocation
+    from gradwhy.source.kernel import KernelCells
+
+
+class Origin(NamedTuple):
+    """The cell that some code came from."""
+
+    path: str
+    shift: int  # to add to the code's lines
+    relocation: Relocation | None  # and after that, where IPython has moved more
+
 
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_KERNELS_OWN = ("IPython", "ipykernel", "traitlets", "tornado", "decorator", "nest_asyncio")
 
 
 def _folder(path: str) -> str:
@@ -17,12 +31,12 @@ def _folder(path: str) -> str:
 
 _libraries = [_folder(sysconfig.get_path("stdlib")), _folder(os.path.dirname(os.path.dirname(__file__)))]
 _claimed: list[str] = []
-_kernel: list[Locate] = []
+_kernel: list[KernelCells] = []
 _verdicts: dict[str, bool] = {}
 
 
 def add_library(folder: str) -> None:
-    """Count a folder as library code wherever it is, as for a torch built from source."""
+    """Count a folder or a file as library code wherever it is, as for a torch built from source."""
     _libraries.append(_folder(folder))
     _verdicts.clear()
 
@@ -33,14 +47,18 @@ def claim(path: str) -> None:
     _verdicts.clear()
 
 
-def locate_cells(locate: Locate | None) -> None:
-    """Let a running kernel say which cell a code object's file name stands for."""
-    _kernel[:] = [locate] if locate else []
+def locate_cells(cells: KernelCells | None) -> None:
+    """Let a running kernel say which cell a code object came from."""
+    _kernel[:] = [cells] if cells else []
+    for name in _KERNELS_OWN:  # wherever they are installed, as by `pip install --target`
+        if cells and (file := getattr(sys.modules.get(name), "__file__", None)):
+            add_library(os.path.dirname(file) if hasattr(sys.modules[name], "__path__") else file)
+            if name == "ipykernel":  # the `__main__` of a kernel
+                add_library(os.path.dirname(file) + "_launcher.py")
 
 
-def cell_behind(file: str) -> tuple[str, int] | None:
-    """The cell's path, and the number to add to its lines."""
-    return _kernel[0](file) if _kernel else None
+def cell_behind(code: CodeType) -> Origin | None:
+    return _kernel[0].origin_of(code) if _kernel else None
 
 
 def is_installed(file: str) -> bool:
@@ -49,8 +67,8 @@ def is_installed(file: str) -> bool:
 
 
 def is_users(file: str) -> bool:
-    if file.startswith("<timed e"):  # the code under `%%time`
-        return bool(_kernel)
+    if _kernel and _kernel[0].owns(file):
+        return True
     verdict = _verdicts.get(file)
     if verdict is None:
         if file.startswith("<"):

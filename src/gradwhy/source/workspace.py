@@ -44,7 +44,7 @@ class Workspace:
         """The text that a frame's path stands for; an empty one where there is none."""
         if path not in self._versions:
             text = _read(path)
-            self.adopt(SourceFile(path, "".join(linecache.getlines(path)) if text is None else text, self))
+            self.adopt(SourceFile(path, _cached(path) if text is None else text, self))
         versions = self._versions[path]
         return next((file for file in versions if revision_of(file.path) == revision_of(path)), versions[0])
 
@@ -107,6 +107,14 @@ class Workspace:
 def _is_autoreloading() -> bool:
     """Whether code may differ from a text that has not changed since we first read it."""
     return "IPython.extensions.autoreload" in sys.modules
+
+
+def _cached(path: str) -> str:
+    """The text of code that has no file, or lies in an archive."""
+    try:
+        return "".join(linecache.getlines(path))
+    except Exception:  # it tries the file too, and lets the errors of an odd codec through
+        return ""
 
 
 def _read(path: str) -> str | None:

@@ -1,4 +1,4 @@
-"""ReadModule a file for checking, or say exactly why it cannot be."""
+"""Read a file for checking, or say exactly why it cannot be."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ class Unreadable(Exception):
         self.path, self.reason, self.line = path, reason, line
 
 
+class Foreign(Unreadable):
+    """A notebook in another language, which is no failure."""
+
+
 def read(path: str, source: Workspace) -> tuple[list[SourceFile], list[Unreadable]]:
     """A file, or the cells of a notebook, with the parts that could not be read."""
     is_notebook = notebooks.is_notebook(path)
@@ -29,8 +33,8 @@ def read(path: str, source: Workspace) -> tuple[list[SourceFile], list[Unreadabl
         with open(path, "rb") as stream:
             data = stream.read(-1 if is_notebook else LARGEST)
         texts = notebooks.cells(path, data) if is_notebook else {path: files.decode(data)}
-    except notebooks.NotPython:
-        return [], []
+    except notebooks.NotPython as error:
+        return [], [Foreign(path, str(error))]
     except OSError as error:
         return [], [Unreadable(path, (error.strerror or "it cannot be read").lower())]
     except UnicodeDecodeError as error:
@@ -47,7 +51,7 @@ def read(path: str, source: Workspace) -> tuple[list[SourceFile], list[Unreadabl
 def _parse(file: SourceFile) -> Unreadable | None:
     vars(file)["tree"] = ast.Module([], [])
     try:
-        tree = files.parse(file.python, file.path)
+        tree = file.parse()
     except SyntaxError as error:
         return Unreadable(file.path, error.msg, error.lineno)
     except ValueError as error:

@@ -1,0 +1,47 @@
+"""The cells that an IPython shell has run, by the numbers of their prompts."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+from gradwhy.model.places import cell_path
+from gradwhy.source.kernel import KernelCells
+from gradwhy.source.workspace import Workspace
+
+
+class History:
+    def __init__(self, shell: Any, source: Workspace) -> None:
+        self._shell = shell
+        self.cells = KernelCells(source, self._python_of)
+        earlier = self._stored("raw")
+        for number, text in enumerate(earlier[1:], 1):
+            self.cells.add(cell_path("", number), text)
+        # The shell's own count is no help while a cell runs: IPython 9 advances it before the cell, and 7 after.
+        self._next = max(1, len(earlier))
+
+    def begin(self, text: str) -> None:
+        self.cells.add(cell_path("", self._next), text.rstrip("\n"))
+        self._next += 1
+
+    def end(self) -> None:
+        self._next = max(self._next, self._shell.execution_count)
+
+    def _stored(self, kind: str) -> list[str]:
+        return getattr(self._shell.history_manager, f"input_hist_{kind}", [])
+
+    def _python_of(self, text: str) -> str | None:
+        pairs = zip(reversed(self._stored("raw")), reversed(self._stored("parsed")), strict=False)
+        return next((python for raw, python in pairs if raw == text), None)
+
+
+def is_in_a_cell(shell: Any) -> bool:
+    """Whether the shell is running code. Its events cannot tell: for an empty cell they do not come in pairs."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        is_ipythons = frame.f_globals.get("__name__") == "IPython.core.interactiveshell"
+        if is_ipythons and frame.f_code.co_name == "run_code" and frame.f_locals.get("self") is shell:
+            return True
+        frame = frame.f_back
+    return False
