@@ -133,16 +133,27 @@ def test_a_notebook_across_cells_with_large_outputs(project):
     [
         (b"x = 1\ndef (:\n", "bad.py:2: invalid syntax"),
         (b"x = 1\ny = 2\nz = '\xff'\n", "bad.py:3: it is not valid utf-8"),
+        (b"# coding: hex\nx = 1\n", "bad.py:1: its coding line names `hex`, which is not a text encoding"),
+        (b"# coding: undefined\nx = 1\n", "bad.py:1: its coding line names `undefined`, which cannot decode it"),
+        (b"# coding: utf-16\nx = 10\n", "bad.py:1: its coding line names `utf-16`, which it is not written in"),
         (b"#" * 10_000_001, "more than 10 MB"),
         (b"x = " + b"1+" * 600 + b"1", "more than 500 levels"),
         (b"x = " + b"-" * 100_000 + b"1", "more than 500 levels"),
     ],
-    ids=["syntax", "encoding", "size", "depth", "parser"],
+    ids=["syntax", "encoding", "no text codec", "broken codec", "other codec", "size", "depth", "parser"],
 )
 def test_an_unreadable_file_is_named_and_the_rest_are_checked(project, data, cause):
     (project.write(FINITE).folder / "bad.py").write_bytes(data)
     done = project.gradwhy("check", ".")
     assert done.status == 2 and cause in done.err and "carried-state" in done.out
+
+
+@pytest.mark.parametrize("verb", ["run", "fix", "map"])
+def test_a_coding_line_that_python_refuses(project, verb):
+    plain = project.write("# coding: hex\nprint(1)\n", prelude="").spawn("train.py")
+    done = project.gradwhy(verb, "train.py")
+    assert done.status == plain.status == 1 and "Traceback" not in done.err
+    assert "SyntaxError: encoding problem: hex" in done.err and "SyntaxError: encoding problem: hex" in plain.err
 
 
 def test_nothing_to_check_is_not_clean(project):
@@ -177,11 +188,22 @@ def test_sarif(project):
     (result,) = document["runs"][0]["results"]
     rule = document["runs"][0]["tool"]["driver"]["rules"][result["ruleIndex"]]
     assert (document["version"], rule["id"], result["level"]) == ("2.1.0", "carried-state", "error")
-    assert "detach()" in rule["help"]["markdown"]
+    assert "detach()" in rule["help"]["markdown"] and document["$schema"].endswith("sarif-2.1.0.json")
+    assert all(
+        0 < len(rule["fullDescription"]["text"]) <= 1024 for rule in document["runs"][0]["tool"]["driver"]["rules"]
+    )
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "my%20train.py"},
         "region": {"startLine": 9, "startColumn": 5, "endColumn": 6},
     }
+
+
+def test_sarif_names_the_file_that_could_not_be_checked(project):
+    project.write(FINITE).write("def (", "bad.py").gradwhy("check", "--sarif", "out.sarif", ".")
+    (run,) = json.loads(project.read("out.sarif"))["runs"]
+    ((notice,),) = (invocation["toolExecutionNotifications"] for invocation in run["invocations"])
+    assert run["invocations"][0]["executionSuccessful"] is False and len(run["results"]) == 1
+    assert notice["locations"] == [{"physicalLocation": {"artifactLocation": {"uri": "bad.py"}}}]
 
 
 def test_the_pre_commit_hook_needs_no_installed_package(project):

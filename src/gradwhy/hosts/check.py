@@ -21,7 +21,7 @@ def check(paths: list[str], settings_for: Callable[[str], Settings], reports: Re
     write_text(text)
     notes = [f"note: {spot}" for spot in checker.summary.blind_spots]
     checker.summary.blind_spots += checker.problems
-    checker.problems += reports.write(findings, checker.summary, checker.source)
+    checker.problems += reports.write(findings, checker.summary, checker.source, unchecked=checker.unchecked)
     for line in (*checker.problems, *notes):
         console.say(line)
     if checker.checked:

@@ -43,15 +43,14 @@ class ReportFiles:
         source: Workspace,
         repairs: Repairs | None = None,
         gradient_map: GradientMap | None = None,
+        unchecked: dict[str, str] | None = None,
     ) -> list[str]:
-        """A message for each file that could not be written."""
+        """A message for each file that could not be written. `unchecked` has the file of each failure to check one."""
         problems = []
         for kind, path in self.paths.items():
             try:
-                replace_file(
-                    path,
-                    _render(kind, findings, summary, source, repairs, gradient_map).encode("utf-8", "backslashreplace"),
-                )
+                text = _render(kind, findings, summary, source, repairs, gradient_map, unchecked or {})
+                replace_file(path, text.encode("utf-8", "backslashreplace"))
             except OSError as error:
                 problems.append(f"cannot write the --{kind} report to {path}: {error.strerror}")
         return problems
@@ -64,11 +63,12 @@ def _render(
     source: Workspace,
     repairs: Repairs | None,
     found: GradientMap | None,
+    unchecked: dict[str, str],
 ) -> str:
     if kind == "sarif":
         from gradwhy.report.sarif import to_sarif
 
-        return to_sarif(findings, summary, source)
+        return to_sarif(findings, summary, source, unchecked)
     if kind == "html":
         from gradwhy.report.page import to_html
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,11 +12,14 @@ from urllib.parse import quote
 from gradwhy.model.findings import UNEXPLAINED, Finding, Summary
 from gradwhy.model.places import Frame, cell_of
 from gradwhy.model.version import __version__
+from gradwhy.report.notebook_regions import NotebookFile
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import place, short_path
 from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+_HOW_TO_LEARN = "`gradwhy explain {}` shows a program with this fault, and its repair."
 _UNEXPLAINED = "An autograd error whose cause gradwhy could not find."
 
 
@@ -24,7 +27,12 @@ def _rule(name: str) -> dict[str, Any]:
     summary, page = (
         (_UNEXPLAINED, _UNEXPLAINED) if name == UNEXPLAINED else (registry.summary(name), registry.page(name))
     )
-    return {"id": name, "shortDescription": {"text": summary}, "help": {"text": page, "markdown": page}}
+    return {
+        "id": name,
+        "shortDescription": {"text": summary},
+        "fullDescription": {"text": summary if name == UNEXPLAINED else f"{summary} {_HOW_TO_LEARN.format(name)}"},
+        "help": {"text": page, "markdown": page},
+    }
 
 
 def _message(text: str) -> dict[str, str]:
@@ -41,7 +49,7 @@ def _artifact(file: str) -> dict[str, Any]:
 
 
 def _fixes(finding: Finding) -> Iterator[dict[str, Any]]:
-    """The helps with edits. A cell has no region in its notebook's file."""
+    """The helps with edits. Those in a cell count within it, and not in its notebook's JSON."""
     for advice in finding.helps:
         files: dict[str, list[dict[str, Any]]] = {}
         for file, line, column, end_line, end_column, text, _ in advice.edits:
@@ -52,17 +60,31 @@ def _fixes(finding: Finding) -> Iterator[dict[str, Any]]:
             yield {"description": _message(f"{advice.text} (not tried)"), "artifactChanges": changes}
 
 
-def _location(frame: Frame, source: Workspace) -> dict[str, Any]:
-    file, cell = cell_of(frame.file)
-    physical = _artifact(file)
-    if cell is not None:  # a region would count the lines of the JSON file
-        return {"physicalLocation": physical, "logicalLocations": [{"name": f"cell {cell}, line {frame.line}"}]}
-    first, last = columns_of(frame, source)
-    physical["region"] = {"startLine": max(1, frame.line), "startColumn": first + 1, "endColumn": max(first, last) + 1}
-    return {"physicalLocation": physical}
+class _Locations:
+    def __init__(self, source: Workspace) -> None:
+        self._source = source
+        self._notebooks: dict[str, NotebookFile] = {}
+
+    def of(self, frame: Frame) -> dict[str, Any]:
+        file, number = cell_of(frame.file)
+        line, (first, last) = max(1, frame.line), columns_of(frame, self._source)
+        logical = {}
+        if number is not None:
+            cell = self._source.file(frame.file)
+            if file not in self._notebooks:
+                self._notebooks[file] = NotebookFile(cell)
+            line, first, last = self._notebooks[file].place_of(cell, frame, first, last)
+            logical = {"logicalLocations": [{"name": f"cell {number}, line {frame.line}"}]}
+        region = {"startLine": line, "startColumn": first + 1, "endColumn": max(first, last) + 1}
+        return {"physicalLocation": _artifact(file) | {"region": region}, **logical}
 
 
-def _result(finding: Finding, rules: list[str], source: Workspace) -> dict[str, Any]:
+def _notification(text: str, file: str | None) -> dict[str, Any]:
+    where = {"locations": [{"physicalLocation": _artifact(file)}]} if file else {}
+    return {"level": "warning", "message": _message(text), **where}
+
+
+def _result(finding: Finding, rules: list[str], locations: _Locations) -> dict[str, Any]:
     where = [f"{place(finding.cause)}:"] if cell_of(finding.cause.file)[1] else []
     helps = [f"Help: {advice.text}." for advice in finding.helps]
     return {
@@ -70,9 +92,9 @@ def _result(finding: Finding, rules: list[str], source: Workspace) -> dict[str, 
         "ruleIndex": rules.index(finding.rule),
         "level": finding.severity,
         "message": _message(" ".join([*where, finding.message + ".", *helps])),
-        "locations": [_location(finding.cause, source)],
+        "locations": [locations.of(finding.cause)],
         "relatedLocations": [
-            {"id": at, **_location(label.frame, source), "message": _message(label.text)}
+            {"id": at, **locations.of(label.frame), "message": _message(label.text)}
             for at, label in enumerate(finding.labels)
         ],
         **({"fixes": fixes} if (fixes := list(_fixes(finding))) else {}),
@@ -81,13 +103,17 @@ def _result(finding: Finding, rules: list[str], source: Workspace) -> dict[str, 
     }
 
 
-def to_sarif(findings: list[Finding], summary: Summary | None, source: Workspace) -> str:
-    rules = [*registry.NAMES, UNEXPLAINED]
-    problems = [{"level": "warning", "message": _message(spot)} for spot in (summary.blind_spots if summary else ())]
+def to_sarif(findings: list[Finding], summary: Summary | None, source: Workspace, unchecked: Mapping[str, str]) -> str:
+    """`unchecked` has the blind spots that are failures, each with its file."""
+    rules, locations, summary = [*registry.NAMES, UNEXPLAINED], _Locations(source), summary or Summary()
+    invocation = {
+        "executionSuccessful": not (unchecked or summary.recording_failed),
+        "toolExecutionNotifications": [_notification(spot, unchecked.get(spot)) for spot in summary.blind_spots],
+    }
     run = {
         "tool": {"driver": {"name": "gradwhy", "version": __version__, "rules": [_rule(name) for name in rules]}},
-        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": problems}],
+        "invocations": [invocation],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(finding, rules, source) for finding in findings],
+        "results": [_result(finding, rules, locations) for finding in findings],
     }
-    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1) + "\n"
