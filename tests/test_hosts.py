@@ -1,6 +1,7 @@
 """`watch()` and `pytest --gradwhy`, and that every host gives the findings of the command line."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 from support import labelled
@@ -112,8 +113,7 @@ def test_watch_beside_a_tracer(project, tool):
     assert "needless-retain" in project.python("-m", *tool, "train.py").out
 
 
-@pytest.mark.parametrize("workers", slow_except([[], ["-n", "1"]], [[]]), ids=["alone", "xdist"])
-def test_pytest_plugin(project, workers):
+def test_pytest_plugin(project):
     project.write(FINITE).write(
         SILENT
         + """
@@ -128,9 +128,61 @@ def test_expected_error():
 """,
         "test_it.py",
     )
-    done = project.python("-m", "pytest", "--gradwhy", "--strict-markers", *workers)
+    done = project.python("-m", "pytest", "--gradwhy", "--strict-markers")
     assert "2 failed, 2 passed" in done.out, done.out
     assert "error[carried-state]" in done.out and "warning[needless-retain]" in done.out
+
+
+SUBTESTS = """
+import unittest
+def train(clear):
+    net = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    for _ in range(30):
+        if clear:
+            optimizer.zero_grad()
+        net(torch.randn(4, 2)).sum().backward()
+        optimizer.step()
+def crash():
+    y = torch.ones(2, requires_grad=True).exp().sum()
+    y.backward()
+    y.backward()
+def test_plain(): train(False)
+def test_sound(subtests):
+    for case in range(3):
+        with subtests.test(case=case): train(True)
+def test_late(subtests):
+    for clear in [True] * 9 + [False]:
+        with subtests.test(clear=clear): train(clear)
+def test_crash_and_then_a_silent_fault(subtests):
+    with subtests.test("crash"): crash()
+    with subtests.test("silent"): train(False)
+class Old(unittest.TestCase):
+    def test_second(self):
+        for clear in (True, False):
+            with self.subTest(clear=clear): train(clear)
+    def test_crash(self): crash()
+    def test_crash_inside(self):
+        with self.subTest(): train(True)
+        with self.subTest(): crash()
+"""
+
+
+@pytest.mark.parametrize("workers", slow_except([[], ["-n", "1"]], [[]]), ids=["alone", "xdist"])
+def test_subtests_are_watched_and_findings_reach_the_xml(project, workers):
+    project.write(SUBTESTS, "test_it.py").python("-m", "pytest", "--gradwhy", "--junitxml=out.xml", *workers)
+    found = {}
+    for case in ElementTree.parse(project.folder / "out.xml").iter("testcase"):
+        rules = [finding["rule"] for one in case.iter("property") for finding in json.loads(one.get("value"))]
+        failures = "".join(failure.text for failure in case.iter("failure"))
+        assert [failures.count(f"[{rule}]") for rule in rules] == [1] * len(rules) and bool(failures) == bool(rules)
+        found[case.get("name")] = rules
+    assert found == {
+        "test_sound": [],
+        "test_crash_and_then_a_silent_fault": ["shared-graph", "stale-gradient"],
+        **{name: ["stale-gradient"] for name in ("test_plain", "test_late", "test_second")},
+        **{name: ["shared-graph"] for name in ("test_crash", "test_crash_inside")},
+    }
 
 
 def test_the_idle_plugin_imports_nothing(project):

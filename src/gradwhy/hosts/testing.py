@@ -12,11 +12,15 @@ import pytest
 
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
+from gradwhy.hosts.why import look_afresh
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.errors import UsageError
+from gradwhy.model.findings import Finding
 from gradwhy.report import terminal
 from gradwhy.report.document import finding_document
 from gradwhy.source.workspace import Workspace
+
+_PROPERTY = "gradwhy"
 
 
 class Plugin:
@@ -29,6 +33,8 @@ class Plugin:
         self._session: Session | None = None
         self._source = Workspace()
         self._warnings: list[str] = []
+        self._shown: set[tuple[str, str, int]] = set()  # under a subtest
+        self._has_ended, self._passes = False, 0
         after_import("torch", self._start)
 
     def _start(self) -> None:
@@ -44,44 +50,75 @@ class Plugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Start watching before the fixtures, which make the models."""
         self._stop()
+        item.user_properties[:] = [pair for pair in item.user_properties if pair[0] != _PROPERTY]  # of an earlier try
         if item.get_closest_marker("no_gradwhy") is None:
-            self._warnings = []
+            self._warnings, self._shown, self._has_ended, self._passes = [], set(), False, 0
             self._session = Session(self._settings, self._source, warn=self._warnings.append, tally=live_tally)
             self._start()
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        """Each subtest is reported as a call too, but before the test has ended."""
+        yield
+        self._has_ended = True
+
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report: pytest.TestReport = (yield).get_result()
         session = self._session
         if session is None or (report.when == "setup" and report.passed):
             return
-        failure = call.excinfo if call.excinfo and not session.explain(call.excinfo.value) and report.failed else None
-        session.conclude()
+        causes = session.explain(call.excinfo.value) if call.excinfo else []
+        failure = call.excinfo if not causes and report.failed else None
+        is_subtest = report.when == "call" and not self._has_ended
+        if not is_subtest:
+            session.conclude()
         starved = _starved(session, failure.tb) if failure else ""
-        self._stop()
-        report.sections += [("gradwhy", text) for text in self._warnings]
-        if session.findings and not report.skipped:
-            self._add_findings(report, session)
+        if is_subtest:
+            self._end_subtest(report, session, causes)
+        else:
+            self._end_test(item, report, session, causes)
         if starved:
             _add_section(report, "gradwhy: parameters without a gradient", starved)
 
-    @staticmethod
-    def _add_findings(report: pytest.TestReport, session: Session) -> None:
-        text = "\n".join(terminal.render(finding, session.source, terminal.Style(100)) for finding in session.findings)
-        documents = [finding_document(finding, session.source) for finding in session.findings]
-        report.user_properties.append(("gradwhy", json.dumps(documents)))
-        if report.passed:
-            report.outcome, report.longrepr = "failed", text
-        else:
-            _add_section(report, "gradwhy", text)
+    def _end_subtest(self, report: pytest.TestReport, session: Session, causes: list[Finding]) -> None:
+        """The run goes on, as subtests may share a model. Each is inspected from its start, as a test is."""
+        if causes and report.failed:
+            _show(report, causes, session.source)
+            self._shown.update(cause.key for cause in causes)
+        if session.passes > self._passes:
+            self._passes = session.passes
+            look_afresh(session)
+
+    def _end_test(self, item: pytest.Item, report: pytest.TestReport, session: Session, causes: list[Finding]) -> None:
+        self._stop()
+        report.sections += [("gradwhy", text) for text in self._warnings]
+        if not session.findings or report.skipped:
+            return
+        documents = json.dumps([finding_document(finding, session.source) for finding in session.findings])
+        for holder in (report, item):  # JUnit's XML has the properties of the teardown, which are copied from the item
+            holder.user_properties.append((_PROPERTY, documents))
+        shown = self._shown - {cause.key for cause in causes}
+        if rest := [finding for finding in session.findings if finding.key not in shown]:
+            _show(report, rest, session.source)
 
     def pytest_unconfigure(self) -> None:
         self._stop()
 
 
+def _show(report: pytest.TestReport, findings: list[Finding], source: Workspace) -> None:
+    text = "\n".join(terminal.render(finding, source, terminal.Style(100)) for finding in findings)
+    if report.passed:
+        report.outcome, report.longrepr = "failed", text
+    else:
+        _add_section(report, "gradwhy", text)
+
+
 def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
     if hasattr(report.longrepr, "addsection"):
         report.longrepr.addsection(title, text)  # type: ignore[union-attr]
+    elif isinstance(report.longrepr, str):  # the report's own sections reach no XML
+        report.longrepr += f"\n\n{title}\n{text}"
     else:
         report.sections.append((title, text))
 
