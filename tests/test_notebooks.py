@@ -142,6 +142,18 @@ def test_cells_without_a_number_do_not_spoil_the_next(kernel):
 
 
 @on_each_ipython
+def test_a_fault_in_a_cell_without_a_number_is_not_put_on_another(kernel):
+    _, report = kernel.reports(FINITE, f"get_ipython().run_cell({FINITE + '# other'!r});")
+    assert re.search(r"--> \S+:5\n +\|\n *5 \|     h = cell", report), report
+
+
+def test_a_number_that_the_shell_gives_again(kernel):
+    kernel.reports(FORWARD + "\nget_ipython().execution_count -= 1")
+    (report,) = kernel.reports("loss.backward()\nloss.backward()")
+    assert f"--> cell {kernel.count}, line 1" in report and "1 | loss.backward()" in report, report
+
+
+@on_each_ipython
 def test_a_function_from_under_a_magic_keeps_its_cell(kernel):
     for magic in ("%%time", "%%capture"):
         (report,) = kernel.reports(magic + SILENT, f"{magic}\nx = 1", f"{magic}\ntrain()")

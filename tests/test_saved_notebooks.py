@@ -7,6 +7,8 @@ import pytest
 from support.notebook_tools import IPYTHONS, saved
 from support.programs import FINITE, PRELUDE, REPAIR
 
+from gradwhy.source.notebook_json import respelled
+
 DATABRICKS = {"application/vnd.databricks.v1+notebook": {"language": "python"}}
 SHELL_LOOP = "for f in a b; do echo $f >> shell.txt; done"
 LOOP = FINITE.lstrip()
@@ -161,3 +163,16 @@ def test_sarif_points_into_the_notebooks_file(project, layout):
     (covered, rest), *related = region_in(project.read("train.ipynb"), project)
     assert covered == "h" and rest.startswith(" = cell(torch.randn")
     assert "loss.backward()" in dict(related)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (r'"a\u003c\nb\n"', r'"a\u003c\nb\nnew\n"'),
+        (r'["a\n", "b\nc\n", ""]', r'["a\n", "b\nc\n", "new\n", ""]'),
+        (r'["a", "b\n","c\n"]', r'["a", "b\n","c\n","new\n"]'),
+        ('[\n "a\\n"\n]', '[\n "a\\n",\n "new\\n"\n]'),
+    ],
+)
+def test_a_new_line_follows_the_layout_of_its_cell(old, new):
+    assert respelled(old, "".join(json.loads(old)) + "new\n") == new

@@ -13,20 +13,19 @@ from gradwhy.source.workspace import Workspace
 
 class History:
     def __init__(self, shell: Any, source: Workspace) -> None:
-        self._shell = shell
+        self._shell, self._source = shell, source
         self.cells = KernelCells(source, self._python_of)
-        earlier = self._stored("raw")
-        for number, text in enumerate(earlier[1:], 1):
-            self.cells.add(cell_path("", number), text)
         # The shell's own count is no help while a cell runs: IPython 9 advances it before the cell, and 7 after.
-        self._next = max(1, len(earlier))
+        self._next = 1
+        for text in self._stored("raw")[1:]:
+            self.begin(text)
 
     def begin(self, text: str) -> None:
-        self.cells.add(cell_path("", self._next), text.rstrip("\n"))
+        self.cells.add(self._source.include_from_kernel(cell_path("", self._next), text.rstrip("\n")))
         self._next += 1
 
     def end(self) -> None:
-        self._next = max(self._next, self._shell.execution_count)
+        self._next = self._shell.execution_count
 
     def _stored(self, kind: str) -> list[str]:
         return getattr(self._shell.history_manager, f"input_hist_{kind}", [])

@@ -45,7 +45,7 @@ def run(path: str, source: Workspace, main: ModuleType, contained: bool) -> None
     for name in cells:
         text = source.file(name).text
         linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-        started.add(name, text)
+        started.add(source.file(name))
         cell = Cell(text)
         with contextlib.ExitStack() as captures:
             for arguments in cell.captures:

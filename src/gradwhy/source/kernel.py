@@ -18,6 +18,7 @@ from gradwhy.source.workspace import Workspace
 
 _PROFILED = "<string>"
 _MAGIC_BEHIND = {"<timed exec>": "time", "<timed eval>": "time", "<magic-timeit>": "timeit", _PROFILED: "prun"}
+_IPYTHONS_NAME = re.compile(r"ipython-input-\d+|ipykernel_\d+[/\\]\d+\.py$")
 _IPYTHONS_WORDS = {"get_ipython", "run_line_magic", "run_cell_magic", "system", "getoutput", "inner"}
 
 
@@ -37,8 +38,8 @@ class KernelCells:
         self._cells: list[SourceFile] = []
         self._python_of = python_of
 
-    def add(self, path: str, text: str) -> None:
-        self._cells.append(self._source.include(path, text))
+    def add(self, cell: SourceFile) -> None:
+        self._cells.append(cell)
 
     def owns(self, name: str) -> bool:
         """Whether code under a name that is no file's is the user's."""
@@ -53,7 +54,13 @@ class KernelCells:
         if name in _MAGIC_BEHIND:
             return self._under_magic(code)
         entry = linecache.cache.get(name, ())
-        return self._with_text(name, "".join(entry[2])) if len(entry) == 4 and _is_for_a_cell(name) else None
+        if len(entry) != 4:
+            return None
+        python, is_ipythons = "".join(entry[2]), _IPYTHONS_NAME.search(name)
+        found = self._with_text(name, python) if is_ipythons or not os.path.exists(name) else None
+        if found is None and is_ipythons:  # a cell without a number keeps the name that its traceback has
+            return Origin(self._source.include_from_kernel(name, python).path, 0, None)
+        return found
 
     def _with_text(self, name: str, python: str) -> Origin | None:
         """The newest cell that makes this Python. In a Jupyter kernel, cells of the same text share a name."""
@@ -80,11 +87,6 @@ class KernelCells:
             if spare:
                 return _origin(cell, min(spare, key=spare.__getitem__))
         return None
-
-
-def _is_for_a_cell(name: str) -> bool:
-    """A kernel's name for a cell is a file only where its debugger has written one."""
-    return not os.path.exists(name) or "ipykernel_" in name or "ipython-input" in name
 
 
 def _lines(python: str) -> list[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from difflib import SequenceMatcher
+from itertools import accumulate
 
 _SPACE = re.compile(r"[ \t\r\n,:]*")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -31,21 +32,22 @@ def characters(spelled: str) -> list[tuple[int, int]]:
 
 def respelled(old: str, source: str) -> str:
     """The JSON of a `source` in the layout of an old one. The lines that both have keep their spelling."""
-    spellings = [old[start:end] for start, end in characters(old)]
-    before = _LINE.findall("".join(json.loads(old)))
-    bounds = pairwise(accumulate(map(len, before), initial=0))
-    known = {line: "".join(spellings[start:end]) for line, (start, end) in zip(before, bounds, strict=True)}
-    lines = [known.get(line) or json.dumps(line, ensure_ascii=old.isascii())[1:-1] for line in _LINE.findall(source)]
-    strings = list(_STRING.finditer(old))
-    if not strings:
-        return json.dumps(_LINE.findall(source))
-    lead, tail = old[: strings[0].start()], old[strings[-1].end() :]
-    if not lead or len(strings) == 1 < len(before):
-        return f'{lead}"{"".join(lines)}"{tail}'
-    if strings[-1][0] == '""':  # as Colab ends a cell whose last line is empty
-        lines.append("")
-    comma = old[strings[0].end() : strings[1].start()] if len(strings) > 1 else "," + (lead[1:] or " ")
-    return lead + comma.join(f'"{line}"' for line in lines) + tail
+    bounds, before, after = characters(old), _LINE.findall("".join(json.loads(old))), _LINE.findall(source)
+    if not before:
+        return json.dumps(source if old.startswith('"') else after)
+    starts = list(accumulate(map(len, before), initial=0))
+    parts = []
+    for kind, first, last, new_first, new_last in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if kind == "equal":
+            parts.append(old[bounds[starts[first]][0] : bounds[starts[last] - 1][1]])
+        else:
+            parts += [json.dumps(line, ensure_ascii=old.isascii())[1:-1] for line in after[new_first:new_last]]
+    lead = old[: bounds[0][0]]
+    if len(before) > 1:
+        between = old[bounds[starts[1] - 1][1] : bounds[starts[1]][0]]
+    else:
+        between = "" if old.startswith('"') else '",' + lead[1:]
+    return lead + between.join(parts) + old[bounds[-1][1] :]
 
 
 def _members(text: str, at: int) -> Iterator[tuple[str, int, int]]:

@@ -22,7 +22,9 @@ class Origin(NamedTuple):
 
 
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
-_KERNELS_OWN = ("IPython", "ipykernel", "traitlets", "tornado", "decorator", "nest_asyncio")
+_KERNELS_OWN = (
+    "IPython ipykernel ipykernel_launcher.py traitlets tornado decorator decorator.py nest_asyncio.py".split()
+)
 
 
 def _folder(path: str) -> str:
@@ -50,11 +52,9 @@ def claim(path: str) -> None:
 def locate_cells(cells: KernelCells | None) -> None:
     """Let a running kernel say which cell a code object came from."""
     _kernel[:] = [cells] if cells else []
-    for name in _KERNELS_OWN:  # wherever they are installed, as by `pip install --target`
-        if cells and (file := getattr(sys.modules.get(name), "__file__", None)):
-            add_library(os.path.dirname(file) if hasattr(sys.modules[name], "__path__") else file)
-            if name == "ipykernel":  # the `__main__` of a kernel
-                add_library(os.path.dirname(file) + "_launcher.py")
+    if cells and (file := getattr(sys.modules.get("IPython"), "__file__", None)):
+        for name in _KERNELS_OWN:  # wherever they are installed, as by `pip install --target`
+            add_library(os.path.join(os.path.dirname(os.path.dirname(file)), name))
 
 
 def cell_behind(code: CodeType) -> Origin | None:

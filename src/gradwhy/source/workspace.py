@@ -74,6 +74,20 @@ class Workspace:
                 file.namespace.sort(key=lambda cell: cell_of(cell.path)[1] or 0)
         return self._program[path]
 
+    def include_from_kernel(self, path: str, text: str) -> SourceFile:
+        """Code that a running kernel has among its variables. It may give a later cell the same number."""
+        known = self._versions.setdefault(path, [])
+        file = next((file for file in known if file.text == text), None)
+        if file is None:
+            file = SourceFile(RevisedPath.of(path, text) if known else path, text, self)
+            known.append(file)
+            self._supplied.add(path)
+        if file not in self._notebooks.get("", ()):
+            file.namespace = self._notebooks.setdefault("", [])
+            file.namespace.append(file)
+        self._program[path] = file
+        return file
+
     def include_code(self, code: CodeType) -> tuple[SourceFile, Relocation | None]:
         """The version of its file that some code was compiled from, as far as any that can be had fits it.
 

@@ -100,7 +100,7 @@ def _same_variable(store: Store, holder: Holder) -> bool:
         return True
     scope = store.file.scope_of(store.statement)
     shared = any(isinstance(s, ast.Global | ast.Nonlocal) and holder.name in s.names for s in ast.walk(scope))
-    in_cell = not holder.scope.file and cell_of(store.file.path)[1] is not None
+    in_cell = not holder.scope.file and any(cell_of(cell.path)[1] is not None for cell in store.file.namespace)
     return (in_cell or any(cell.path == holder.scope.file for cell in store.file.namespace)) and (
         getattr(scope, "name", "<module>") == holder.scope.function or (isinstance(scope, Function) and shared)
     )
