@@ -30,6 +30,7 @@ def kernel(request, running, tmp_path_factory):
     env = getattr(request, "param", {})
     if bool(env) not in running:
         running[bool(env)] = Kernel(tmp_path_factory.mktemp("kernel"), env)
+        running[bool(env)].run("%xmode Minimal")  # IPython takes longer to format a traceback than we do to explain it
     kernel = running[bool(env)]
     fresh = "%unload_ext gradwhy\n%reset -f\nimport sys, IPython; sys.last_value = None; print(IPython.__version__)"
     assert ("7.34." in str(kernel.run(fresh))) == bool(env)
