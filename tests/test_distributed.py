@@ -1,6 +1,5 @@
 """Jobs of two processes, with real launchers and gloo on loopback."""
 
-import importlib.util
 import json
 import os
 import socket
@@ -8,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from support.frameworks import needs_fsdp
 from support.speed import slow_except
 
 pytestmark = pytest.mark.skipif(not torch.distributed.is_gloo_available(), reason="this torch has no gloo")
@@ -92,11 +92,6 @@ def launch(project, tmp_path_factory):
         return done
 
     return start
-
-
-def needs_fsdp():
-    if not hasattr(importlib.import_module("torch.distributed.fsdp"), "fully_shard"):
-        pytest.skip("this torch has no public FSDP2")
 
 
 @pytest.mark.slow

@@ -52,8 +52,8 @@ def move_the_engine():
 
 def shard_each_layer():
     import torch
-    from torch.distributed._composable.fsdp import fully_shard
     from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
 
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     scope = {"fully_shard": fully_shard, "mesh": init_device_mesh("cpu", (1,))}

@@ -1,4 +1,4 @@
-"""Tests that need Lightning or the Hugging Face libraries."""
+"""Tests that need Lightning, the Hugging Face libraries or FSDP2."""
 
 import importlib.util
 
@@ -12,3 +12,8 @@ def needing(project, package):
     if package and importlib.util.find_spec(package) is None:
         pytest.skip(f"{package} is not installed")
     project.preload = {None: (), "lightning": ("lightning",)}.get(package, HUGGING_FACE)
+
+
+def needs_fsdp():
+    if not hasattr(importlib.import_module("torch.distributed.fsdp"), "fully_shard"):
+        pytest.skip("this torch has no public FSDP2")

@@ -99,6 +99,12 @@ def storage_of(tensor: torch.Tensor) -> range | None:
     return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
+def is_emptied(tensor: torch.Tensor) -> bool:
+    """Whether its storage has been shrunk away beneath it, as FSDP does. To compute with it can crash the process."""
+    is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH and tensor.layout is torch.strided
+    return is_plain and not tensor.is_nested and bool(tensor.numel()) and not storage_of(tensor)
+
+
 def share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Even while that is empty."""
     return torch._C._is_alias_of(one, other)  # type: ignore[attr-defined, no-any-return]

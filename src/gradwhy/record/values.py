@@ -39,7 +39,6 @@ def is_capturing() -> bool:
 
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether the values lie in plain memory now. Those of a sharded or an offloaded tensor do not."""
-    tensor = if_whole(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         return False
     if tensor.device.type in _RUNS_LAZILY or is_capturing():

@@ -59,6 +59,8 @@ class Autopsy:
     def _read(self, live: AutogradNode, node: Node, saved: SavedTensors) -> None:
         for entry in saved.of(live):
             for tensor in () if entry.overwritten else entry.tensors:
+                if torch_api.is_emptied(tensor):
+                    continue
                 self._kept.setdefault(node, {}).setdefault(entry.name, tensor)
                 maker = self._walk.facts.get(torch_api.quiet_grad_fn(tensor))
                 if maker is node and not torch_api.is_custom(live) and entry.name not in _RESULTS:
