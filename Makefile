@@ -11,7 +11,7 @@ CONDA ?= micromamba
 # worksteal keeps neighbours on one worker, so that they share a kernel, a browser or a server.
 PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-slow lint bench compat
+.PHONY: demo test test-slow test-device lint bench compat
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,10 @@ test: $(READY) $(COLAB)
 test-slow: $(READY) $(COLAB)
 	$(BIN)/python $(PYTEST) -m slow
 
+# It runs with $(PYTHON), which must have gradwhy[test] and a torch for that device.
+test-device:
+	DEVICE=$(or $(DEVICE),cuda) $(PYTHON) -m pytest --quiet tests/test_cases_elsewhere.py -k on_a_device
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,8 +53,8 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/bench.py $(SECTIONS)
 
-# The oldest and the newest supported versions, as PYTHON-TORCH. Each runs the quick and the slow tests.
-compat: compat-3.10-2.4.1 compat-3.13-2.14.1
+# As PYTHON-TORCH: the oldest, the newest torch and the newest Python. Each runs the quick and the slow tests.
+compat: compat-3.10-2.4.1 compat-3.13-2.14.1 compat-3.14-2.10.0
 
 compat-%:
 	test -d .compat/$* || $(CONDA) create --yes --quiet --prefix $(CURDIR)/.compat/$* --channel conda-forge \

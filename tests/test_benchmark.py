@@ -35,3 +35,17 @@ def test_a_program_that_fails_is_not_measured(project, section):
 def test_fix_is_timed_only_where_it_repairs(project, name, is_timed):
     done = bench(project, f"print(bench.time_to_repair(bench.CASES / {name!r}) < bench.math.inf)")
     assert done.out == f"{is_timed}\n", done.err
+
+
+def test_a_loop_is_built_on_the_device_that_is_asked_for(project):
+    source = """
+        import os, sys
+        sys.path.insert(0, os.environ["BENCHMARKS"])
+        import loops
+        build = loops.mlp
+        loops.MODELS["mlp"] = lambda: (made := build(), print(made[1]().device))[0]
+        sys.argv[1:] = "mlp", "2"
+        loops.main()
+    """
+    done = project.write(source).python("train.py", env={"DEVICE": "meta", "BENCHMARKS": str(BENCHMARKS)})
+    assert done.status == 0 and done.out.startswith("meta\n"), done.err

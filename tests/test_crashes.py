@@ -217,3 +217,17 @@ def test_graph_a_million_nodes_deep(project):
         """
     ).report()
     assert done.places == [("shared-graph", project.line())]
+
+
+@pytest.mark.parametrize(
+    "write", ["torch.add(batch, 1, out=batch)", "torch.randn(2, 3, out=batch)", "torch.neg(other, out=batch)"]
+)
+def test_an_overwrite_through_out_is_found_on_every_torch(project, write):
+    done = project.write(f"""
+        net, batch, other = nn.Linear(3, 1), torch.ones(2, 3), torch.ones(2, 3)
+        torch.abs(other, out=other), torch.abs(other, out=other)
+        loss = net(batch).sum()
+        {write}  # to blame
+        loss.backward()
+    """).report()
+    assert done.places == [("inplace-write", project.line())], done.err

@@ -141,11 +141,17 @@ runs = {
     "bad slope": lambda: train(build(lambda net, x: (x * 0).sqrt())),
     "bad loss": lambda: train(build(lambda net, x: (x - 9).log() / net.gain)),
 }
+def state_of(part):
+    try:
+        return gradwhy.why(part).state
+    except RuntimeError as error:
+        return "unread" if "could not be read" in str(error) else str(error)
+
 seen = {}
 for name, run in runs.items():
     with gradwhy.watch(quiet=True) as watch:
         net = run()
-        states = [gradwhy.why(part).state for part in (net.body, net.head)]
+        states = [state_of(part) for part in (net.body, net.table, net.head)]
     seen[name] = sorted({finding.rule for finding in watch.findings}), states, watch.summary.recording_failed
 json.dump(seen, open(f"{dist.get_rank()}.json", "w"))
 dist.barrier()
@@ -174,4 +180,9 @@ def test_weights_that_are_spread_over_two_ranks(project):
             "bad loss": ["nan-loss"],
         }
         states = [seen[name][1] for name in ("correct", "forgotten", "rounded")]
-        assert states == [["trained", "trained"], ["trained", "not-updated"], ["zero-gradient", "trained"]]
+        own = ("trained", "unread")[rank]
+        assert states == [
+            ["trained", own, own],
+            ["trained", "not-updated", ("not-updated", "unread")[rank]],
+            ["zero-gradient", "zero-gradient", own],
+        ]

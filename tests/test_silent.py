@@ -394,3 +394,18 @@ for x in torch.randn(30, 4, 3):
     optimizer.step()
 """
     assert project.write(text).report().places == [("starved-parameter", project.line())]
+
+
+def test_an_optimizer_may_hold_inference_tensors(project):
+    done = project.write("""
+        net = nn.Linear(8, 1)
+        with torch.inference_mode():
+            other = nn.Linear(8, 8)
+        other.requires_grad_(False)
+        optimizer = torch.optim.Adam([*net.parameters(), *other.parameters()])
+        for step in range(20):
+            optimizer.zero_grad()
+            net(torch.randn(4, 8)).pow(2).mean().backward()
+            optimizer.step()
+    """).report()
+    assert done.findings == [] and "no faults found in 20 steps: 9 of 81 weights changed" in done.err, done.err

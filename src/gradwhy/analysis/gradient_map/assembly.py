@@ -50,9 +50,10 @@ class Assembly:
 
     def map_of(self, leaves: Iterable[Leaf], passes: int, updates: int, notes: Sequence[str] = ()) -> GradientMap:
         chosen = sorted((leaf for leaf in leaves if leaf.elements), key=lambda leaf: (not leaf.position, leaf.position))
-        if unread := sum(leaf.elements for leaf in chosen if leaf.requires_grad and not leaf.readable):
-            notes = [*notes, f"{plural(unread, 'weight')}, sharded or of a tensor subclass, could not be read"]
         stories = [self.present.story_of(leaf) for leaf in chosen if leaf.readable or not leaf.requires_grad]
+        stories = [story for story in stories if not _may_learn_elsewhere(story)]
+        if unread := sum(leaf.elements for leaf in chosen) - sum(story.leaf.elements for story in stories):
+            notes = [*notes, f"{plural(unread, 'weight')}, sharded or of a tensor subclass, could not be read"]
         records = self._columns(stories)
         names = dict(zip(records, self._term_names(records), strict=True))
         row_names = self._row_names([story.leaf for story in stories])
@@ -141,3 +142,9 @@ def _numbered(names: Iterable[str]) -> list[str]:
         seen[name] += 1
         numbered.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return numbered
+
+
+def _may_learn_elsewhere(story: Story) -> bool:
+    """Whether a gradient was of use, but the updates found only zeros in this rank's shard of it."""
+    found = [treatment.effect.gradient for _, treatment in story.treatments]
+    return story.leaf.is_partial and bool(story.useful and found) and all(size is None for size in found)

@@ -17,8 +17,11 @@ def writer_of(
     source: Workspace, saver: Node | None, tensor: Overwritten, graph: Graph, history: History
 ) -> Site | None:
     """The place of the write, by the surest sign that there is of it."""
+    # Without its address, a recorded write may be to another tensor of the same shape. The graph is surer then.
+    by_graph = tensor.is_result and not tensor.storage
     return (
-        _recorded_write(saver, tensor, history)
+        (_writing_node(source, saver, tensor, graph) if by_graph else None)
+        or _recorded_write(saver, tensor, history)
         or _writing_node(source, saver, tensor, graph)
         or _write_through_alias(source, tensor, history)
         or _write_by_name(source, tensor, graph)
