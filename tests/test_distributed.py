@@ -105,6 +105,15 @@ def test_a_correct_job_is_quiet_and_unchanged(launch, wrap):
     assert len(done.results) == 2 and done.results == launch(watched=False, wrap=wrap).results
 
 
+@pytest.mark.slow
+def test_the_first_fsdp_is_a_blind_spot_and_draws_no_finding(launch):
+    needs_fsdp()  # an older torch has neither on the CPU
+    options = "device_id=torch.device('cpu'), use_orig_params=True"
+    done = launch(wrap=f"import torch.distributed.fsdp as fsdp; net = fsdp.FullyShardedDataParallel(net, {options})")
+    assert (done.status, done.findings) == (0, []), done.err
+    assert "incomplete check" in done.err and "FullyShardedDataParallel joins parameters" in done.err
+
+
 @pytest.mark.parametrize(
     ("launcher", "parts"),
     [

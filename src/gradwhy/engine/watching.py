@@ -18,7 +18,7 @@ from gradwhy.source.workspace import Workspace
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
 _REPLAYED_TRAINING = "a CUDA graph was replayed: the backward passes and updates inside it were not checked or counted"
-_FLATTENED = "FullyShardedDataParallel joins parameters, so silent faults of single ones could not be seen"
+_FLATTENED = "FullyShardedDataParallel joins parameters, so those that never learn were not sought"
 _OF_A_PASS = ("freed", "overwritten", "no-graph")  # the errors whose graph is gone, and that the source may explain
 
 
@@ -83,7 +83,11 @@ class Watching:
 
     @property
     def saw_all_updates(self) -> bool:
-        return not self.updates_are_compiled and not self.recorder.replays.hide_training
+        return not (self.updates_are_compiled or self.recorder.replays.hide_training or self._has_flat_parameters)
+
+    @property
+    def _has_flat_parameters(self) -> bool:
+        return any(leaf.is_flattened for leaf in self.recorder.weights.present)
 
     def summary(self) -> Summary:
         """What this recorder saw, and what it could not."""
@@ -103,7 +107,7 @@ class Watching:
             )
         if self.recorder.replays.seen:
             summary.blind_spots.append(_REPLAYED_TRAINING if self.recorder.replays.hide_training else _REPLAYED)
-        if any(leaf.is_flattened for leaf in self.recorder.weights.present):
+        if self._has_flat_parameters:
             summary.blind_spots.append(_FLATTENED)
         if inspection.too_large:
             summary.blind_spots.append(

@@ -17,18 +17,16 @@ def writer_of(
     source: Workspace, saver: Node | None, tensor: Overwritten, graph: Graph, history: History
 ) -> Site | None:
     """The place of the write, by the surest sign that there is of it."""
-    # Without its address, a recorded write may be to another tensor of the same shape. The graph is surer then.
-    by_graph = tensor.is_result and not tensor.storage
+    takers = _takers(saver, tensor, graph) if saver else []
     return (
-        (_writing_node(source, saver, tensor, graph) if by_graph else None)
-        or _recorded_write(saver, tensor, history)
-        or _writing_node(source, saver, tensor, graph)
+        _recorded_write(saver, tensor, history, takers)
+        or next((site for site in takers if _is_in_place(source, site)), None)
         or _write_through_alias(source, tensor, history)
         or _write_by_name(source, tensor, graph)
     )
 
 
-def _recorded_write(saver: Node | None, overwritten: Overwritten, history: History) -> Site | None:
+def _recorded_write(saver: Node | None, overwritten: Overwritten, history: History, takers: list[Site]) -> Site | None:
     # An in-place operation saves its operand after the note was taken, so its own node counts as later.
     writes = [
         write
@@ -46,6 +44,8 @@ def _recorded_write(saver: Node | None, overwritten: Overwritten, history: Histo
         writes = same_shape or (
             exact if len({write.site.frame for write in exact}) == 1 and not overwritten.leaf else []
         )
+        in_graph = {site.frame for site in takers}
+        writes.sort(key=lambda write: write.site.frame not in in_graph)
     return writes[0].site if writes else None
 
 
@@ -54,18 +54,14 @@ def _is_in_place(source: Workspace, site: Site | None) -> bool:
     return frame is not None and any(writes_in_place(node) for node in source.file(frame.file).expressions_at(frame))
 
 
-def _writing_node(source: Workspace, saver: Node | None, overwritten: Overwritten, graph: Graph) -> Site | None:
-    """The site of an in-place function such as `relu_`, by its node, whose first input is what it overwrote."""
-    if saver is None:
-        return None
+def _takers(saver: Node, overwritten: Overwritten, graph: Graph) -> list[Site]:
+    """The sites of later nodes whose first input is the tensor, as that of an in-place operation is."""
     producers = {saver} if overwritten.is_result else {child for child in saver.inputs if child}
     producers |= {base for view in producers if not view.saves for base in view.inputs if base}
     held = [holder.node for holder in graph.holders if holder.node]
     later = [node for node in graphs.below([*graph.roots, *held]) if node.sequence > saver.sequence and node.inputs]
-    for node in sorted(later, key=lambda node: node.sequence):
-        if node.inputs[0] in producers and _is_in_place(source, node.site):
-            return node.site
-    return None
+    later.sort(key=lambda node: node.sequence)
+    return [node.site for node in later if node.inputs[0] in producers and node.site]
 
 
 def _write_through_alias(source: Workspace, overwritten: Overwritten, history: History) -> Site | None:
