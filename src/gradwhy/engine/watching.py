@@ -18,7 +18,7 @@ from gradwhy.source.workspace import Workspace
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
 _REPLAYED_TRAINING = "a CUDA graph was replayed: the backward passes and updates inside it were not checked or counted"
-_FLATTENED = "FullyShardedDataParallel joins parameters, so those that never learn were not sought"
+_FLATTENED = "FullyShardedDataParallel joins parameters, so gradients and updates could not all be followed"
 _OF_A_PASS = ("freed", "overwritten", "no-graph")  # the errors whose graph is gone, and that the source may explain
 
 
