@@ -26,6 +26,7 @@ LOOPS = (  # each with the steps that time it, the seconds that it runs for, and
     ("recurrent", 50, 5, 1.10),
     ("transformer", 40, 5, 1.03),
     ("norms", 40, 5, 1.05),
+    ("threaded", 40, 5, 1.15),
     ("tensors", 10, 30, 1.15),
 )
 PARSE_AND_WALK = """

@@ -8,6 +8,7 @@ import importlib
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch._dynamo  # else the first optimizer imports it
@@ -60,6 +61,17 @@ def norms(rows=256):
     return net, lambda: nn.functional.mse_loss(net(tokens), tokens)
 
 
+def threaded():
+    """The norms, with each forward pass in a new thread, as under `nn.DataParallel`."""
+    net, loss = norms()
+
+    def in_a_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(loss).result()
+
+    return net, in_a_thread
+
+
 def activations():
     return norms(40_000)
 
@@ -70,7 +82,7 @@ def tensors():
     return net, lambda: torch.stack([layer(inputs) for layer in net]).square().mean()
 
 
-MODELS = {model.__name__: model for model in (mlp, recurrent, transformer, norms, activations, tensors)}
+MODELS = {model.__name__: model for model in (mlp, recurrent, transformer, norms, threaded, activations, tensors)}
 
 
 def meet(folder, count):

@@ -3,7 +3,9 @@
 import copy
 import importlib
 import inspect
+import sys
 import threading
+import weakref
 
 import pytest
 import torch
@@ -272,3 +274,43 @@ assert compiled(torch.zeros(())) == 0
 def test_the_compiler_can_be_noticed_and_switched_off(project):
     done = project.write(ASKS_FOR_THE_COMPILER).python("train.py")
     assert done.status == 0, done.err
+
+
+def test_the_largest_values_come_in_one_tensor():
+    tensors = [torch.tensor([0.0, -1e-30]), torch.zeros(2, 2, dtype=torch.bfloat16), torch.tensor(2j)]
+    assert torch_api.largest_of_each(tensors).tolist() == pytest.approx([1e-30, 0, 2], rel=1e-6, abs=0)
+
+
+def test_a_storage_that_was_shrunk_away_is_still_shared():
+    whole, other = torch.ones(4), torch.ones(4)
+    part = whole[1:]
+    assert not torch_api.is_emptied(part)
+    whole.untyped_storage().resize_(0), other.untyped_storage().resize_(0)
+    assert torch_api.is_emptied(part)
+    assert (torch_api.share_storage(part, whole), torch_api.share_storage(part, other)) == (True, False)
+
+
+def test_a_storage_takes_a_weak_reference_that_lasts_as_long_as_its_values():
+    tensor = torch.ones(2)
+    alias, storage = tensor.detach(), weakref.ref(tensor.untyped_storage())
+    del tensor
+    assert storage() is not None
+    del alias
+    assert storage() is None
+
+
+def test_a_transform_wraps_the_tensor_that_has_the_graph():
+    inputs, seen = torch.ones(2, 3, requires_grad=True).exp(), []
+    torch.func.vmap(lambda row: seen.append(torch_api.unbatched(row)) or row)(inputs)
+    assert seen[0].grad_fn is inputs.grad_fn
+
+
+def test_an_optimizer_reads_each_gradient_in_the_frame_of_zero_grad():
+    frames = []
+
+    class Told(torch.nn.Parameter):
+        grad = property(lambda _: frames.append(sys._getframe(1)))
+
+    optimizer = torch.optim.SGD([Told(torch.ones(1))], 0.1)
+    optimizer.zero_grad()
+    assert frames[-1].f_code is torch_api.ZERO_GRAD and frames[-1].f_locals["self"] is optimizer

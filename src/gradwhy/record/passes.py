@@ -86,7 +86,7 @@ class Passes:
                     if finite is not None:
                         watched = finite.before(backward, roots, root, shape)
                     if backward.creates_graph and backward.site not in at_home and not compiling.compiles_autograd():
-                        start = guard.attempt(lambda: EngineStart(filter(None, map(node_of, roots))))
+                        start = guard.attempt(EngineStart, filter(None, map(node_of, roots)))
             except Exception as error:
                 guard.fail(error)
             try:
