@@ -13,7 +13,7 @@ from support.speed import slow_except
 pytestmark = pytest.mark.skipif(not torch.distributed.is_gloo_available(), reason="this torch has no gloo")
 
 JOB = """
-import os, sys
+import os, sys, time
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -42,6 +42,7 @@ def train(rank):
         optimizer.step()
     os.write(1, f"rank {{rank}} {{loss.item()!r}}\\n".encode())
     dist.barrier()
+    time.sleep(0.2)  # torch 2.4 hangs if a group is freed while gloo's thread waits for the GIL
     dist.destroy_process_group()
 
 if __name__ == "__main__":

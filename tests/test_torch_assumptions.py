@@ -13,6 +13,7 @@ from support import forking
 
 from gradwhy.record import compiling, error_words, torch_api
 from gradwhy.record.patches import Patches
+from gradwhy.record.saved import SavedTensors, length_of
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient(patches):
     assert torch_api.saved_number(leaf().pow(0.5).grad_fn, "exponent") == 0.5
     assert (
         torch_api.axis_of(softmax.grad_fn),
-        torch_api.length_of(softmax.grad_fn, torch_api.SavedTensors(patches)),
+        length_of(softmax.grad_fn, SavedTensors(patches)),
     ) == (-1, 5)
 
 
@@ -103,7 +104,7 @@ def test_node_hook_stamps_in_every_thread_and_stays_hidden(patches):
 
 
 def test_saved_tensors_tell_freed_from_overwritten_from_absent(patches):
-    saved = torch_api.SavedTensors(patches)
+    saved = SavedTensors(patches)
     freed, written = leaf().exp(), leaf().exp()
     freed.sum().backward()
     node = written.grad_fn
@@ -126,7 +127,7 @@ def test_saved_tensors_are_weighed_without_making_a_node(patches):
     with torch.no_grad():
         layer.weight += 1
     before = torch_api.next_number()
-    assert x.data_ptr() in [tensor.data_ptr() for tensor in torch_api.SavedTensors(patches).stored_by(node)]
+    assert x.data_ptr() in [tensor.data_ptr() for tensor in SavedTensors(patches).stored_by(node)]
     assert torch_api.next_number() == before
 
 
@@ -314,3 +315,15 @@ def test_an_optimizer_reads_each_gradient_in_the_frame_of_zero_grad():
     optimizer = torch.optim.SGD([Told(torch.ones(1))], 0.1)
     optimizer.zero_grad()
     assert frames[-1].f_code is torch_api.ZERO_GRAD and frames[-1].f_locals["self"] is optimizer
+
+
+def test_only_what_a_hook_has_packed_is_left_unread():
+    patches, unpacked, start = Patches(), [], torch.ones(2, requires_grad=True)
+    saved = SavedTensors(patches)
+    before = start.exp()
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: unpacked.append(1) or tensor):
+        inside = start.exp()
+    after = start.exp()
+    patches.undo()
+    counts = [len(list(saved.of(result.grad_fn))) for result in (before, inside, after)]
+    assert (counts, unpacked) == ([1, 0, 1], [])

@@ -44,7 +44,7 @@ CALLS = {
     "LRScheduler._initial_step": "torch.optim.lr_scheduler.StepLR(idle, 5)",
     "DataLoader.__iter__": "y = y + sum(batch for batch in loader)",
     "DDP._sync_buffers": "y = parallel(y)",
-    "hooks.__enter__": "with torch.autograd.graph.save_on_cpu(): y = y.sin()",
+    **dict.fromkeys(("hooks.__enter__", "hooks.__exit__"), "with torch.autograd.graph.save_on_cpu(): y = y.sin()"),
     "torch.compile": "y = torch.compile(torch.cos, backend=backend)(y)",
     "torch.set_anomaly_enabled": "torch.set_anomaly_enabled(False)",
     "torch.is_anomaly_enabled": "y = y + torch.is_anomaly_enabled()",
@@ -58,6 +58,7 @@ CALLS = {
         f"CUDAGraph.{name}": f"y = y + callable(torch.cuda.CUDAGraph.{name})"
         for name in ("capture_begin", "capture_end", "replay")
     },
+    "through the class": "y = torch.Tensor.add_(y * 2, 1) + torch.Tensor.detach(y); nn.Module.eval(spare)",
     "warning of a read": "(y * 2).grad",
     "warning after a break": "torch._dynamo.graph_break(); y.grad",
     "warning of a number": "y = y + float(y.sum())",

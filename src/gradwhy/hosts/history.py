@@ -11,7 +11,7 @@ from gradwhy.source.kernel import KernelCells
 from gradwhy.source.workspace import Workspace
 
 
-class History:
+class CellHistory:
     def __init__(self, shell: Any, source: Workspace) -> None:
         self._shell, self._source = shell, source
         self.cells = KernelCells(source, self._python_of)

@@ -12,7 +12,7 @@ from gradwhy.engine import nesting
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
-from gradwhy.hosts.history import History, is_in_a_cell
+from gradwhy.hosts.history import CellHistory, is_in_a_cell
 from gradwhy.hosts.why import look_afresh, why
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.findings import Finding
@@ -87,7 +87,7 @@ class Extension:
         self._last_error = id(getattr(sys, "last_value", None))
         self._explained: list[Finding] = []
         self._removed = False
-        self._history = History(shell, self._session.source)
+        self._history = CellHistory(shell, self._session.source)
         ownership.locate_cells(self._history.cells)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)

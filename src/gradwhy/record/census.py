@@ -12,7 +12,7 @@ from gradwhy.analysis import graphs
 from gradwhy.model.facts import Hoard, Holder, Node
 from gradwhy.record import naming, torch_api
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import SavedTensors
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.walks import Walk
 
 _MOST_NODES = 200_000

@@ -18,7 +18,7 @@ from gradwhy.record import distributed, error_words, heap, naming, torch_api
 from gradwhy.record.census import take_census
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
-from gradwhy.record.torch_api import SavedTensors
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.walks import Walk, node_of
 
 _MOST_STORAGES = 64

@@ -19,6 +19,7 @@ from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.slopes import Slopes
 from gradwhy.record.walks import Mark, TooLarge, Walk
 from gradwhy.record.weights import WeightChanges
@@ -51,7 +52,7 @@ class Inspection:
         self.is_unfinished = False  # the last pass that was inspected has not returned
 
     def install(self, patches: Patches) -> None:
-        self.saved = torch_api.SavedTensors(patches)
+        self.saved = SavedTensors(patches)
 
     def begin(self, running: RunningPass) -> RunningPass:
         self._outlet.running[running.backward.thread] = running

@@ -35,6 +35,10 @@ class _Method:
             self._take(self._on_get, subject, self._name, sys._getframe(1))
         return self._bind(subject, cls)
 
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """For an older compiler, which takes an attribute of a class without binding it."""
+        return self._original(*arguments, **options)
+
     def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
         dynamo = set_eval_frame(None)
         try:

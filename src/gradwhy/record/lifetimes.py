@@ -19,7 +19,8 @@ from gradwhy.record.ledger import Shape
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.walks import Mark, Walk
 from gradwhy.record.windows import Windows
 

@@ -26,9 +26,9 @@ from gradwhy.record.patches import Patches
 from gradwhy.record.probes import Probe
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.scalers import Scalers
 from gradwhy.record.stamps import Stamp
-from gradwhy.record.torch_api import SavedTensors
 from gradwhy.record.walks import Walk
 
 

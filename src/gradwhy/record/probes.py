@@ -11,7 +11,8 @@ from gradwhy.model.facts import Leaf, Node
 from gradwhy.model.gradient_map import Norm
 from gradwhy.model.measurements import Flow, Stop
 from gradwhy.record import torch_api, values
-from gradwhy.record.torch_api import AutogradNode, NodeHooks, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode, NodeHooks
 from gradwhy.record.walks import Walk
 
 Gradients = Sequence[torch.Tensor | None]

@@ -15,8 +15,8 @@ from gradwhy.record.finite import readings
 from gradwhy.record.probes import Probe
 from gradwhy.record.records import Records
 from gradwhy.record.running import RunningPass
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.sharding import local_part
-from gradwhy.record.torch_api import SavedTensors
 
 _MOST_FOLLOWED = 20_000  # nodes
 

@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,11 +16,9 @@ import torch
 import torch.fx.traceback
 from torch.utils.hooks import RemovableHandle
 
-from gradwhy.model.facts import Overwritten
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
 from gradwhy.record.compiling import is_traced
-from gradwhy.record.error_words import crash_kind, overwritten_in
 from gradwhy.record.patches import Patches
 
 AutogradNode = Any
@@ -174,7 +172,7 @@ def asked_about(frame: FrameType) -> list[torch.Tensor]:
     """The inputs of the `grad()` call that has called this frame."""
     caller = frame.f_back
     given = caller.f_locals.get("inputs") if caller and caller.f_code is torch.autograd.grad.__code__ else ()
-    return [item for item in _as_tuple(given) if isinstance(item, torch.Tensor)]
+    return [item for item in as_tuple(given) if isinstance(item, torch.Tensor)]
 
 
 def context_in(frame: FrameType) -> AutogradNode:
@@ -223,20 +221,6 @@ def saved_result(node: AutogradNode) -> torch.Tensor | None:
 def axis_of(softmax: AutogradNode) -> int:
     axis: int = softmax._saved_dim
     return axis - (1 << 64) if axis >= 1 << 63 else axis  # a negative one is handed out unsigned
-
-
-def length_of(node: AutogradNode, saved: SavedTensors) -> int:
-    """Of the axis along which a softmax or a whole recurrent layer ran; 0 if that cannot be told."""
-    try:
-        if hasattr(node, "_input_metadata"):
-            shape = node._input_metadata[0].shape
-        else:  # an older torch
-            shape = next(item.tensors[0].shape for item in saved.of(node) if item.name in ("result", "input"))
-        if hasattr(node, "_saved_dim"):
-            return int(shape[axis_of(node)])
-        return int(shape[bool(saved_number(node, "batch_first")) and not type(node).__name__.startswith("Mkldnn")])
-    except (AttributeError, IndexError, RuntimeError, StopIteration):
-        return 0
 
 
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
@@ -357,60 +341,5 @@ def type_of(node: AutogradNode) -> NodeType:
     return _node_types[cls]
 
 
-class Saved(NamedTuple):
-    name: str
-    tensors: tuple[torch.Tensor, ...] = ()
-    freed: bool = False
-    overwritten: Overwritten | None = None
-
-
-class SavedTensors:
-    """Reads what a node saved, without ever running the program's unpack hooks."""
-
-    def __init__(self, patches: Patches) -> None:
-        self._hooks_visible = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
-        self.hooks_used = False
-        if not self._hooks_visible:
-            hooks = torch.autograd.graph.saved_tensors_hooks
-            enter = hooks.__enter__
-
-            def __enter__(context: Any) -> None:
-                self.hooks_used = True
-                enter(context)
-
-            patches.attribute(hooks, "__enter__", __enter__)
-
-    def stored_by(self, node: AutogradNode) -> Iterator[torch.Tensor]:
-        """The tensors as they lie there. To unpack the view of a weight that was updated since would make a node."""
-        for name in type_of(node).saved:
-            with suppress(RuntimeError):  # it is freed, or on an older torch overwritten
-                if hasattr(torch._C._autograd.SavedTensor, "data"):
-                    values = [raw.data for raw in _as_tuple(getattr(node, f"_raw_saved_{name}"))]
-                elif self.hooks_used or name in ("mat2", "weight") or is_custom(node):
-                    continue
-                else:
-                    values = list(_as_tuple(getattr(node, f"_saved_{name}")))
-                yield from (value for value in values if isinstance(value, torch.Tensor))
-
-    def of(self, node: AutogradNode) -> Iterator[Saved]:
-        custom = is_custom(node)
-        for name in type_of(node).saved:
-            raws: tuple[Any, ...] = ()
-            try:
-                raws = _as_tuple(getattr(node, f"_raw_saved_{name}"))
-                if self.hooks_used or any(getattr(raw, "unpack_hook", None) for raw in raws):
-                    continue
-                yield Saved(name, _as_tuple(node.saved_tensors if custom else getattr(node, f"_saved_{name}")))
-            except RuntimeError as error:
-                described = overwritten_in(str(error))
-                stored = [getattr(raw, "data", None) for raw in raws]
-                matching = tuple(
-                    tensor
-                    for tensor in stored
-                    if described and isinstance(tensor, torch.Tensor) and tensor._version == described.version
-                )
-                yield Saved(name, matching, crash_kind(error) == "freed", described)
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(item for item in (value if isinstance(value, tuple | list) else (value,)) if item is not None)

@@ -14,8 +14,9 @@ from gradwhy.operations import WEIGHT_KEEPING_NODES
 from gradwhy.record import clock, torch_api
 from gradwhy.record.derivatives import DERIVED_KEY, Derived
 from gradwhy.record.leaves import Leaves
+from gradwhy.record.saved import SavedTensors, length_of
 from gradwhy.record.stamps import Stamp
-from gradwhy.record.torch_api import STAMP_KEY, AutogradNode, SavedTensors
+from gradwhy.record.torch_api import STAMP_KEY, AutogradNode
 
 MARK_KEY = "gradwhy"
 _VIEW_HOPS = 3
@@ -170,7 +171,7 @@ class Walk:
 
     def read_lengths(self, saved: SavedTensors) -> None:
         for live in self._with_length:
-            self.facts[live].length = torch_api.length_of(live, saved)
+            self.facts[live].length = length_of(live, saved)
 
     def read_shapes(self, most: int) -> None:
         for live, node in sorted(self.facts.items(), key=lambda pair: -pair[1].sequence)[:most]:

@@ -20,7 +20,7 @@ _MOST_PENDING = 256
 
 
 @dataclass(eq=False, repr=False)
-class Answers:
+class LateZeros:
     """What a device has said so far of the gradients that one call finds."""
 
     first_step: int
@@ -36,7 +36,7 @@ class Answers:
 
 class Zeros:
     def __init__(self) -> None:
-        self._answers: dict[Site, Answers] = {}
+        self._answers: dict[Site, LateZeros] = {}
 
     def among(self, gradients: Mapping[Leaf, torch.Tensor], call: Site, step: int) -> set[Leaf]:
         """Those that may be zero. On a device, earlier steps stand in for this one, and until they answer all may."""
@@ -49,7 +49,7 @@ class Zeros:
                 if not readings.makes_us_wait(largest):
                     found |= _with_zero(leaves, largest)
                     continue
-                answers = self._answers.setdefault(call, Answers(step))
+                answers = self._answers.setdefault(call, LateZeros(step))
                 answers.collect()
                 if len(answers.pending) < _MOST_PENDING:
                     copy = largest.to("cpu", non_blocking=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gradwhy.model.places import Span, cell_of
 from gradwhy.source.files import SourceFile, per_file, span_of
 from gradwhy.source.magics import Cell, Magic
-from gradwhy.source.ownership import Origin, is_users
+from gradwhy.source.ownership import CellOrigin, is_users
 from gradwhy.source.workspace import Workspace
 
 _PROFILED = "<string>"
@@ -47,7 +47,7 @@ class KernelCells:
             return any(piece.magic == "prun" for cell in self._cells[-1:] for piece in _pieces(cell))
         return name in _MAGIC_BEHIND
 
-    def origin_of(self, code: CodeType) -> Origin | None:
+    def origin_of(self, code: CodeType) -> CellOrigin | None:
         name = code.co_filename
         if not is_users(name) or cell_of(name)[1] is not None:
             return None
@@ -59,10 +59,10 @@ class KernelCells:
         python, is_ipythons = "".join(entry[2]), _IPYTHONS_NAME.search(name)
         found = self._with_text(name, python) if is_ipythons or not os.path.exists(name) else None
         if found is None and is_ipythons:  # a cell without a number keeps the name that its traceback has
-            return Origin(self._source.include_from_kernel(name, python).path, 0, None)
+            return CellOrigin(self._source.include_from_kernel(name, python).path, 0, None)
         return found
 
-    def _with_text(self, name: str, python: str) -> Origin | None:
+    def _with_text(self, name: str, python: str) -> CellOrigin | None:
         """The newest cell that makes this Python. In a Jupyter kernel, cells of the same text share a name."""
         number = re.match(r"<ipython-input-(\d+)-", name)
         named = [cell for cell in self._cells if number and cell.path.endswith(f"-{number[1]}")]
@@ -74,7 +74,7 @@ class KernelCells:
                     return _origin(cell, piece)
         return None
 
-    def _under_magic(self, code: CodeType) -> Origin | None:
+    def _under_magic(self, code: CodeType) -> CellOrigin | None:
         """The newest piece that has all the words of the code. A function may be called long after its cell."""
         magic, needed = _MAGIC_BEHIND[code.co_filename], _words_of(code)
         for cell in reversed(self._cells):
@@ -132,10 +132,10 @@ def _transformed(cell: SourceFile, piece: _Piece) -> str:
     return str(cell.derived[piece])
 
 
-def _origin(cell: SourceFile, piece: _Piece) -> Origin:
+def _origin(cell: SourceFile, piece: _Piece) -> CellOrigin:
     reading = _reading(cell)
     is_moved = piece.column is not None or any(reading.margins) or reading.joined
-    return Origin(cell.path, piece.line - 1, dict(_moves(cell, piece)) if is_moved else None)
+    return CellOrigin(cell.path, piece.line - 1, dict(_moves(cell, piece)) if is_moved else None)
 
 
 def _moves(cell: SourceFile, piece: _Piece) -> Iterator[tuple[Span, Span]]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gradwhy.source.kernel import KernelCells
 
 
-class Origin(NamedTuple):
+class CellOrigin(NamedTuple):
     """The cell that some code came from."""
 
     path: str
@@ -57,7 +57,7 @@ def locate_cells(cells: KernelCells | None) -> None:
             add_library(os.path.join(os.path.dirname(os.path.dirname(file)), name))
 
 
-def cell_behind(code: CodeType) -> Origin | None:
+def cell_behind(code: CodeType) -> CellOrigin | None:
     return _kernel[0].origin_of(code) if _kernel else None
 
 

@@ -21,7 +21,8 @@ from gradwhy.operations.slopes import FILLING, MASKING, NORMALISING, is_steep, s
 from gradwhy.record import torch_api
 from gradwhy.record.finite import recomputing
 from gradwhy.record.finite.readings import has_plain_values, item, sample_of, where_bad
-from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.walks import Walk
 
 Variables = Callable[[], Sequence[tuple[Named, torch.Tensor]]]

@@ -18,7 +18,7 @@ from gradwhy.record.finite.harm import Harm, spoiled_weights
 from gradwhy.record.finite.late import LateFacts, LateReads
 from gradwhy.record.finite.readings import is_finite
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import SavedTensors
+from gradwhy.record.saved import SavedTensors
 from gradwhy.record.walks import sequence_of
 
 if TYPE_CHECKING:

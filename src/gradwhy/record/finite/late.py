@@ -12,7 +12,8 @@ from gradwhy.model.events import Pass
 from gradwhy.model.facts import Node
 from gradwhy.record import clock, torch_api, values
 from gradwhy.record.finite import recomputing
-from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.walks import sequence_of
 
 Part = Literal["loss", "saved", "result", "got", "given"]

@@ -24,7 +24,8 @@ from gradwhy.record.finite.late import LateFacts
 from gradwhy.record.finite.readings import sample_of
 from gradwhy.record.finite.tripwires import Trip
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.walks import Walk
 from gradwhy.source.ownership import is_users
 
@@ -33,7 +34,7 @@ _MOST_VARIABLES = 2000
 _NEAR = 32  # nodes, among which a mask or a neighbour with a line is sought
 
 
-class Derivatives(NamedTuple):
+class Makers(NamedTuple):
     """Which node of the forward pass made which new ones, in a pass with `create_graph=True`."""
 
     ends: list[int]  # counted from the first new node
@@ -44,7 +45,7 @@ class Derivatives(NamedTuple):
 class Locator:
     def __init__(self, records: Records, saved: SavedTensors) -> None:
         self._records, self._saved = records, saved
-        self._derivatives: dict[Site, Derivatives] = {}
+        self._derivatives: dict[Site, Makers] = {}
 
     def walk(self, roots: Iterable[object]) -> Walk:
         """A copy of a graph, with a line for each node that can be given one."""
@@ -61,7 +62,7 @@ class Locator:
         first = row.end_number - count if watched.first_number is None else watched.first_number
         ends = [end - first for end, _ in made]
         makers = [replace(walk.facts[live], inputs=[]) for _, live in made]
-        self._derivatives[backward.site] = Derivatives(ends, makers, count)
+        self._derivatives[backward.site] = Makers(ends, makers, count)
 
     def in_forward(self, walk: Walk, value: torch.Tensor, frame: FrameType | None) -> Birth:
         """With a frame, the program's variables are searched too, which is costly."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from gradwhy.operations.slopes import ELEMENTWISE, MASKING, is_steep, stem_of
 from gradwhy.record import torch_api
-from gradwhy.record.torch_api import AutogradNode, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode
 from gradwhy.record.walks import SHALLOW
 
 MOST_NODES = 200_000

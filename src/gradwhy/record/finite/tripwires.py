@@ -10,7 +10,8 @@ import torch
 from gradwhy.record import torch_api, values
 from gradwhy.record.finite.late import LateReads
 from gradwhy.record.finite.readings import is_finite, where_bad
-from gradwhy.record.torch_api import AutogradNode, NodeHooks, SavedTensors
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode, NodeHooks
 
 Gradients = Sequence[torch.Tensor | None]
 

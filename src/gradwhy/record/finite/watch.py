@@ -25,7 +25,8 @@ from gradwhy.record.finite.tripwires import Tripwires
 from gradwhy.record.guard import Guard
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.records import Records
-from gradwhy.record.torch_api import AutogradNode, SavedTensors, count_dispatch_modes, is_profiled
+from gradwhy.record.saved import SavedTensors
+from gradwhy.record.torch_api import AutogradNode, count_dispatch_modes, is_profiled
 from gradwhy.record.walks import node_of
 
 _MOST_HOPS = 200_000  # in all routes

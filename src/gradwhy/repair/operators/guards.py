@@ -77,7 +77,9 @@ def _is_euclidean(arguments: list[ast.expr | ast.keyword]) -> bool:
 def masked_before(file: SourceFile, node: ast.expr, evidence: Spoilage) -> Iterator[Spelling]:
     """A harmless operand in the places that a later mask hides anyway."""
     mask, stem = evidence.mask, stem_of(evidence.kind)
-    hiding = file.expression_at(mask.frame) if mask and mask.frame.file == file.path else None
+    on_its_line = file.expressions_at(mask.frame) if mask and mask.frame.file == file.path else []
+    masks = [one for one in on_its_line if _kept_by(file, one, node)]
+    hiding = masks[0] if len(masks) == 1 else None
     if hiding is None or file.scope_of(hiding) is not file.scope_of(node):
         return
     if (kept := _kept_by(file, hiding, node)) is None or not can_be_repeated(kept[0]):

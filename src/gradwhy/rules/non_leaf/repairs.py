@@ -59,7 +59,8 @@ def _hands_on_the_result(file: SourceFile, statement: ast.stmt, evidence: TakenF
     """Whether a caller's value is the tensor itself, and not an object that it is given to."""
     calls = (call_at(file.workspace, frame) for frame in calls_to(evidence.made) if frame.file == file.path)
     value = getattr(statement, "value", None)
-    is_plain = isinstance(value, ast.Call) and not any(isinstance(part, ast.Call) for part in value.args)
+    given = [*value.args, *value.keywords] if isinstance(value, ast.Call) else None
+    is_plain = given is not None and not any(isinstance(part, ast.Call) for one in given for part in ast.walk(one))
     has_columns = all(frame.span for frame in calls_to(evidence.made))
     return not {value, *getattr(value, "elts", ())}.isdisjoint(calls) and (has_columns or is_plain)
 

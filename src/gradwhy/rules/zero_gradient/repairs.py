@@ -34,6 +34,8 @@ def candidates(evidence: Flatness, source: Workspace) -> Ideas:
     file = source.file(evidence.made.frame.file)
     node = expression_of(source, evidence.made.frame, evidence.kind)
     ways = [] if node is None else list(_edits(evidence, file, node))
+    if evidence.reason == "product":
+        ways.append(_random_start(evidence, source))
     return independently(*ways, in_words(_IDEA, Help(_WORDS[evidence.reason])))
 
 
@@ -49,8 +51,6 @@ def _edits(evidence: Flatness, file: SourceFile, node: ast.expr) -> Iterator[Ide
         yield spelled(_IDEA, fused(file, node), "it is the same function, and its slope does not round to 0")
     elif evidence.reason == "bounded":
         yield _with_a_slope(file, node)
-    elif evidence.reason == "product":
-        yield _random_start(evidence, file.workspace)
 
 
 def _straight_through(file: SourceFile, node: ast.expr) -> Iterator[Spelling]:
