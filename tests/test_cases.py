@@ -24,6 +24,7 @@ def undisturbed(program, runs):
 
 @faulty
 def test_fault_is_named(program, runs):
+    runs.require_its_fault(program)
     done = undisturbed(program, runs)
     wanted = labelled.labels(program.parent)
     hits = [labelled.matched(finding, wanted) for finding in done.findings]
@@ -42,6 +43,7 @@ def test_correct_program_is_quiet(program, runs):
 @as_recorded
 @faulty
 def test_report_is_its_snapshot(program, runs):
+    runs.require_its_fault(program)
     done = runs.watched(program)
     report = done.err[done.err.index("\n\n") :] if done.status and "reported above" not in done.err else done.err
     report = re.sub(r"(?ms)^Traceback .*?(?=^gradwhy: )", "", report).lstrip()

@@ -50,8 +50,10 @@ for i in range(200):
 @pytest.mark.parametrize("program", [EVAL_IN_FORWARD, WHOLE_STEP], ids=["eval in forward", "whole step"])
 def test_a_compiled_program_keeps_its_graphs(project, program):
     done, plain = project.write(program + COUNTS).report(), project.python("train.py")
-    assert (done.status, done.findings, done.out) == (0, [], plain.out), done.err
-    assert int(done.out.split()[0]) > 0
+    assert (done.status, done.findings) == (0, []) and "Dynamo does not know" not in done.err, done.err
+    (graphs, breaks), (plain_graphs, plain_breaks) = (map(int, run.out.split()) for run in (done, plain))
+    assert graphs == plain_graphs > 0
+    assert breaks <= plain_breaks  # torch 2.14 counts one fewer with any hook on optimizers
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """After `fix`, also one that is interrupted or killed, every file is what it was and no process is left."""
 
+import importlib.util
 import os
 import signal
 import subprocess
@@ -100,6 +101,7 @@ class Data(torch.utils.data.Dataset):
     assert (done.status, world.snapshot()) == (0, before), done.err
 
 
+SHARES_FILES = Path(importlib.util.find_spec("torch").origin).parent / "bin" / "torch_shm_manager"
 SOCKETS = """
 import multiprocessing.connection, os, socket, tempfile
 {setting}
@@ -114,6 +116,7 @@ rows = torch.utils.data.DataLoader(torch.ones(30), num_workers=1, multiprocessin
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="knows Linux's limit for the path of a socket")
+@pytest.mark.skipif(not os.access(SHARES_FILES, os.X_OK), reason="this build of torch cannot run its manager")
 @pytest.mark.parametrize(("verb", "setting"), [("fix", ""), ("map", "os.environ['TMPDIR'] = os.environ['OWN']")])
 def test_the_longest_temporary_folder_that_torch_can_use(project, verb, setting):
     project.write(SOCKETS.format(setting=setting) + RECURRENT.format(steps="rows"))

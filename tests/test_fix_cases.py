@@ -102,7 +102,8 @@ def check_repair(program, project, is_accepted):
 
 
 @pytest.mark.parametrize("program", slow_except(TRIED, QUICK), ids=labelled.name_of)
-def test_repair_trains_like_an_accepted_one(program, project, is_accepted):
+def test_repair_trains_like_an_accepted_one(program, project, is_accepted, runs):
+    runs.require_its_fault(program)
     check_repair(program, repairs.staged(program, project), is_accepted)
 
 

@@ -59,7 +59,8 @@ PROMISES = ("stays the same", "verified", "will then be trained")
 
 
 @pytest.mark.parametrize("program", slow_except(PASTED, QUICK), ids=labelled.name_of)
-def test_pasting_the_first_help_repairs_and_never_harms(program, project, is_accepted):
+def test_pasting_the_first_help_repairs_and_never_harms(program, project, is_accepted, runs):
+    runs.require_its_fault(program)
     first = done = repairs.staged(program, project).report()
     assert any(labelled.matched(finding, labelled.labels(program.parent)) for finding in first.findings)
     for _ in range(4):

@@ -22,6 +22,7 @@ ON_VALUES = {
     "stalled-update": "warm-up-never-advanced",
     "cut-recurrence": "session-gru-detached-each-click",
 }
+BY_ROUNDING = {"gaze-angle-fits-exactly/bug"}
 # They come first, as one of the others leaves float64 as the default of its process.
 IN_EVERY_HOST = [*(CASES / name / "bug.py" for name in ON_VALUES.values()), *CORE]
 

@@ -6,6 +6,8 @@ import pickle
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from support import labelled
 from support.projects import Project
 
@@ -27,6 +29,11 @@ class Runs:
         """`python train.py`."""
         name = f"plain {labelled.name_of(program)}"
         return self._once(name, lambda folder: _staged(program, folder).python("train.py"))
+
+    def require_its_fault(self, program):
+        """Skip a test whose program meets a pole only by its rounding, if with this build of torch it does not."""
+        if labelled.name_of(program) in labelled.BY_ROUNDING and "result nan" not in self.plain(program).out:
+            pytest.skip("under plain Python it makes no NaN here")
 
     def checked(self, pattern):
         """The findings of `gradwhy check`, for each program whose name fits the pattern."""

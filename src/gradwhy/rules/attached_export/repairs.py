@@ -11,7 +11,7 @@ from gradwhy.repair.operators.detach import under_no_grad
 from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.attached_export.rule import Export
 from gradwhy.source import edits
-from gradwhy.source.files import SourceFile
+from gradwhy.source.files import SourceFile, own_expressions
 from gradwhy.source.resolver import callees, library_name, store_at
 from gradwhy.source.syntax import brief, is_simple, last_name
 from gradwhy.source.workspace import Workspace
@@ -24,6 +24,7 @@ def candidates(evidence: Export, source: Workspace) -> Ideas:
     node = file.node_at(evidence.expression) if evidence.expression else None
     store = store_at(source, evidence.stored.frame) if evidence.stored and evidence.is_only_kept else None
     ways = [_receiver(file, node), _arguments(file, node, evidence)] if isinstance(node, ast.Call) else []
+    ways += [_each_round(file, node, evidence)] if isinstance(node, ast.Call) else []
     ways += [as_it_is_stored(store, evidence.entries)] if store else []
     ways += [_each_entry(file, node, evidence)] if isinstance(node, ast.Call) else []
     ways += [_unrecorded(file, node)] if node else []
@@ -60,6 +61,22 @@ def _arguments(file: SourceFile, call: ast.Call, evidence: Export) -> Iterator[S
             found += [one for one in (given, *getattr(given, "elts", ())) if ast.unparse(one) == holder.expression]
     if found:
         yield _detached(file, found)
+
+
+def _each_round(file: SourceFile, call: ast.Call, evidence: Export) -> Iterator[Spelling]:
+    """An argument that a comprehension takes from the holder. Since Python 3.12, an error takes its variables away."""
+    holder, around = evidence.holder, own_expressions(file.statement_of(call))
+    loops = [loop for node in around for loop in getattr(node, "generators", ()) if call in ast.walk(node)]
+    for loop in loops if holder and holder.container else ():
+        assert holder is not None
+        way = ast.unparse(loop.iter)
+        is_of_pairs = way == f"{holder.variable}.items()" and isinstance(loop.target, ast.Tuple)
+        if is_of_pairs or way in (holder.variable, f"{holder.variable}.values()"):
+            name = ast.unparse(loop.target.elts[-1] if is_of_pairs else loop.target)
+            for given in (one for one in call.args if isinstance(one, ast.Name) and one.id == name):
+                code, imports = without_history(file, (*holder.layout[1:], "mixed"), name)
+                changes = [edits.replace(file, given, code), *imports]
+                yield Spelling(f"detach all of `{name}` on line {given.lineno}", changes)
 
 
 def _each_entry(file: SourceFile, call: ast.Call, evidence: Export) -> Iterator[Spelling]:
