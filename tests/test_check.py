@@ -1,6 +1,7 @@
 """`gradwhy check`: what it finds, what it leaves alone, and the files that people bring."""
 
 import json
+import re
 
 import nbformat
 import pytest
@@ -153,7 +154,7 @@ def test_a_coding_line_that_python_refuses(project, verb):
     plain = project.write("# coding: hex\nprint(1)\n", prelude="").spawn("train.py")
     done = project.gradwhy(verb, "train.py")
     assert done.status == plain.status == 1 and "Traceback" not in done.err
-    assert "SyntaxError: encoding problem: hex" in done.err and "SyntaxError: encoding problem: hex" in plain.err
+    assert "SyntaxError: encoding problem: hex" in done.err and re.search("SyntaxError: .*hex", plain.err)
 
 
 def test_nothing_to_check_is_not_clean(project):

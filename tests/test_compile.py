@@ -60,7 +60,7 @@ def test_a_compiled_program_keeps_its_graphs(project, program):
 def test_every_patched_method_compiles_as_it_does_unwatched(project):
     def seen(done):
         assert done.status == 0 and "bug in gradwhy" not in done.err, done.err
-        calls = json.loads(done.out)
+        calls = json.loads(done.out.splitlines()[-1])  # gloo may have printed before it
         del calls["Optimizer.step, first"]["breaks"]  # torch 2.14 counts one fewer with any hook on optimizers
         if metadata.version("torch").startswith("2.4."):  # the manual names this limit
             calls["through the class, first"] = calls["through the class, first"]["result"]

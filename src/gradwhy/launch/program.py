@@ -112,7 +112,7 @@ class _NotRunnable(Exception):
 
 
 def _check_coding(data: bytes) -> None:
-    """Fail in the words that the interpreter has for a script, which are not those of `compile`."""
+    """Fail with a `SyntaxError`, as the interpreter does for a script. `compile` lets the codec's own error through."""
     try:
         files.decode(data)
     except files.CodingError as error:

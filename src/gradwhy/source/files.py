@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import contextlib
 import io
 import re
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +24,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = ast.Module | Function
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no line in Python
+_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
 class CodingError(SyntaxError):
@@ -35,7 +38,7 @@ def decode(data: bytes) -> str:
 
     Raises SyntaxError for a bad coding line, and UnicodeDecodeError for bytes that do not fit it.
     """
-    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    encoding = _encoding_of(data)
     try:
         with quiet_compiler():
             text = data.decode(encoding)
@@ -48,6 +51,17 @@ def decode(data: bytes) -> str:
     if not encoding.startswith("utf-8") and "coding" not in text:  # as with UTF-16, which garbles that very line
         raise CodingError(encoding, "it is not written in")
     return text
+
+
+def _encoding_of(data: bytes) -> str:
+    try:
+        return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+    except Exception:  # Python 3.14 tries the codec here, and does not say which one has failed
+        named = _CODING_LINE.match(data)
+        with suppress(LookupError):
+            if named and codecs.lookup(encoding := named[1].decode()).name != "utf-8":
+                return encoding
+        raise
 
 
 def span_of(node: ast.AST) -> Span:
