@@ -1,7 +1,6 @@
 """Under `torch.compile`, a watched program has the graphs, the breaks and the warnings of plain Python."""
 
 import json
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -62,8 +61,6 @@ def test_every_patched_method_compiles_as_it_does_unwatched(project):
         assert done.status == 0 and "bug in gradwhy" not in done.err, done.err
         calls = json.loads(done.out.splitlines()[-1])  # gloo may have printed before it
         del calls["Optimizer.step, first"]["breaks"]  # torch 2.14 counts one fewer with any hook on optimizers
-        if metadata.version("torch").startswith("2.4."):  # the manual names this limit
-            calls["through the class, first"] = calls["through the class, first"]["result"]
         return calls
 
     project.write(CALLS.read_text(), prelude="")
@@ -73,6 +70,22 @@ def test_every_patched_method_compiles_as_it_does_unwatched(project):
     assert plain["Module.eval, first"]["graphs"] and "user's file" in plain["warning of a read, eager"]["warnings"][0]
     assert seen(project.spawn("-m", "gradwhy", "run", "train.py")) == plain  # it imports the compiler after us
     assert seen(project.spawn("train.py", "watch")) == plain
+
+
+def test_writes_are_seen_again_once_the_compiler_is_done_or_has_failed(project):
+    done = project.write("""
+        import contextlib
+        net, batch = nn.Linear(3, 1), torch.ones(2, 3)
+        torch.compile(lambda x: x.sin(), backend="eager")(batch)
+        torch.compiler.reset()
+        with contextlib.suppress(Exception):
+            torch.compile(lambda x: x.cos(), backend=lambda *_: 1 / 0)(batch)
+        torch.export.export(net, (batch,))
+        loss = net(batch).sum()
+        getattr(batch, "mul" + "_")(2)  # to blame
+        loss.backward()
+    """).report()
+    assert done.places == [("inplace-write", project.line())], done.err
 
 
 def test_a_warning_from_inside_an_optimizer_keeps_torchs_line(project):

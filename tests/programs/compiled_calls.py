@@ -59,6 +59,7 @@ CALLS = {
         for name in ("capture_begin", "capture_end", "replay")
     },
     "through the class": "y = torch.Tensor.add_(y * 2, 1) + torch.Tensor.detach(y); nn.Module.eval(spare)",
+    "on a subclass": "y = y.as_subclass(Tagged).mul(2).add_(1).detach() + tagged.detach().clone().add_(1)",
     "warning of a read": "(y * 2).grad",
     "warning after a break": "torch._dynamo.graph_break(); y.grad",
     "warning of a number": "y = y + float(y.sum())",
@@ -88,6 +89,10 @@ ARGUMENTS = (
     *("abs", "other, max", "other, other, max", "(2, 2), 2, 0"),
 )
 RECEIVERS = ("y", "y.detach()", "y.sum()", "y[0]", "y[None]", "y.double()", "index.clone()", "y.detach().to_sparse()")
+
+
+class Tagged(torch.Tensor):
+    pass
 
 
 def attributes():
@@ -170,7 +175,7 @@ net, spare, parallel = nn.Linear(2, 2), nn.Linear(2, 2), nn.parallel.Distributed
 optimizer, idle = torch.optim.SGD(net.parameters(), 0.01), torch.optim.SGD(spare.parameters(), 0.01)
 other, index, flags = torch.rand(2, 2), torch.tensor([[0, 1], [1, 0]]), torch.eye(2).bool()
 first, second, loader = torch.ones(1), torch.zeros(1), torch.utils.data.DataLoader([1.0, 2.0])
-graphs = []
+graphs, tagged = [], other.as_subclass(Tagged)
 
 if "list" in sys.argv:
     list_calls()

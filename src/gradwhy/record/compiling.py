@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -37,6 +37,34 @@ def until_compiling(patches: Patches, install: Callable[[Patches], None]) -> Non
     install(shy)
     patches.attribute(context, "__init__", __init__)
     patches.include(shy)
+
+
+def while_compiling(patches: Patches, begin: Callable[[], Callable[[], None]]) -> None:
+    """Call `begin` whenever dynamo starts on a frame, and its result when dynamo is done."""
+    context = torch._guards.TracingContext
+    ends: list[Callable[[], None]] = []
+    make = context.__init__
+
+    def __init__(*arguments: Any, **options: Any) -> None:
+        if not ends and _is_converting(sys._getframe(1)):
+            callbacks = sys.modules["torch._dynamo.callback"].callback_handler.end_callbacks
+            callbacks += [end] * (end not in callbacks)  # `torch.compiler.reset()` drops it
+            ends.append(begin())
+        make(*arguments, **options)
+
+    def end(*arguments: Any) -> None:
+        while ends:
+            ends.pop()()
+
+    patches.attribute(context, "__init__", __init__)
+
+
+def _is_converting(frame: FrameType | None) -> bool:
+    """Others trace too, such as `torch.export`, and call nobody at their end."""
+    converter = getattr(sys.modules.get("torch._dynamo.convert_frame"), "__dict__", None)
+    while frame is not None and not (frame.f_globals is converter and frame.f_code.co_name == "_compile"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def was_used() -> bool:

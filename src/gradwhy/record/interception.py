@@ -36,7 +36,7 @@ class _Method:
         return self._bind(subject, cls)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """For an older compiler, which takes an attribute of a class without binding it."""
+        """The compiler may take an attribute of a class without binding it."""
         return self._original(*arguments, **options)
 
     def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
@@ -108,9 +108,8 @@ def intercept(
     patches: Patches, guard: Guard, owner: type, name: str, on_get: Note | None, on_set: Note | None = None
 ) -> None:
     if (original := _found(owner, name)) is not None:
-        kind = (
-            _Property if hasattr(original, "__set__") else _Function if isinstance(original, FunctionType) else _Method
-        )
+        method = _Function if isinstance(original, FunctionType) else _Method
+        kind = _Property if hasattr(original, "__set__") else method
         patches.attribute(owner, name, kind(guard, name, original, on_get, on_set))
 
 
@@ -120,3 +119,19 @@ def intercept_grad(patches: Patches, guard: Guard, on_get: Note, on_set: Note | 
 
 def _found(owner: type, name: str) -> Any:
     return next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
+
+
+def step_aside() -> Callable[[], None]:
+    """Take the interceptors off `torch.Tensor`, until the result is called."""
+    ours = {name: value for name, value in vars(torch.Tensor).items() if isinstance(value, _Method)}
+    for name, interceptor in ours.items():
+        delattr(torch.Tensor, name)
+        if _found(torch.Tensor, name) is not interceptor._original:
+            setattr(torch.Tensor, name, interceptor._original)
+
+    def come_back() -> None:
+        for name, interceptor in ours.items():
+            if interceptor._guard.active:
+                setattr(torch.Tensor, name, interceptor)
+
+    return come_back

@@ -20,6 +20,7 @@ from gradwhy.record.finite.watch import FiniteWatch
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.guard import Guard
 from gradwhy.record.inspection import Inspection
+from gradwhy.record.interception import step_aside
 from gradwhy.record.lifetimes import Lifetimes
 from gradwhy.record.loaders import watch_loaders
 from gradwhy.record.optimizers import Optimizers
@@ -106,6 +107,7 @@ class Recorder:
 
     def _install(self, patches: Patches) -> None:
         compiling.hide_the_recorder()
+        compiling.while_compiling(patches, step_aside)  # it reads the class, and would take ours for overrides
         self.inspection.install(patches)
         if self._finite:
             self._finite.install(self.inspection.saved)
