@@ -44,6 +44,8 @@ if __name__ == "__main__":
     {loop}(model, torch.utils.data.DataLoader(torch.randn(96, 4), 2))
     child = subprocess.check_output([sys.executable, "-c", "import sys; print('gradwhy' in sys.modules)"])
     tell(sys.argv, sys.path[0], __spec__ and __spec__.name, sorted(os.environ), child, model.net.weight.sum().item())
+    if torch.distributed.is_initialized():  # under plain Python, the first rank does not wait for the other's words
+        torch.distributed.barrier()
 """
 HOLDS = "if rank == 1:\n            self.kept.append(loss)  # to blame"
 CARRIES = "if rank in {}:\n            self.state = y  # to blame"
