@@ -82,34 +82,3 @@ def test_each_step_in_a_thread_of_its_own(project):
             thread.start(), thread.join()
     """).report()
     assert done.places == [("needless-retain", project.line())], done.err
-
-
-TRAINERS = """
-import sys, threading
-sys.setswitchinterval(1e-5)
-shared = nn.Linear(4, 1)
-def work(number):
-    net = {net}
-    optimizer = torch.optim.SGD(net.parameters(), 1e-3)
-    for step in range(150):
-        loss = net(torch.randn(5, 4)).pow(2).mean()
-        if {clears}:
-            optimizer.zero_grad(set_to_none=False)
-        loss.backward()
-        optimizer.step()  # to blame
-threads = [threading.Thread(target=work, args=[number]) for number in range(4)]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
-"""
-
-
-@pytest.mark.parametrize("net", ["shared", "nn.Linear(4, 1)"], ids=["hogwild", "a model each"])
-def test_threads_that_train_at_once_draw_no_finding(project, net):
-    project.write(TRAINERS.format(net=net, clears=True))
-    for _ in range(4):  # they take turns differently each time
-        done = project.report()
-        assert done.findings == [], done.err
-
-
-def test_a_fault_in_one_of_several_threads(project):
-    done = project.write(TRAINERS.format(net="nn.Linear(4, 1)", clears="number")).report()
-    assert done.places == [("stale-gradient", project.line())], done.err

@@ -34,7 +34,7 @@ def find_crossings(
     """One classified crossing for each place where a tensor above the culprits was made, newest first."""
     if not culprits:
         return []
-    now = graph.backward
+    now, history = graph.backward, _without_other_trainings(history, graph)
     users = graphs.users_of(graph.nodes)
     tainted = graphs.above(sorted(culprits, key=lambda node: -culprits[node].tick), users)
     boundary = max(spoiled.tick for spoiled in culprits.values())
@@ -63,6 +63,17 @@ def find_crossings(
             crossing.store = computing_store(source, crossing)
             crossing.begins = block_of_a_library(source, crossing) or beginning_of_graph(source, crossing)
     return list(found.values())
+
+
+def _without_other_trainings(history: History, graph: Graph) -> History:
+    """Another thread's update of other weights ends no round of this thread's loop."""
+    foreign = {
+        update.tick
+        for update in history.updates()
+        if update.thread != graph.backward.thread
+        and graph.leaves.isdisjoint(update.optimizer.leaves if update.optimizer else update.leaves)
+    }
+    return history._replace(events=tuple(event for event in history.events if event.tick not in foreign))
 
 
 def one_a_cause(crossings: list[Crossing]) -> list[Crossing]:

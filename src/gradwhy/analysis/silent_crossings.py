@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from gradwhy.analysis.crossing import Consequence, Crossing, Kind
 from gradwhy.analysis.crossings import find_crossings, one_a_cause
 from gradwhy.analysis.spoiling import Spoiled, updated_since
-from gradwhy.model.events import Graph, History
+from gradwhy.model.events import Graph, History, Pass, Update
+from gradwhy.model.facts import Node
 from gradwhy.model.inspections import Asking, FindHolders, KeepInspecting, NameLeaves, ReadHistory
 from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
@@ -56,10 +57,16 @@ class SilentCrossings:
         if len(run) < _STEPS:
             self._runs[now.site] = run
             return []
-        self._settled.add(now.site)
         grows = all(before[1] < after[1] for before, after in pairwise(run))
         if not grows:  # views and sums save nothing, and may be reused
             old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
+        if old:
+            oldest = _old_in_own_steps(now, old, (yield from ReadHistory()))
+            if not oldest:
+                self._runs[now.site] = run[-_STEPS:]
+                return []
+            old = old if grows else oldest
+        self._settled.add(now.site)
         if not old:
             return []
         graph, history = yield from _in_detail(graph)
@@ -67,6 +74,18 @@ class SilentCrossings:
         kinds = (Kind.CARRIED, Kind.SUMMED) if grows else (Kind.MADE_ONCE,)
         unbounded = (c for c in found if c.kind in kinds and not (c.holder and c.holder.container == "bounded"))
         return [replace(crossing, sizes=tuple(run)) for crossing in unbounded]
+
+
+def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> dict[Node, Spoiled]:
+    """Threads that train at once move each other's step on, and so make one step look like several."""
+    others = {backward.thread for backward in history.passes(min(node.tick for node in old))} - {now.thread}
+    if not others or any(node.entered_by and node.entered_by.thread != now.thread for node in old):
+        return old
+    own = [e for e in history.events if e.thread not in others and (isinstance(e, Update) or e.site is now.site)]
+    starts = [next(events).tick for kind, events in groupby(own, type) if kind is Pass]
+    if len(starts) < _STEPS or starts[-1] != now.tick:
+        return {}
+    return {node: spoiled for node, spoiled in old.items() if node.tick < starts[-_STEPS]}
 
 
 def _in_detail(graph: Graph) -> Asking[tuple[Graph, History]]:

@@ -108,7 +108,7 @@ class Mapping:
         elif calls:
             yield from notes_on_unseen_calls(self._tally, assembly.present.history, assembly.places)
             if recorder.mapper is not None and recorder.mapper.failure:
-                yield f"the terms could not all be measured apart, as an extra pass raised {recorder.mapper.failure}"
+                yield f"the terms could not all be measured apart, as {recorder.mapper.failure}"
 
     def about(self, value: Any, frame: FrameType | None, spelled: str | None) -> Answer | str:
         """The answer, or why there is none."""

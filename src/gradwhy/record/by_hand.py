@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradwhy.model.events import Pass, Rewritten, Update
 from gradwhy.model.facts import Leaf
 from gradwhy.model.places import Site
-from gradwhy.record import torch_api
+from gradwhy.record import clock, torch_api
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.leaves import Tracked
 from gradwhy.record.outlet import Outlet
@@ -22,8 +22,9 @@ class UpdatesByHand:
         self._written: set[Leaf] = set()
         self._inner: dict[Site, tuple[int, Leaf, int]] = {}  # the updates before it; its last input, and how often
         self.versions: list[tuple[Tracked, int]] = []  # of some leaves, after the last inspected pass
+        self._thread = 0  # that ran it
 
-    def note(self, tracked: Tracked, site: Site, silently: bool) -> None:
+    def note(self, tracked: Tracked, site: Site, silently: bool, is_anothers: bool = False) -> None:
         """Count the first write to a parameter after a backward pass as an update, unless a forward pass makes it."""
         records, leaf = self._records, tracked.fact
         ledger = records.ledger
@@ -44,7 +45,7 @@ class UpdatesByHand:
         if silently:
             leaf.silent_update = self._update
         tensor = tracked.tensor()
-        if not leaf.got_gradient and tensor is not None and tensor.is_leaf:
+        if not (leaf.got_gradient or is_anothers) and tensor is not None and tensor.is_leaf:
             if torch_api.read_grad(tensor) is not None:
                 records.leaves.note_trained(leaf)
 
@@ -69,12 +70,12 @@ class UpdatesByHand:
             if site is not None and tensor is not None and torch_api.version_of(tensor) != version:
                 self.versions[at] = member, torch_api.version_of(tensor)
                 if not ledger.updated or schedule.open:
-                    self.note(member, site, False)
+                    self.note(member, site, False, clock.is_another(self._thread))
                 if not schedule.open:
                     break  # one is enough to count the step
 
     def remember_versions(self, walk: Walk) -> None:
-        leaves = self._records.leaves
+        leaves, self._thread = self._records.leaves, clock.here.line.thread
         leaves.enrol_new()
         # Only a program that reads gradients can be updating by hand.
         loose = [tensor for leaf, tensor in walk.tensors.items() if not leaf.optimizers]

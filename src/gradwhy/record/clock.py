@@ -7,13 +7,16 @@ raised whenever the thread takes over from another. In a program with one thread
 from __future__ import annotations
 
 import threading
+import weakref
 from bisect import bisect_right
+from functools import partial
 from itertools import count
 
 from gradwhy.record.torch_api import next_number
 
 _OFFSETS_KEPT = 8192
 _serials = count()
+_living: dict[int, weakref.ref[_Life]] = {}  # by thread
 
 
 class Timeline:
@@ -37,9 +40,14 @@ class Timeline:
         return number + (self.offset and self._offsets[max(0, bisect_right(self._starts, number) - 1)])
 
 
+class _Life:
+    """It ends with its thread."""
+
+
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.line = Timeline()
+        self.line, self._life = Timeline(), _Life()
+        _living[self.line.thread] = weakref.ref(self._life, partial(_living.pop, self.line.thread))
 
 
 here = _Local()
@@ -64,6 +72,11 @@ def date(line: Timeline, number: int, made: int = 0) -> int:
 def now() -> int:
     """The sequence number that this thread's next node would get."""
     return date(here.line, next_number())
+
+
+def is_another(thread: int) -> bool:
+    """Whether this is not the present thread, and has not ended."""
+    return thread != here.line.thread and thread in _living
 
 
 def reserve(until: int) -> None:

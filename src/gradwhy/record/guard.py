@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from threading import RLock
 from typing import Any, TypeVar
@@ -12,14 +13,21 @@ Result = TypeVar("Result")
 
 
 class Guard:
-    __slots__ = ("_failed", "active", "lock", "quiet", "stepping")
+    __slots__ = ("_failed", "_process", "active", "lock", "quiet", "stepping")
 
     def __init__(self, failed: Callable[[Exception], None]) -> None:
-        self._failed = failed
+        self._failed, self._process = failed, os.getpid()
         self.active = False
         self.quiet = True  # interceptors take no notes
         self.stepping: set[int] = set()  # nor in these threads, which are inside an optimizer's step
-        self.lock = RLock()
+        self.lock = RLock()  # held for every note but a stamp, and never while the engine runs
+
+    def switch_off(self) -> None:
+        """Take no more notes, and wait for one that another thread is taking."""
+        self.active, self.quiet = False, True
+        if os.getpid() == self._process:  # a fork has the lock, but not the thread that would release it
+            with self.lock:
+                pass
 
     def fail(self, error: Exception) -> None:
         if self.active:
@@ -32,7 +40,7 @@ class Guard:
         dynamo = compiling.set_eval_frame(None)
         try:
             with self.lock, torch_api.without_overrides():
-                return action(*arguments)
+                return action(*arguments) if self.active else None
         except Exception as error:
             self.fail(error)
             return None

@@ -42,13 +42,14 @@ class _Method:
     def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
         dynamo = set_eval_frame(None)
         try:
-            if is_compiling():
-                return
-            if overrides_functions(subject):
-                with without_overrides():
+            with self._guard.lock:
+                if self._guard.quiet or is_compiling():
+                    return
+                if overrides_functions(subject):
+                    with without_overrides():
+                        note(subject, label, frame)
+                else:
                     note(subject, label, frame)
-            else:
-                note(subject, label, frame)
         except Exception as error:
             self._guard.fail(error)
         finally:

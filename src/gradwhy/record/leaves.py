@@ -94,10 +94,9 @@ class Leaves:
                 yield tracked.fact, tensor
 
     def _sweep(self) -> None:
-        self._by_id = {key: item for key, item in list(self._by_id.items()) if item.tensor() is not None}
-        self._by_address = {
-            address_of(local_part(t)): item for item in self._by_id.values() if (t := item.tensor()) is not None
-        }
+        living = [(item, tensor) for item in list(self._by_id.values()) if (tensor := item.tensor()) is not None]
+        self._by_id = {id(tensor): item for item, tensor in living}
+        self._by_address = {address_of(local_part(tensor)): item for item, tensor in living}
         self._sweep_at = 1024 + 4 * len(self._by_id)
 
     def optimizer(self, optimizer: torch.optim.Optimizer, site: Site | None = None) -> TrackedOptimizer:

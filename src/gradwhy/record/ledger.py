@@ -108,6 +108,10 @@ class Ledger:
     def own_latest(self) -> LedgerRow | None:
         return self.latest.get(here.line.thread)
 
+    def is_shared(self) -> bool:
+        """Whether another thread that has trained is still alive."""
+        return any(map(clock.is_another, list(self.latest)))
+
     def add_inner_write(self, site: Site) -> Update:
         """A write to an input, as an attack makes several in a step. It is no update of the training."""
         counted = self.updates, self.updated, set(self._finished)

@@ -57,7 +57,7 @@ class Mapper:
         records.tracks_inputs = True
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
-        self.failure: str | None = None  # of an extra pass
+        self.failure: str | None = None  # why extra passes gave no answer
         records.stamps.annotate, records.schedule.stamps_throughout = self._annotate, True
 
     def _annotate(self, stamp: Stamp, frame: FrameType) -> None:
@@ -102,6 +102,9 @@ class Mapper:
     def _run_extra_passes(
         self, running: RunningPass, measuring: Measuring, engine: Callable[..., Any], gradients: Any
     ) -> None:
+        if self._records.ledger.is_shared():  # they set all gradients aside, and nothing is recorded meanwhile
+            self.failure = "an extra pass would disturb another thread's training"
+            return
         guard, plan, leaves = self._guard, measuring.plan, dict(self._records.leaves.living())
         scale = measuring.scale or 1.0
         passes = ExtraPasses(engine, running.roots, gradients, measuring.loss.nodes, leaves, plan.edges, scale)
@@ -111,7 +114,7 @@ class Mapper:
             for share in plan.shares:
                 measuring.shares.append(passes.norms_of(share))
         except Exception as error:
-            self.failure = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+            self.failure = f"an extra pass raised {type(error).__name__}: {error}".partition("\n")[0][:200]
         finally:
             guard.active, guard.quiet = before
 

@@ -77,7 +77,8 @@ class Optimizers:
                 guard.attempt(self._before_step, optimizer, callable(closure), sys._getframe(1))
                 return
             try:
-                self._before_routine_step(optimizer, sys._getframe(1))
+                with guard.lock:
+                    self._before_routine_step(optimizer, sys._getframe(1))
             except Exception as error:
                 guard.fail(error)
 

@@ -59,7 +59,7 @@ class Passes:
         # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
-        most_updates, limit_reached = limit
+        (most_updates, limit_reached), lock = limit, guard.lock
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
@@ -74,7 +74,8 @@ class Passes:
                 elif torch_api.current_task() != -1:
                     nested = guard.attempt(self.inspection.nested, roots, arguments, options, sys._getframe(1))
                 else:
-                    backward, row, root, shape = self._note(roots, arguments, options, sys._getframe(1))
+                    with lock:
+                        backward, row, root, shape = self._note(roots, arguments, options, sys._getframe(1))
                     if schedule.open:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
                         if running is not None and self.mapper is not None:
@@ -114,7 +115,7 @@ class Passes:
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
                     guard.attempt(windows.reopen)
                 if slopes is not None and slopes.watched and running is None:
-                    guard.attempt(slopes.between_windows)
+                    guard.attempt(slopes.between_windows, roots)
                 if watched is not None and finite is not None:
                     finite.after(watched)
             elif nested is not None:

@@ -126,7 +126,7 @@ class Recorder:
         self._windows.install(patches)
 
     def stop(self) -> None:
-        self.guard.active, self.guard.quiet = False, True
+        self.guard.switch_off()
         self._windows.stamp_nodes(False)
         for part in self._windowed:
             part.stop()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from gradwhy.model.facts import Leaf
 from gradwhy.model.places import Site
 from gradwhy.record import compiling, torch_api, values
+from gradwhy.record.bystanding import with_readable_gradients
 from gradwhy.record.finite import readings
 from gradwhy.record.probes import Probe
 from gradwhy.record.records import Records
@@ -60,11 +61,13 @@ class Slopes:
             (leaf, weakref.ref(t)) for leaf, t in living if leaf in leaves and not readings.makes_us_wait(t)
         ]
 
-    def between_windows(self) -> None:
+    def between_windows(self, roots: Iterable[object]) -> None:
+        """After a pass from these roots."""
         self.watched = [(leaf, ref) for leaf, ref in self.watched if not leaf.has_slope and ref() is not None]
+        readable = with_readable_gradients(self._records, (leaf for leaf, _ in self.watched), roots)
         with values.unseen():
             for leaf, ref in self.watched:
-                if (tensor := ref()) is not None:
+                if leaf in readable and (tensor := ref()) is not None:
                     _read(leaf, tensor)
 
 

@@ -57,12 +57,16 @@ def count_changes(before: Snapshot, tensor: torch.Tensor) -> int:
 
 def _memory(tensor: torch.Tensor) -> memoryview | None:
     """The bytes of a tensor that fills one stretch of the CPU's memory."""
-    storage = torch_api.storage_of(tensor) if tensor.device.type == "cpu" else None
+    if tensor.device.type != "cpu" or not torch_api.address_of(tensor):
+        return None
+    storage = tensor.untyped_storage()
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     start, length = torch_api.address_of(tensor), span * tensor.element_size()
-    if storage is None or span != tensor.numel() or start + length > storage.stop:
+    if span != tensor.numel() or not 0 <= start - storage.data_ptr() <= storage.nbytes() - length:
         return None
-    return memoryview((ctypes.c_ubyte * length).from_address(start)).cast("B")
+    array = (ctypes.c_ubyte * length).from_address(start)
+    vars(array)["storage"] = storage  # another thread may set `.data`, which would free it
+    return memoryview(array).cast("B")
 
 
 def _sample(tensor: torch.Tensor, size: int) -> bytes:

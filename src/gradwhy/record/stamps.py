@@ -62,6 +62,8 @@ class Usage:
 
 
 class Stamps:
+    """`stamp` runs without the guard's lock, as torch may hold one of its own. So what it fills is read as a copy."""
+
     def __init__(self, sites: Sites, ledger: Ledger, counts_piles: bool) -> None:
         self._sites, self._ledger, self._counts_piles = sites, ledger, counts_piles
         self._open: dict[int, Interval] = {}
@@ -113,7 +115,7 @@ class Stamps:
                 self._usage[site].entered = True
 
     def piles(self) -> Piles:
-        usages = self._usage.items()
+        usages = self._usage.copy().items()
         by_site = {site: Pile(usage.peak, usage.ticks) for site, usage in usages if not usage.entered}
         return Piles(by_site, [site for site, usage in usages if usage.entered])
 
@@ -150,7 +152,7 @@ class Stamps:
                     self._open.pop(waiting.thread, None)
 
     def last_run(self) -> dict[Site, int]:
-        last = {site: usage.last_tick for site, usage in self._usage.items()}
+        last = {site: usage.last_tick for site, usage in self._usage.copy().items()}
         pairs = itertools.pairwise(self._ledger.of_this_thread())
         latest = {row.shape: before.event.tick for before, row in pairs}
         for shape, tick in latest.items():

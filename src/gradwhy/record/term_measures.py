@@ -110,7 +110,7 @@ class TermMeasures:
         is_due = self._rounds[place] in _MEASURED_ROUNDS or 0 <= loss.step - self._looks_at < 3
         if not (is_due and loss.accumulates and 1 < len(loss.terms) <= _MOST_EXTRA_PASSES):
             return
-        if self._has_hooks or any(map(torch_api.is_custom, walk.facts)):
+        if self._has_hooks or any(map(torch_api.is_custom, walk.facts)) or recorder.records.ledger.is_shared():
             return
         live = {node: alive for alive, node in walk.facts.items()}
         edges = [summand.edge for group in self._groups for summand in group]

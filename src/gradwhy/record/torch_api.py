@@ -6,6 +6,7 @@ import importlib
 import inspect
 import itertools
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -253,6 +254,7 @@ class NodeHooks:
     """Hooks on live nodes. Their handles use up none of the program's numbers, which end up in pickled modules."""
 
     _numbers = itertools.count(1 << 48, 1 << 20)
+    _borrowing = threading.RLock()  # or a second thread would take our number for the program's, and put that back
 
     def __init__(self) -> None:
         self._handles: list[RemovableHandle] = []
@@ -267,16 +269,21 @@ class NodeHooks:
         self._add([node.register_hook for node in nodes], hook)
 
     def _add(self, registers: list[Callable[..., RemovableHandle]], hook: Callable[..., Any]) -> None:
-        theirs, RemovableHandle.next_id = RemovableHandle.next_id, next(self._numbers)
-        try:
-            for register in registers:
-                self._handles.append(register(hook))
-        finally:
-            RemovableHandle.next_id = theirs
+        with self._borrowing:
+            theirs, RemovableHandle.next_id = RemovableHandle.next_id, next(self._numbers)
+            try:
+                for register in registers:
+                    self._handles.append(register(hook))
+            finally:
+                RemovableHandle.next_id = theirs
 
     def remove(self) -> None:
         while self._handles:
             self._handles.pop().remove()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(NodeHooks, "_borrowing", threading.RLock()))
 
 
 class CreationHook:

@@ -31,7 +31,7 @@ class Windows:
 
     def request(self, reason: str) -> None:
         schedule, ledger = self._records.schedule, self._records.ledger
-        if not schedule.open:
+        if not schedule.open and self._guard.active:
             schedule.request(reason, ledger.step, ledger.passes)
             self.apply()
 

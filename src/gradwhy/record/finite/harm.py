@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf, isfinite, isinf
 from typing import NamedTuple
@@ -14,12 +14,14 @@ from gradwhy.model.births import Fate, NotFinite, Sample
 from gradwhy.model.events import Update
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Site
-from gradwhy.record import torch_api, values
+from gradwhy.record import clock, torch_api, values
+from gradwhy.record.bystanding import with_readable_gradients
 from gradwhy.record.finite.readings import is_finite, sample_of
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.records import Records
 
 _WITNESSES = 8
+_PATIENCE = 256  # ticks, for which a suspicion waits for its own thread
 _NEARLY_ALL = 24  # lost passes, with no more than so many updates among them:
 _HARDLY_ANY = 2
 _SCALER_PROBES = 64  # a scale of 2**16 that has been halved so often explains no overflow
@@ -46,6 +48,7 @@ class BadPass:
 
     trouble: NotFinite  # its fate is still open
     tick: int
+    thread: int
     leaves: list[Leaf]  # the weights that the pass reached
     # Some of those whose gradient is spoiled, each with the number of bad values that it had before:
     witnesses: list[tuple[weakref.ref[torch.Tensor], int]] = field(default_factory=list)
@@ -99,10 +102,19 @@ class Harm:
                 suspicion.carrier = Carrier(weakref.ref(gradient), torch_api.version_of(gradient))
         self.suspicion, suspicion.updates = suspicion, self._records.ledger.updates
 
-    def settle(self, is_over: bool = False) -> None:
-        """Judge the suspicion by what has happened since: after an update, before a pass, or at the end."""
+    def settle(self, roots: Iterable[object] = (), is_over: bool = False) -> None:
+        """Judge the suspicion before a pass from these roots, or at the end. Another thread's is left to it."""
         suspicion = self.suspicion
-        if suspicion is None or values.is_capturing():
+        if suspicion is None:
+            return
+        if not clock.is_another(suspicion.thread) or with_readable_gradients(self._records, suspicion.leaves, roots):
+            self._judge(suspicion, is_over)
+        elif self._records.ledger.tick > suspicion.tick + _PATIENCE:
+            self.suspicion = None
+
+    def _judge(self, suspicion: BadPass, is_over: bool) -> None:
+        """By what has happened since."""
+        if values.is_capturing():
             return
         update = self._update_since(suspicion)
         watched = [(tensor, before) for ref, before in suspicion.witnesses if (tensor := ref()) is not None]
@@ -122,7 +134,7 @@ class Harm:
 
     def after_step(self, optimizer: Optimizer) -> None:
         if self.suspicion and any(optimizer in leaf.optimizers for leaf in self.suspicion.leaves):
-            self.settle()
+            self._judge(self.suspicion, is_over=False)
 
     def _update_since(self, suspicion: BadPass) -> Update | None:
         updates = [leaf.last_write for leaf in suspicion.leaves]

@@ -98,7 +98,7 @@ class FiniteWatch:
     def _look(self, backward: Pass, roots: Any, shape: Hashable) -> Watched | None:
         if values.is_capturing():
             return None
-        self.harm.settle()
+        self.harm.settle(roots)
         self.hindsight.read_late(waits=False)
         starts = list(dict.fromkeys(filter(None, map(node_of, roots))))
         if not starts or torch_api.is_tracing() or compiling.compiles_autograd():
@@ -195,7 +195,8 @@ class FiniteWatch:
         backward, locator = watched.backward, self.hindsight.locator
         walk = locator.walk(watched.roots)
         hides_leaves = any(node.runs_a_pass for node in walk.facts.values())
-        reached = dict(self._records.leaves.living()) if hides_leaves else walk.tensors
+        is_alone = not self._records.ledger.is_shared()  # else some gradients are another thread's
+        reached = dict(self._records.leaves.living()) if hides_leaves and is_alone else walk.tensors
         trips = watched.wires.reached if watched.wires else []
         ends = [(self._records.leaves.track(tensor).fact, trip) for tensor, trip in trips]
         fed = {leaf for leaf, _ in ends} if ends else set(reached)
@@ -215,4 +216,5 @@ class FiniteWatch:
         sites = [node.site.library for node in list(walk.facts.values())[:_NEAR_THE_ROOT] if node.site]
         is_scaled = any(frame and frame.file.endswith("grad_scaler.py") for frame in sites)
         concerned = [leaf for leaf in (spoiled if birth.in_backward else reached) if leaf.is_weight]
-        self.harm.suspect(BadPass(watched.trouble(birth, is_scaled), backward.tick, concerned), spoiled)
+        bad_pass = BadPass(watched.trouble(birth, is_scaled), backward.tick, backward.thread, concerned)
+        self.harm.suspect(bad_pass, spoiled)
