@@ -1,6 +1,7 @@
 """Threads that train at once must not upset the recorder, nor be upset by it."""
 
 import pytest
+from support import labelled
 
 TRAINERS = """
 import sys, threading
@@ -44,6 +45,12 @@ def jostle(frame, event, argument):
             time.sleep(1e-6)
         return jostle
 threading.settrace(jostle)
+{work}
+threads = [threading.Thread(target=work) for _ in range(3)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(RemovableHandle.next_id < 1000)
+"""
+ADVERSARIAL = """
 def work():
     net, loader = nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(60, 4), 2)
     optimizer = torch.optim.SGD(net.parameters(), 1e-3)
@@ -58,14 +65,11 @@ def work():
             (net(x.detach()).pow(2) + 1e-12).sqrt().mean().backward()
             optimizer.step()
         net.eval(), net.train()
-threads = [threading.Thread(target=work) for _ in range(3)]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
-print(RemovableHandle.next_id < 1000)
 """
 
 
 def test_threads_that_interrupt_the_recorder_anywhere(project):
-    done = project.write(JOSTLED).report()
+    done = project.write(JOSTLED.format(work=ADVERSARIAL)).report()
     assert (done.status, done.out, done.findings) == (0, "True\n", []), done.err
 
 
@@ -137,6 +141,29 @@ def test_the_steps_of_another_thread_do_not_age_a_graph(project):
 def test_a_graph_that_is_old_in_its_own_thread(project):
     done = project.write(ONE_STEP + TWO_TRAININGS + ROW_BY_ROW.format(features="features", keeps_all=True)).report()
     assert done.places == [("stale-precompute", project.line())], done.err
+
+
+def test_a_line_search_is_one_update_whatever_runs_meanwhile(project):
+    tries_three_sizes = """
+weight = nn.Parameter(torch.ones(4))
+for step in range(10):
+    weight.grad = None
+    weight.pow(2).sum().backward()
+    start, slope = weight.detach().clone(), weight.grad
+    for size in (0.4, 0.2, 0.1):
+        with torch.no_grad():
+            weight.copy_(start - size * slope)
+        meanwhile()
+"""
+    done = project.write(ONE_STEP + TWO_TRAININGS + tries_three_sizes).report()
+    assert done.findings == [], done.err
+
+
+def test_one_look_ahead_serves_the_networks_of_three_threads(project):
+    project.write((labelled.CASES / "reweighting-grad-over-spare-head/fixed.py").read_text(), "work.py", prelude="")
+    work = 'def work():\n    exec(compile(open("work.py").read(), "work.py", "exec"), {"__name__": "__main__"})\n'
+    done = project.write(JOSTLED.format(work=work)).report()
+    assert done.out.count("result") == 3 and done.findings == [], done.err
 
 
 def test_a_crash_has_the_same_cause_beside_another_training(project, runs):

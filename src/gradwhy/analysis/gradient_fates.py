@@ -79,6 +79,7 @@ class GradientFates:
         self._shown: set[Leaf] = set()  # to any hook
         self._sweeps: set[Site] = set()  # they read the gradients that an optimizer uses, too
         self._hooked = False
+        self._last_passes: dict[int, int] = {}  # their ticks, by thread
         self._by_hand: Use | None = None
         self._unsettled: set[Leaf] = set()  # written by that update, from gradients that have not been seen read
         self._purposes: dict[Site, Purpose] = {}
@@ -90,6 +91,7 @@ class GradientFates:
         self._lost.clear()
         self._outcomes.clear()
         self._uses.clear()
+        self._last_passes.clear()
         self._by_hand = None
 
     def settled(self, step: int | None) -> tuple[list[Outcome], list[Use]]:
@@ -121,6 +123,7 @@ class GradientFates:
         self._settle_by_hand()
         self._by_hand = None
         now = graph.backward
+        self._last_passes[now.thread] = now.tick
         if not now.accumulates:
             return
         key = now.site, graph.size, hash(graph.leaves)
@@ -190,8 +193,13 @@ class GradientFates:
             if before is None or not _is_the_optimizers_own(use.update, before):
                 outcome.used[leaf] = use.update
             use.sources.setdefault(outcome, set()).add(leaf)
-            if before is not None and _repeats(before, use.update, pending[-1].backward):
+            newest = pending[-1].backward
+            if before and _repeats(before, use.update, newest) and not self._continues(before, use.update, newest):
                 use.reused[leaf] = before, outcome
+
+    def _continues(self, before: Update, after: Update, newest: Pass) -> bool:
+        """Whether two writes by hand are one update, which only the passes of another thread have split."""
+        return after.optimizer is None and self._last_passes[newest.thread] < before.tick
 
     def _add_clear(self, cleared: Cleared) -> None:
         self._settle_by_hand()

@@ -35,14 +35,16 @@ class WastedBackward(Rule[Wasted]):
         self._counts: Counter[Site] = Counter()
         self._reported: dict[Site, Wasted | None] = {}  # None: no line could be blamed
         self._sound: set[tuple[Graph, int, int]] = set()
-        self._differentiated: dict[Site, frozenset[Leaf]] = {}  # by the last `grad(create_graph=True)` of each call
+        self._differentiated: dict[Site, frozenset[Leaf]] = {}  # by each call of `grad(create_graph=True)`
 
     def observe(self, event: Event, run: Analyses) -> Observed[Wasted]:
         if isinstance(event, Gap):
             self._counts = Counter({site: count for site, count in self._counts.items() if site in self._reported})
             self._sound.clear()
         if isinstance(event, Graph) and event.backward.creates_graph and not event.backward.accumulates:
-            self._differentiated[event.backward.site] = event.leaves
+            before = self._differentiated.get(event.backward.site, ())  # one call may serve several networks
+            kept = {leaf for leaf in before if leaf.is_weight and not leaf.is_gone}
+            self._differentiated[event.backward.site] = event.leaves | kept
         for outcome in run.outcomes:
             if outcome.discarded:
                 yield from self._judge_cleared(outcome)
