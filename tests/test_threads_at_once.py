@@ -143,6 +143,29 @@ def test_a_graph_that_is_old_in_its_own_thread(project):
     assert done.places == [("stale-precompute", project.line())], done.err
 
 
+@pytest.mark.parametrize(
+    "turns",
+    ["A.clear B.clear A.back A.step B.back B.step", "A.clear A.back B.clear B.back A.step B.step"],
+    ids=["both use one gradient", "one wipes the other's"],
+)
+def test_threads_that_share_their_gradients(project, turns):
+    done = project.write(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        net = nn.Linear(4, 1)
+        def work():
+            optimizer = torch.optim.SGD(net.parameters(), 1e-3)
+            while True:
+                yield optimizer.zero_grad()
+                yield net(torch.randn(5, 4)).pow(2).mean().backward()
+                yield optimizer.step()
+        workers = {{name: (ThreadPoolExecutor(1), work()) for name in "AB"}}
+        for turn in "{turns}".split() * 20:
+            thread, steps = workers[turn[0]]
+            thread.submit(next, steps).result()
+    """).report()
+    assert done.findings == [], done.err
+
+
 def test_a_line_search_is_one_update_whatever_runs_meanwhile(project):
     tries_three_sizes = """
 weight = nn.Parameter(torch.ones(4))

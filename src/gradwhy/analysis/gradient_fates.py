@@ -80,6 +80,7 @@ class GradientFates:
         self._sweeps: set[Site] = set()  # they read the gradients that an optimizer uses, too
         self._hooked = False
         self._last_passes: dict[int, int] = {}  # their ticks, by thread
+        self._clears: set[tuple[Leaf, int | None]] = set()  # by a thread, since it last updated that leaf
         self._by_hand: Use | None = None
         self._unsettled: set[Leaf] = set()  # written by that update, from gradients that have not been seen read
         self._purposes: dict[Site, Purpose] = {}
@@ -92,6 +93,7 @@ class GradientFates:
         self._outcomes.clear()
         self._uses.clear()
         self._last_passes.clear()
+        self._clears.clear()
         self._by_hand = None
 
     def settled(self, step: int | None) -> tuple[list[Outcome], list[Use]]:
@@ -187,25 +189,35 @@ class GradientFates:
 
     def _consume(self, leaf: Leaf, use: Use) -> None:
         self.unused.pop(leaf, None)
-        pending = self._pending.get(leaf, [])
+        pending, thread = self._pending.get(leaf, []), use.update.thread
+        has_cleared = (leaf, thread) in self._clears  # whatever is old now, another thread has used meanwhile
+        self._clears.discard((leaf, thread))
         for outcome in pending:
             before = outcome.used.get(leaf)
             if before is None or not _is_the_optimizers_own(use.update, before):
                 outcome.used[leaf] = use.update
-            use.sources.setdefault(outcome, set()).add(leaf)
-            newest = pending[-1].backward
-            if before and _repeats(before, use.update, newest) and not self._continues(before, use.update, newest):
+            if not (has_cleared and self._races(thread, outcome)):
+                use.sources.setdefault(outcome, set()).add(leaf)
+            if before is not None and not has_cleared and self._repeats(before, use.update, pending[-1].backward):
                 use.reused[leaf] = before, outcome
 
-    def _continues(self, before: Update, after: Update, newest: Pass) -> bool:
-        """Whether two writes by hand are one update, which only the passes of another thread have split."""
-        return after.optimizer is None and self._last_passes[newest.thread] < before.tick
+    def _repeats(self, before: Update, after: Update, newest: Pass) -> bool:
+        """Whether a second use of a gradient repeats the first. Not so for another optimizer, or a perturbation."""
+        if before.optimizer is None or after.optimizer is None:
+            is_split = self._last_passes[newest.thread] < before.tick  # by nothing but the passes of another thread
+            return before.optimizer is after.optimizer and before.site is after.site and not is_split
+        return before.optimizer is after.optimizer or newest.tick > before.tick
+
+    def _races(self, thread: int | None, outcome: Outcome) -> bool:
+        """Whether a thread with passes of its own meets another's gradients, as under Hogwild."""
+        return thread != outcome.backward.thread and thread in self._last_passes
 
     def _add_clear(self, cleared: Cleared) -> None:
         self._settle_by_hand()
         for leaf in cleared.leaves:
+            self._clears.add((leaf, cleared.thread))
             for outcome in self._pending.pop(leaf, ()):
-                if not cleared.certain:
+                if not cleared.certain or self._races(cleared.thread, outcome):
                     outcome.looked_at = True
                 elif leaf not in outcome.used and leaf not in outcome.read:
                     outcome.discarded.add(leaf)
@@ -229,7 +241,7 @@ class GradientFates:
         if leaf.optimizers:
             self._sweeps.add(read.site)
         if purpose == "clear":
-            self._add_clear(Cleared(frozenset([leaf]), read.site))
+            self._add_clear(Cleared(frozenset([leaf]), read.site, thread=read.thread))
             return
         pending = self._pending.get(leaf, [])
         for outcome in pending:
@@ -256,10 +268,3 @@ class GradientFates:
 def _is_the_optimizers_own(write: Update, step: Update) -> bool:
     """After a closure, an optimizer's own writes arrive before its update, and look like one by hand."""
     return write.optimizer is None and step.optimizer is not None and write.site.stack == step.site.stack
-
-
-def _repeats(before: Update, after: Update, newest: Pass) -> bool:
-    """Whether a second use of a gradient repeats the first. Not so for another optimizer, or a perturbation."""
-    if before.optimizer is None or after.optimizer is None:
-        return before.optimizer is after.optimizer and before.site is after.site
-    return before.optimizer is after.optimizer or newest.tick > before.tick

@@ -85,7 +85,13 @@ def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> 
     starts = [next(events).tick for kind, events in groupby(own, type) if kind is Pass]
     if len(starts) < _STEPS or starts[-1] != now.tick:
         return {}
-    return {node: spoiled for node, spoiled in old.items() if node.tick < starts[-_STEPS]}
+
+    def is_old(node: Node) -> bool:
+        if node.tick < 0:  # it has no stamp
+            return node.entered_by is not None and node.entered_by.site is now.site
+        return node.tick < starts[-_STEPS]
+
+    return {node: spoiled for node, spoiled in old.items() if is_old(node)}
 
 
 def _in_detail(graph: Graph) -> Asking[tuple[Graph, History]]:

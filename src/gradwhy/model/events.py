@@ -74,6 +74,7 @@ class Cleared(NamedTuple):
     leaves: frozenset[Leaf]
     site: Site | None
     certain: bool = True  # False: the gradients were changed in a way that could not be followed
+    thread: int | None = None  # that did it, if that was seen
 
 
 class Read(NamedTuple):
@@ -82,6 +83,7 @@ class Read(NamedTuple):
     leaf: Leaf | None
     site: Site
     by_hook: bool = False  # it asked to be shown the gradients to come
+    thread: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

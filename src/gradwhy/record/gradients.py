@@ -14,6 +14,7 @@ from gradwhy.model.facts import EmptyRead, Leaf
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
 from gradwhy.record import torch_api
+from gradwhy.record.clock import here
 from gradwhy.record.guard import Guard
 from gradwhy.record.interception import intercept, intercept_grad
 from gradwhy.record.outlet import Outlet
@@ -94,13 +95,13 @@ class Gradients:
             if torch_api.read_grad(tensor) is not None:
                 tracked.fact.cleared = site, self._records.ledger.tick
             if self._reports:
-                self._outlet.emit(Cleared(frozenset([tracked.fact]), site))
+                self._outlet.emit(Cleared(frozenset([tracked.fact]), site, thread=here.line.thread))
         elif site.via.isdisjoint(("clip", "move")):
             self.last_read = site
             if tracked and site not in tracked.fact.gradient_reads:
                 tracked.fact.gradient_reads = (*tracked.fact.gradient_reads[-_READS_KEPT:], site)
             if self._reports:
-                self._outlet.emit(Read(tracked.fact if tracked else None, site))
+                self._outlet.emit(Read(tracked.fact if tracked else None, site, thread=here.line.thread))
 
     def _note_empty(self, tensor: torch.Tensor, site: Site) -> None:
         records = self._records
@@ -115,7 +116,7 @@ class Gradients:
         if tracked and frame.f_code.co_name != "zero_grad":
             site = self._records.sites.at(frame)
             if not _is_fsdps(site):
-                self._outlet.emit(Cleared(frozenset([tracked.fact]), site, certain=value == "None"))
+                self._outlet.emit(Cleared(frozenset([tracked.fact]), site, value == "None", here.line.thread))
 
     def _hooked(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         tracked = self._records.leaves.find(tensor)
