@@ -107,6 +107,25 @@ print("done")
     assert (done.status, done.out, done.findings) == (0, "done\n", []), done.err
 
 
+def test_a_finalizer_may_wait_for_a_thread_in_the_middle_of_a_note(project):
+    done = project.write("""
+        import gc, threading, traceback
+        ended = []
+        def joins_its_thread(*_):  # as that of a `DataLoader` does
+            if not ended and any(frame.f_code.co_name == "attempt" for frame, _ in traceback.walk_stack(None)):
+                ended.append(False)
+                thread = threading.Thread(target=lambda: torch.zeros(1).zero_())
+                thread.start(), thread.join(30)
+                ended[0] = not thread.is_alive()
+        net = nn.Linear(4, 1)
+        gc.callbacks.append(joins_its_thread), gc.set_threshold(1)
+        net(torch.randn(4)).backward()
+        gc.callbacks.remove(joins_its_thread), gc.set_threshold(700)
+        print(ended)
+    """).report()
+    assert done.out == "[True]\n", done.err
+
+
 def test_a_nan_is_followed_while_another_thread_trains(project):
     spoils_the_weights = """
 for step in range(6):

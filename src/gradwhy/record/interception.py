@@ -21,6 +21,8 @@ from gradwhy.record.patches import Patches
 from gradwhy.record.torch_api import overrides_functions, without_overrides
 
 Note = Callable[[Any, str, FrameType], None]
+# Seconds, after which a note goes without the lock. Its holder may be running a finalizer that waits for this thread.
+_PATIENCE = 1.0
 
 
 class _Method:
@@ -40,19 +42,23 @@ class _Method:
         return self._original(*arguments, **options)
 
     def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
-        dynamo = set_eval_frame(None)
+        dynamo, lock = set_eval_frame(None), self._guard.lock
         try:
-            with self._guard.lock:
-                if self._guard.quiet or is_compiling():
-                    return
-                if overrides_functions(subject):
-                    with without_overrides():
-                        note(subject, label, frame)
-                else:
+            lock.acquire(True, _PATIENCE)
+            if self._guard.quiet or is_compiling():
+                return
+            if overrides_functions(subject):
+                with without_overrides():
                     note(subject, label, frame)
+            else:
+                note(subject, label, frame)
         except Exception as error:
             self._guard.fail(error)
         finally:
+            try:
+                lock.release()
+            except RuntimeError:  # it was not to be had
+                pass
             set_eval_frame(dynamo)
 
 
