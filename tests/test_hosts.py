@@ -85,6 +85,32 @@ def test_watch_attaches_the_diagnosis_and_restores_torch(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("net.spare = torch.nn.Linear(2, 2)", ""), ("", "net.head = torch.nn.Linear(4, 1)")],
+    ids=["unused", "replaced"],
+)
+def test_watch_points_at_the_update_where_it_saw_no_starved_parameter_made(project, before, after):
+    done = run(
+        project,
+        f"""
+        import torch, gradwhy
+        net = torch.nn.ModuleDict(dict(body=torch.nn.Linear(4, 4), head=torch.nn.Linear(4, 1)))
+        {before}
+        optimizer = torch.optim.SGD(net.parameters(), 0.01)
+        {after}
+        with gradwhy.watch() as w:
+            for _ in range(30):
+                optimizer.zero_grad()
+                net.head(net.body(torch.randn(3, 4))).pow(2).mean().backward()
+                optimizer.step()
+        print([(f.rule, open(f.cause.file).readlines()[f.cause.line - 1].strip()) for f in w.findings])
+        """,
+    )
+    assert done.out == "[('starved-parameter', 'optimizer.step()')]\n"
+    assert "finds no gradient for" in done.err
+
+
 def test_watch_nests_and_repeats(project):
     done = run(
         project,

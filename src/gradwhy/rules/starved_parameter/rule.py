@@ -41,6 +41,7 @@ class Starved(Evidence):
     optimizer: Occurrence | None
     optimizer_name: str | None
     cause: Frame
+    update: Occurrence | None = None  # stands in as the cause where they were made before the watching began
     cut: BlamedCut | None = None
     replaced_by: ParameterNames | None = None
     created: Occurrence | None = None  # they, or else what replaced them
@@ -99,6 +100,7 @@ class StarvedParameter(Rule[Starved | Unreduced]):
         finding.severity, finding.variable, finding.count = "warning", parameters.common, evidence.updates
         holds = f"holds {parameters.listing}" if evidence.are_named else "holds the unused ones"
         finding.labels += labelled(evidence.optimizer, "optimizer", holds)
+        finding.labels += labelled(evidence.update, "update", "finds no gradient for some parameters that it holds")
         finding.notes.insert(0, f"none of {evidence.updates:,} updates found a gradient there")
         finding.evidence |= {
             "parameters": list(parameters.each),
@@ -112,13 +114,15 @@ class StarvedParameter(Rule[Starved | Unreduced]):
 
 def _starved(leaves: Sequence[Leaf], cause: Frame | None) -> Starved:
     optimizer = real_optimizer(leaves[0])
+    update = Occurrence.at(optimizer.last_update.site) if cause is None and optimizer.last_update else None
     return Starved(
         names_of(leaves),
         bool(leaves[0].name),
         max(leaf.idle_updates for leaf in leaves),
         making_of(optimizer),
         optimizer.name,
-        cause or Frame("<unknown>", 0),
+        update.frame if update else cause or Frame("<unknown>", 0),
+        update,
         order=_ORDER,
     )
 
