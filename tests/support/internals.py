@@ -148,6 +148,9 @@ def rule_names():
 
 
 def has_landlock():
-    from gradwhy.sandbox import landlock
+    from gradwhy.sandbox import kernel
 
-    return landlock.available()
+    try:
+        return sys.platform == "linux" and kernel.call(444, None, 0, 1) >= 3
+    except OSError:
+        return False

@@ -15,7 +15,7 @@ from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
 
 _PASSES = 3
-_UPDATES = 16  # fewer may all have had an empty batch
+EMPTY_UPDATES = 16  # fewer may all have had an empty batch
 
 
 class EmptyLoss(NamedTuple):
@@ -54,7 +54,7 @@ class EmptyLosses:
     def conclude(self) -> Asking[list[UntracedLoss]]:
         leaves = [leaf for o in (yield from ListOptimizers()) for leaf in o.leaves] if self._untraced else []
         updates = max((leaf.idle_updates for leaf in leaves), default=0)
-        if updates < _UPDATES or any(leaf.got_gradient or leaf.changed for leaf in leaves):
+        if updates < EMPTY_UPDATES or any(leaf.got_gradient or leaf.changed for leaf in leaves):
             return []
         return [UntracedLoss(site, begins, updates) for site, begins in self._untraced.items()]
 

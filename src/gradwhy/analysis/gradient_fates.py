@@ -64,6 +64,11 @@ class Unused:
     since: int
     steps: int
     outcome: Outcome
+    passed_over_before: Optimizer | None = None  # a window may close between a pass and its update
+
+    @property
+    def passed_over_by(self) -> Optimizer | None:
+        return self.outcome.passed_over_by or self.passed_over_before
 
 
 class GradientFates:
@@ -148,7 +153,7 @@ class GradientFates:
             unused = self.unused.get(leaf)
             if unused is not None:
                 unused.steps += now.step != unused.outcome.backward.step or not leaf.stepped
-                unused.outcome = outcome
+                unused.passed_over_before, unused.outcome = unused.outcome.passed_over_by, outcome
             elif (leaf.is_parameter or leaf.optimizers or leaf.shape in ((), (1,))) and len(self.unused) < _MOST_UNUSED:
                 self.unused[leaf] = Unused(now.tick, 1, outcome)
 

@@ -23,8 +23,8 @@ from gradwhy.model.inspections import (
 from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
 
-_UNTRAINED_STEPS = 8
-_STARVED_UPDATES = 16
+UNTRAINED_STEPS = 8
+STARVED_UPDATES = 16
 _SUSPECT = 3
 
 
@@ -52,6 +52,7 @@ class Idle(NamedTuple):
     never_used: Sequence[Leaf] = ()
     in_passes: Sequence[IdleInPass] = ()
     remade: Sequence[Remade] = ()
+    optimizers: Sequence[Optimizer] = ()
 
 
 class IdleParameters:
@@ -93,37 +94,44 @@ class IdleParameters:
             self._watched |= starving
             yield WatchCalls(starving)
         yield WatchReads(any(leaf.is_parameter or leaf.in_module for leaf in idle))
-        self._undecided = any(record.steps < _UNTRAINED_STEPS for record in idle.values())
+        self._undecided = any(record.steps < UNTRAINED_STEPS for record in idle.values())
 
     def _unused_for(self, steps: int) -> dict[Leaf, Unused]:
         unused = self._fates.unused.items()
         return {leaf: record for leaf, record in unused if record.steps >= steps and not _updated_since(leaf, record)}
 
     def conclude(self, explained: set[Optimizer]) -> Asking[Idle]:
-        """The parameters that never learnt, but for those of optimizers whose hunger has another explanation."""
+        """The parameters that have not learnt so far, unless another finding explains their optimizer."""
         unused = {
             leaf: record
-            for leaf, record in self._unused_for(_UNTRAINED_STEPS).items()
+            for leaf, record in self._unused_for(UNTRAINED_STEPS).items()
             if leaf.is_parameter or leaf.in_module or leaf.optimizers or (leaf.name and record.outcome.trained)
         }
         optimizers = yield from ListOptimizers()
-        starved = [leaf for leaf in _starving(optimizers, _STARVED_UPDATES) if explained.isdisjoint(leaf.optimizers)]
+        starved = [leaf for leaf in _starving(optimizers, STARVED_UPDATES) if explained.isdisjoint(leaf.optimizers)]
         cuts = [cut for cut in (yield from ReadHistory()).cuts if not cut.spent] if starved else []
         cut_off, uncut = cuts_before(self._source, starved, self._calls, cuts)
         replaced, copies = _replacements(uncut, unused)
         others_learn = any(leaf.got_gradient for optimizer in optimizers for leaf in optimizer.leaves)
+        in_passes = _by_pass({leaf: record for leaf, record in unused.items() if leaf not in copies})
         return Idle(
             cut_off,
             replaced,
             copies,
             [leaf for leaf in uncut if leaf not in replaced and others_learn],
-            list(_by_pass({leaf: record for leaf, record in unused.items() if leaf not in copies})),
+            [idle for idle in in_passes if optimizers or _are_trained_by_hand(idle.trained)],
             [
                 Remade(site, len(steps), last)
                 for site, (steps, last) in self._remade.items()
-                if len(steps) >= _UNTRAINED_STEPS
+                if len(steps) >= UNTRAINED_STEPS
             ],
+            optimizers,
         )
+
+
+def _are_trained_by_hand(leaves: set[Leaf]) -> bool:
+    """A test reads gradients too, to compare them, but it changes no weight."""
+    return not leaves or any(leaf.last_write or leaf.changed for leaf in leaves)
 
 
 def _starving(optimizers: list[Optimizer], updates: int) -> list[Leaf]:
@@ -139,18 +147,20 @@ def _by_pass(unused: dict[Leaf, Unused]) -> Iterator[IdleInPass]:
         idle = {leaf for leaf in unused if leaf in reached}
         trained = {leaf for leaf in reached - idle if leaf.got_gradient} | record.outcome.trained
         meant = {network_of(leaf) for leaf in idle if sign_of_intent(leaf, trained)}
-        remade = set() if trained else _successors(idle, record.outcome.passed_over_by)
+        remade = set() if trained else _passed_over(idle, record.passed_over_by)
         fixed = {leaf for leaf in idle - remade if network_of(leaf) in meant}
         forgotten = {leaf: unused[leaf] for leaf in idle - fixed if trained or leaf.optimizers or leaf in remade}
         fixed -= record.outcome.read
         yield IdleInPass(record, trained, fixed, forgotten)
 
 
-def _successors(idle: set[Leaf], optimizer: Optimizer | None) -> set[Leaf]:
-    """The parameters of a model that was made after the optimizer which steps for it, and in vain."""
+def _passed_over(idle: set[Leaf], optimizer: Optimizer | None) -> set[Leaf]:
+    """The parameters for which an optimizer steps in vain: it is older, or has never found a gradient."""
     if optimizer is None:
         return set()
-    return {leaf for leaf in idle if leaf.serial > optimizer.serial and not leaf.optimizers and not leaf.changed}
+    is_unfed = not any(leaf.got_gradient for leaf in optimizer.leaves)
+    loose = (leaf for leaf in idle if not leaf.optimizers and not leaf.changed)
+    return {leaf for leaf in loose if is_unfed or leaf.serial > optimizer.serial}
 
 
 def _updated_since(leaf: Leaf, record: Unused) -> bool:

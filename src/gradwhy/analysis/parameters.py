@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.places import Frame, Stack
-from gradwhy.model.words import common_start
+from gradwhy.model.words import common_start, listed
 from gradwhy.source.resolver import all_stores
 from gradwhy.source.syntax import keyword, last_name
 from gradwhy.source.workspace import Workspace
@@ -54,7 +54,7 @@ def names_among(names: Sequence[str | None], *descriptions: str) -> ParameterNam
     elif len(spoken) > 3:
         listing = f"{spoken[0]}, {spoken[1]} and {len(spoken) - 2} more parameters"
     else:
-        listing = " and ".join(filter(None, [", ".join(spoken[:-1]), *spoken[-1:]]))
+        listing = listed(spoken)
     parts = common_start((name or "").replace("[", ".[").split(".") for name in names)
     return ParameterNames(tuple(sorted(named + unnamed)), listing, ".".join(parts).replace(".[", "[") or None)
 

@@ -10,7 +10,7 @@ from gradwhy.analysis.empty_losses import EmptyLoss, EmptyLosses, UntracedLoss
 from gradwhy.analysis.gradient_fates import GradientFates, Outcome, Use
 from gradwhy.analysis.idle_parameters import Idle, IdleParameters
 from gradwhy.analysis.silent_crossings import SilentCrossings
-from gradwhy.model.events import Cleared, Crash, End, Event, Gap, Graph, Read, Rewritten, Update
+from gradwhy.model.events import Cleared, Crash, End, Event, Gap, Graph, Read, Review, Rewritten, Update
 from gradwhy.model.inspections import Asking, Need
 from gradwhy.source.workspace import Workspace
 
@@ -44,7 +44,7 @@ class Analyses:
         self.uses: Sequence[Use] = ()  # GRADIENTS: what the updates of then found
         self.empty_losses: Sequence[EmptyLoss] = ()  # GRADIENTS and CUTS
         self.untraced_losses: Sequence[UntracedLoss] = ()  # the same, at the end
-        self.idle = _NONE_IDLE  # IDLE_PARAMETERS, at the end
+        self.idle = _NONE_IDLE  # IDLE_PARAMETERS, at the end and in a review
 
     def follow(self, event: Rewritten | Cleared | Read) -> None:
         """Note what happened to single gradients. Such events come by the thousand, so rules get only the outcome."""
@@ -69,7 +69,12 @@ class Analyses:
             if event.saw_all:
                 self.untraced_losses = yield from self._empty_losses.conclude()
             if event.saw_all and Need.IDLE_PARAMETERS in self._needs:
-                self.idle = yield from self._idle_parameters.conclude(self._empty_losses.unfed | self._fates.emptied)
+                self.idle = yield from self._idle()
+        elif isinstance(event, Review) and Need.IDLE_PARAMETERS in self._needs:
+            self.idle = yield from self._idle()
+
+    def _idle(self) -> Asking[Idle]:
+        return self._idle_parameters.conclude(self._empty_losses.unfed | self._fates.emptied)
 
     def _after_pass(self, graph: Graph) -> Asking[None]:
         if Need.GRADIENTS in self._needs:

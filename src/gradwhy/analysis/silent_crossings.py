@@ -14,7 +14,7 @@ from gradwhy.model.inspections import Asking, FindHolders, KeepInspecting, NameL
 from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
 
-_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
+GROWING_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
 
 
 class SilentCrossings:
@@ -54,7 +54,7 @@ class SilentCrossings:
             return []
         if not run or run[-1][0] != now.step:
             run = [*run, (now.step, graph.size)]
-        if len(run) < _STEPS:
+        if len(run) < GROWING_STEPS:
             self._runs[now.site] = run
             return []
         grows = all(before[1] < after[1] for before, after in pairwise(run))
@@ -63,7 +63,7 @@ class SilentCrossings:
         if old:
             oldest = _old_in_own_steps(now, old, (yield from ReadHistory()))
             if not oldest:
-                self._runs[now.site] = run[-_STEPS:]
+                self._runs[now.site] = run[-GROWING_STEPS:]
                 return []
             old = old if grows else oldest
         self._settled.add(now.site)
@@ -83,13 +83,13 @@ def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> 
         return old
     own = [e for e in history.events if e.thread not in others and (isinstance(e, Update) or e.site is now.site)]
     starts = [next(events).tick for kind, events in groupby(own, type) if kind is Pass]
-    if len(starts) < _STEPS or starts[-1] != now.tick:
+    if len(starts) < GROWING_STEPS or starts[-1] != now.tick:
         return {}
 
     def is_old(node: Node) -> bool:
         if node.tick < 0:  # it has no stamp
             return node.entered_by is not None and node.entered_by.site is now.site
-        return node.tick < starts[-_STEPS]
+        return node.tick < starts[-GROWING_STEPS]
 
     return {node: spoiled for node, spoiled in old.items() if is_old(node)}
 

@@ -11,8 +11,12 @@ from gradwhy.source.workspace import Workspace
 
 
 class Collector:
-    def __init__(self, settings: Settings, announce: Callable[[Finding], None]) -> None:
-        self._settings, self._announce = settings, announce
+    def __init__(
+        self, settings: Settings, announce: Callable[[Finding], None], withdraw: Callable[[Finding], None] | None = None
+    ) -> None:
+        self._settings, self._announce, self._withdraw = settings, announce, withdraw
+        self.early: set[tuple[str, str, int]] = set()  # reported before the end, which has to confirm them
+        self.notes: list[Diagnosis] = []
         self._seen: set[tuple[str, str, int]] = set()
         self.diagnoses: list[Diagnosis] = []
         self.suppressed = 0
@@ -38,6 +42,25 @@ class Collector:
         self._announce(diagnosis.finding)
         return True
 
+    def note(self, diagnosis: Diagnosis, source: Workspace) -> None:
+        if self.wants(diagnosis, source):
+            self.notes.append(diagnosis)
+
+    def confirm(self, found: list[Diagnosis], is_final: bool) -> None:
+        """Bring the early findings up to date, and withdraw those that are not found again."""
+        again = {item.finding.key: item for item in found if item.standing != "note"}
+        for known in [known for known in self.diagnoses if known.finding.key in self.early]:
+            if newer := again.get(known.finding.key):
+                self._replace(known, newer)
+            else:
+                self.diagnoses = [other for other in self.diagnoses if other is not known]
+                self._seen.discard(known.finding.key)
+                self.early.discard(known.finding.key)
+                if self._withdraw:
+                    self._withdraw(known.finding)
+        if is_final:
+            self.early, self.notes = set(), []
+
     def link(self, cause: Diagnosis) -> None:
         """Show in a finding that was reported before the error where that error was raised."""
         for known in self.diagnoses:
@@ -46,9 +69,11 @@ class Collector:
                 labels += [label for label in cause.finding.labels if label.role == "needed"]
 
     def revise(self, revision: Revision, describe: Callable[[str, Evidence], Diagnosis]) -> None:
-        """Bring a reported finding up to date. It stays the same object, which the user may hold."""
-        for at, known in enumerate(self.diagnoses):
+        for known in self.diagnoses:
             if known.evidence is revision.before:
-                newer = describe(known.finding.rule, revision.after)
-                vars(known.finding).update(vars(newer.finding), picture=known.finding.picture)
-                self.diagnoses[at] = newer._replace(finding=known.finding)
+                self._replace(known, describe(known.finding.rule, revision.after))
+
+    def _replace(self, known: Diagnosis, newer: Diagnosis) -> None:
+        """Bring a reported finding up to date. It stays the same object, which the user may hold."""
+        vars(known.finding).update(vars(newer.finding), picture=known.finding.picture)
+        self.diagnoses = [newer._replace(finding=known.finding) if one is known else one for one in self.diagnoses]

@@ -10,7 +10,7 @@ from gradwhy.analysis.run import Analyses, with_implied
 from gradwhy.engine.frameworks import Frameworks
 from gradwhy.engine.settings import Settings
 from gradwhy.engine.typed_names import as_typed_there
-from gradwhy.model.events import Cleared, Crash, Event, Read, Rewritten
+from gradwhy.model.events import Cleared, Crash, Event, Read, Review, Rewritten
 from gradwhy.model.evidence import Diagnosis, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding, Help
 from gradwhy.model.inspections import Inspect, Need
@@ -52,6 +52,8 @@ class Dispatch:
         self._rules, self._source = {rule.name: rule for rule in rules}, source
         self._running = [rule for rule in rules if any(map(settings.selects, (rule.name, *rule.supersedes)))]
         self.needs = with_implied({*extra, *(need for rule in self._running for need in rule.needs)})
+        wanted = (rule for rule in rules if settings.selects(rule.name) and rule.name not in settings.ignore)
+        self.updates_needed = {rule.name: rule.updates_needed for rule in wanted}
         self._analyses = Analyses(source, self.needs)
         self.frameworks = Frameworks(source)
         self._known_helps: dict[object, list[Help]] = {}
@@ -61,9 +63,12 @@ class Dispatch:
         if isinstance(event, (Rewritten, Cleared, Read)):
             self._analyses.follow(event)
             return []
-        self.frameworks.observe(event)
+        if not isinstance(event, Review):
+            self.frameworks.observe(event)
         answered(self._analyses.observe(event), respond)
         rules = self._explaining(event) if isinstance(event, Crash) else self._running
+        if isinstance(event, Review):
+            rules = [rule for rule in rules if rule.reports_early]
         found = [(rule, item) for rule in rules for item in answered(rule.observe(event, self._analyses), respond)]
         found.sort(key=lambda pair: _position(pair[1]))
         return [item if isinstance(item, Revision) else self.diagnosis(rule.name, item) for rule, item in found]

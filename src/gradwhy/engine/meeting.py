@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from gradwhy.engine.launchers import Seat, temporary_folder
 from gradwhy.engine.processes import Process
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.report.files import ReportFiles, replace_file
+from gradwhy.report.files import ReportFiles, is_file, replace_file
 
 PATIENCE = 3.0  # seconds that one rank waits for another, which may have been killed
 _LATEST_FOLLOWER = 60.0  # seconds after the other ranks have ended, in a job without a name
@@ -117,13 +117,6 @@ def meet(seat: Seat, entry: Entry, program: str) -> Folder | None:
             if folder.make() and folder.post(entry):
                 return folder
     return None
-
-
-def is_file(path: str) -> bool:
-    """Whether a report's path means the same to every process, and can be written twice."""
-    if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
-        return False
-    return os.path.isfile(path) or not os.path.exists(path)
 
 
 def _choose(parent: str, stem: str, seat: Seat) -> Folder:

@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 from typing import NamedTuple
 
 from gradwhy.model.evidence import Diagnosis
-from gradwhy.model.places import Site
+from gradwhy.model.findings import Raised
+from gradwhy.model.places import Frame, Site, cell_of
+from gradwhy.report.text import place, short_path
+from gradwhy.source.ownership import is_users
 
 _EXPLANATIONS_A_SITE = 3  # a program that keeps catching an error must not keep paying for its diagnosis
 _KEPT = 8
+_LONGEST_MESSAGE = 2000
+
+
+def described(error: BaseException, masked: Callable[[str], str] = str) -> Raised:
+    """An error as a report has it. `masked` takes out of its words what no report may hold."""
+    frame = innermost_place(traceback.walk_tb(error.__traceback__))
+    if isinstance(error, SyntaxError) and error.filename and error.lineno and is_users(error.filename):
+        frame = Frame(error.filename, error.lineno)
+    try:
+        message = masked(str(error))[:_LONGEST_MESSAGE]
+    except Exception:
+        message = ""
+    if frame is None:
+        return Raised(type(error).__name__, message)
+    file, cell = cell_of(frame.file)
+    return Raised(type(error).__name__, message, short_path(file), frame.line, cell, place(frame))
+
+
+def innermost_place(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
+    """The last line of the user's, in a stack that begins with the outermost frame."""
+    places = [Frame(frame.f_code.co_filename, line) for frame, line in stack]
+    return next((one for one in reversed(places) if is_users(one.file)), None)
 
 
 class _Raised(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -9,10 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gradwhy.engine.launchers import Seat
-from gradwhy.engine.meeting import PATIENCE, Entry, Folder, is_file, meet
+from gradwhy.engine.meeting import PATIENCE, Entry, Folder, meet
 from gradwhy.engine.processes import Process
 from gradwhy.model.findings import UNEXPLAINED, Finding, Summary
-from gradwhy.report.files import ReportFiles
+from gradwhy.report.files import ReportFiles, is_file
 
 _PARENTS_PATIENCE = 10.0  # seconds for the ranks that it started; one may be waiting for it to end
 _RANKS_NAMED = 16
@@ -45,13 +46,14 @@ def merged(entries: list[Entry], size: int = 0) -> tuple[list[Finding], Summary]
             ranks = findings.setdefault(finding.key, replace(finding, ranks=[])).ranks
             ranks += [entry.rank] * (entry.rank not in ranks)
     summaries = [entry.summary for entry in entries]
-    summary = replace(
-        max(summaries, key=lambda summary: summary.passes, default=Summary()),
-        blind_spots=list(dict.fromkeys(spot for summary in summaries for spot in summary.blind_spots)),
-        recording_failed=any(summary.recording_failed for summary in summaries),
-    )
+    summary = copy.deepcopy(max(summaries, key=lambda summary: summary.passes, default=Summary()))
+    for other in summaries:
+        summary.take_doubts_of(other)
+    errors = (entry.summary.exception for entry in sorted(entries, key=lambda entry: entry.posted))
+    summary.exception = next(filter(None, errors), None)  # the first is the cause of the others
     if running := [entry.rank for entry in entries if not entry.done]:
         summary.blind_spots.append(f"these ranks had not finished: {_listed(running)}")
+        summary.unchecked += summary.blind_spots[-1:] * (summary.exception is None)
     if absent := sorted(set(range(size)) - {entry.rank for entry in entries}):
         summary.blind_spots.append(f"nothing was heard from these ranks: {_listed(absent)}")
     return [one for one in findings.values() if not _is_explained(one, findings.values())], summary
@@ -98,6 +100,17 @@ class Job:
             self.folder.make()  # the program has cleared the folder around it
         self._is_posted = self.folder.post(self._entry)
 
+    def update(self, findings: list[Finding], summary: Summary, write: Speak) -> None:
+        """Post what this rank has so far, and write the merged report."""
+        with self.folder.locked():
+            self._post_and_write(findings, summary, write)
+
+    def _post_and_write(self, findings: list[Finding], summary: Summary, write: Speak) -> bool:
+        self.post(findings, summary)
+        if entries := self.folder.entries():
+            write(*merged(entries, self.seat.size))
+        return bool(entries)
+
     def announce(
         self, finding: Finding, findings: list[Finding], summary: Summary, show: Callable[[Finding], None], write: Speak
     ) -> bool:
@@ -115,10 +128,7 @@ class Job:
                 return True
             if is_new and not _is_explained(finding, known):
                 show(replace(finding, ranks=[self.seat.rank]))
-            self.post(findings, summary)
-            if entries := self.folder.entries():
-                write(*merged(entries, self.seat.size))
-            return bool(entries)
+            return self._post_and_write(findings, summary, write)
 
     def check_out(self, findings: list[Finding], summary: Summary, fails: bool) -> None:
         self.post(findings, summary, True, fails)
@@ -127,8 +137,8 @@ class Job:
 
     def finish(
         self, findings: list[Finding], summary: Summary, fails: bool, write: Speak, last_word: Speak
-    ) -> list[Finding]:
-        """Check out, and return the job's findings so far.
+    ) -> tuple[list[Finding], Summary]:
+        """Check out, and return the job's findings and summary so far.
 
         The last process to finish speaks for all, or the first whose failure ends them all. Each of the others writes
         the report, as the last may never get there.
@@ -145,16 +155,16 @@ class Job:
             if not self._is_posted and not self._another_has_spoken():
                 entries = [*(entry for entry in entries if entry.name != self._entry.name), self._entry]
             if not entries:
-                return findings
+                return findings, summary
             found, summary = merged(entries, self.seat.size)
             ends_all = fails and self.seat.ends_together
             if not (ends_all or self._are_over(entries)):
                 write(found, summary)
-                return found
+                return found, summary
             last_word(found, summary)
             if ends_all or not (self.seat.is_one_machine and self._awaits_more(entries)):
                 self.folder.remove()
-            return found
+            return found, summary
 
     def reports_of_others(self) -> list[ReportFiles]:
         """The report files that only other ranks were asked for."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +12,7 @@ from gradwhy.engine.collector import Collector
 from gradwhy.engine.raised import RaisedErrors, chain_of
 from gradwhy.engine.settings import Settings, comment_problems
 from gradwhy.model.errors import UpdateLimit, our_bug
-from gradwhy.model.events import Crash, End, Event, Gap
+from gradwhy.model.events import PASSES_A_STEP, Crash, End, Event, Gap, Graph, Review
 from gradwhy.model.evidence import Diagnosis, Revision
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.inspections import Need
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from gradwhy.record.recorder import Recorder
 
 _NO_LIMIT = UpdateLimit()
+_FIRST_REVIEW = 20  # steps
+_MOST_UPDATES_A_STEP = 8
 Reply = TypeVar("Reply")
 
 
@@ -46,14 +49,20 @@ class Session:
         pictures: bool = False,
         tally: Callable[[Workspace], Tally] | None = None,
         overhear: Callable[[Event], None] | None = None,
+        withdraw: Callable[[Finding], None] | None = None,
     ) -> None:
-        """With `tally`, the session also measures what a gradient map needs. `overhear` gets every event."""
+        """With `tally`, the session also measures what a gradient map needs. `overhear` gets every event.
+
+        With `withdraw`, parameters that do not learn are announced before the end, and taken back if they then do.
+        """
         self.settings, self.source = settings, source
         self._make_tally, self._overhear = tally, overhear
         self.tally: Tally | None = None
         self._last_inner: Session | None = None  # that saw a backward pass
         self._warn, self._limit, self._pictures = warn, limit, pictures
-        self._collector, self._raised = Collector(settings, announce), RaisedErrors()
+        self._collector, self._raised = Collector(settings, announce, withdraw), RaisedErrors()
+        self._next_review = _FIRST_REVIEW if withdraw else math.inf
+        self.unchecked: list[str] = []  # what a host knows to have kept the run from being checked
         self._watching: Watching | None = None
         self.outer: Session | None = None
         self._inner = Summary()  # what sessions inside this one checked
@@ -64,6 +73,11 @@ class Session:
     @property
     def diagnoses(self) -> list[Diagnosis]:
         return list(self._collector.diagnoses)
+
+    @property
+    def set_aside(self) -> list[Diagnosis]:
+        """What would be a finding in a whole run, or in code of the user's own."""
+        return list(self._collector.notes)
 
     @property
     def findings(self) -> list[Finding]:
@@ -80,6 +94,15 @@ class Session:
     @property
     def updates(self) -> int:
         return self.recorder.records.ledger.updates if self.recorder else 0
+
+    @property
+    def updates_for_a_verdict(self) -> int:
+        """How many the rules need, where a step takes as many as it has so far."""
+        if self._watching is None:
+            return 0
+        ledger = self._watching.recorder.records.ledger
+        each = min(math.ceil(ledger.updates / ledger.step), _MOST_UPDATES_A_STEP)
+        return each * max(self._watching.dispatch.updates_needed.values(), default=0)
 
     @property
     def with_passes(self) -> Session:
@@ -150,12 +173,12 @@ class Session:
         self._crashed |= bool(causes)
         return self._adopt(causes)
 
-    def conclude(self) -> None:
+    def conclude(self, is_cut_short: bool = False) -> None:
         """Add the findings that only the end of the training proves."""
         if (watching := self._watching) is not None:
             self._attempt(watching.recorder.finish)
             saw_all = not self._inner.passes and watching.saw_all_updates
-            self._attempt(self._observe, End(not self._crashed, saw_all))
+            self._attempt(self._observe, End(not self._crashed, saw_all, is_cut_short or self._crashed))
 
     def carry_on(self) -> None:
         """Begin a new cell: a notebook lives on after an error, and its next pass starts a step."""
@@ -184,6 +207,8 @@ class Session:
         summary.blind_spots[:0] = [*self._failures, *comment_problems(self.source.files)]
         if summary.passes and self._inner.passes:
             summary.blind_spots.append("parameters that never learn were sought only inside the `watch()` blocks")
+        summary.unchecked = [*self._failures, *self.unchecked]
+        summary.notes = [note.finding.message for note in self._collector.notes]
         summary.absorb(self._inner)
         return summary
 
@@ -194,8 +219,24 @@ class Session:
         assert self._watching is not None
         if self._overhear is not None:
             self._overhear(event)
-        if found := self._watching.observe(event):
+        found = self._watching.observe(event)
+        if isinstance(event, End):
+            self._collector.confirm([item for item in found if isinstance(item, Diagnosis)], is_final=True)
+        if found:
             self._collect(found)
+        if isinstance(event, Graph) and self.outer is None:
+            self._review(max(event.backward.step, event.backward.number // PASSES_A_STEP))
+
+    def _review(self, progress: int) -> None:
+        """Report now what the end would, as far as that is sure. The job may be killed before it ends."""
+        assert self._watching is not None
+        if progress >= self._next_review and not self._inner.passes and self._watching.saw_all_updates:
+            found = [item for item in self._watching.observe(Review()) if isinstance(item, Diagnosis)]
+            self._collector.confirm(found, is_final=False)
+            sure = [item for item in found if item.standing == "sure" and self._collector.is_new(item)]
+            self._collect([*sure])
+            self._collector.early |= {item.finding.key for item in sure}
+            self._next_review = progress + (_FIRST_REVIEW if self._collector.early else progress)
 
     def _collect(self, found: list[Diagnosis | Revision]) -> None:
         """Take silent findings, and hand those that are wanted outwards."""
@@ -203,6 +244,8 @@ class Session:
         for item in found:
             if isinstance(item, Revision):
                 self._collector.revise(item, self._watching.dispatch.diagnosis)
+            elif item.standing == "note":
+                self._collector.note(item, self.source)
             elif self._collector.is_new(item):
                 self._watching.illustrate(item)
                 if self._collector.add(item, self.source) and self.outer:

@@ -9,9 +9,10 @@ from gradwhy.engine.settings import Settings
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.events import Crash, Event, Graph
 from gradwhy.model.evidence import Diagnosis, Revision
-from gradwhy.model.findings import Summary
+from gradwhy.model.findings import LossCourse, Summary
 from gradwhy.model.inspections import Need
 from gradwhy.record.recorder import Listener, Recorder
+from gradwhy.report.text import place
 from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 
@@ -97,6 +98,11 @@ class Watching:
         summary = Summary(
             steps, ledger.passes, ledger.updates, inspection.passes, records.leaves.trained, inspection.largest
         )
+        summary.inspected_steps, summary.updates_needed = min(steps, inspection.steps), self.dispatch.updates_needed
+        if found := self.recorder.main_loss():
+            course, is_alone = found
+            where = "" if is_alone or not course.site.stack else place(course.site.frame)
+            summary.loss = LossCourse(course.first, course.last[1], course.last[0], where)
         self.recorder.weights.count(summary)
         summary.parameters_not_finite = self.recorder.parameters_not_finite
         if self.recorder.compiled:

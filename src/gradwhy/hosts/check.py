@@ -9,6 +9,7 @@ from gradwhy.engine.checker import Checker
 from gradwhy.engine.coverage import Depth, in_a_line
 from gradwhy.engine.settings import Settings
 from gradwhy.hosts.console import Console, write_text
+from gradwhy.model.verdicts import with_verdict
 from gradwhy.model.words import plural
 from gradwhy.report import terminal
 from gradwhy.report.files import ReportFiles
@@ -18,6 +19,7 @@ _MOST_GAPS = 10
 
 def check(paths: list[str], settings_for: Callable[[str], Settings], reports: ReportFiles) -> int:
     checker, console = Checker(settings_for), Console()
+    reports.begin()
     checker.check(paths)
     findings, style = checker.findings, terminal.Style.of(sys.stdout)
     text = "".join(terminal.render(finding, checker.source, style) + "\n" for finding in findings)
@@ -27,14 +29,17 @@ def check(paths: list[str], settings_for: Callable[[str], Settings], reports: Re
     notes = [f"note: {spot}" for spot in checker.summary.blind_spots]
     gaps = [loop.gap for loop in loops if loop.depth is not Depth.CHECKED]
     checker.summary.blind_spots += gaps + checker.problems
-    checker.problems += reports.write(findings, checker.summary, checker.source, unchecked=checker.unchecked)
+    is_blind = all(loop.depth is Depth.NOT_FOLLOWED for loop in loops)
+    checker.summary.unchecked = [*checker.problems, *[in_a_line(loops)] * is_blind]
+    checker.problems += reports.write(
+        findings, with_verdict(checker.summary, findings), checker.source, unchecked=checker.unchecked
+    )
     if len(gaps) > 1 or any(loop.depth is Depth.IN_PART for loop in loops):  # the closing line tells of one
         notes += [f"note: {gap}" for gap in gaps[:_MOST_GAPS]]
         notes += [f"note: `--json` lists {plural(len(gaps) - _MOST_GAPS, 'more such loop')}"] * (len(gaps) > _MOST_GAPS)
     for line in (*checker.problems, *notes):
         console.say(line)
     if checker.checked:
-        is_blind = bool(loops) and all(loop.depth is Depth.NOT_FOLLOWED for loop in loops)
         verdict = terminal.counted(findings) or ("nothing could be checked" if is_blind else "no faults found")
         silenced = f" ({checker.summary.suppressed} silenced)" * bool(checker.summary.suppressed)
         more = "; `gradwhy run` sees more" * (not findings)

@@ -36,7 +36,7 @@ def _seconds(text: str) -> float:
 
 
 def _add_reports(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--json", metavar="FILE", help="also write the findings as JSON")
+    command.add_argument("--json", metavar="FILE", help="also write the findings as JSON; - is standard output")
     command.add_argument("--sarif", metavar="FILE", help="also write them as SARIF 2.1.0")
     command.add_argument("--html", metavar="FILE", help="also write them as a self-contained page")
     command.add_argument("--select", metavar="RULES", action="append", help="report only these rules (comma-separated)")
@@ -46,9 +46,18 @@ def _add_reports(command: argparse.ArgumentParser) -> None:
 def _add_trial_limits(command: argparse.ArgumentParser, steps: str) -> None:
     command.add_argument("--steps", metavar="N", type=_positive, help=steps)
     command.add_argument(
-        "--timeout", metavar="SECONDS", type=_seconds, default=300.0, help="for each run (default: 300)"
+        "--timeout",
+        metavar="SECONDS",
+        type=_seconds,
+        default=300.0,
+        help="for a run's start-up, and again for its training (default: 300)",
     )
-    command.add_argument("--offline", action="store_true", help="refuse connections to other machines")
+    command.add_argument(
+        "--offline",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="refuse connections to servers, also on this machine (the default)",
+    )
 
 
 def _add_program(command: argparse.ArgumentParser) -> None:
@@ -67,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "run a program unchanged and explain its faults"
     run = commands.add_parser("run", help=about, description=about, usage=f"gradwhy run {program}", allow_abbrev=False)
     _add_reports(run)
-    run.add_argument("--strict", action="store_true", help="exit with 1 if the program succeeds but has findings")
+    run.add_argument("--strict", action="store_true", help="exit with 1 if it has findings or could not be checked")
     run.add_argument("--steps", metavar="N", type=_positive, help="stop the program after N updates, and report")
     _add_program(run)
     run.set_defaults(action=_run)
@@ -83,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "show which term of the loss trains which parameter"
     map_ = commands.add_parser("map", help=about, description=about, usage=f"gradwhy map {program}", allow_abbrev=False)
-    map_.add_argument("--json", metavar="FILE", help="also write the map as JSON")
+    map_.add_argument("--json", metavar="FILE", help="also write the map as JSON; - is standard output")
     map_.add_argument("--html", metavar="FILE", help="also draw it as a heat map, on a self-contained page")
     _add_trial_limits(map_, "stop the program after N updates, and not as soon as it has shown enough")
     _add_program(map_)
@@ -193,7 +202,7 @@ def _split(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namesp
     handed_on = _take_local_rank(words, 0)
     if words[:1] not in (["run"], ["fix"], ["map"]):
         return parser.parse_args(given)
-    flags = ("--strict", "--apply", "--offline", "--help", "-h")
+    flags = ("--strict", "--apply", "--offline", "--no-offline", "--help", "-h")
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "--"):
         if taken := _take_local_rank(words, at):

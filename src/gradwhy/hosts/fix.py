@@ -5,19 +5,19 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from gradwhy import sandbox
 from gradwhy.hosts.console import INTERRUPTED, Console, write_output
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.model.repairs import Proposal, Repairs, TrialVerdict
 from gradwhy.model.trials import Trial
 from gradwhy.model.words import plural
-from gradwhy.repair import patches
+from gradwhy.repair import patches, stops
 from gradwhy.repair.runner import Runner
 from gradwhy.repair.search import Search
-from gradwhy.repair.trial import UNWATCHED_RANKS, Request
+from gradwhy.repair.trial import Request
 from gradwhy.report import repairs as shown
 from gradwhy.report import terminal
+from gradwhy.report.closing import closing
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import short_path
 from gradwhy.source.workspace import Workspace
@@ -34,9 +34,9 @@ class Fix:
     def main(self) -> int:
         self._request.program.check()
         check_torch()
-        self._console.say(f"trials work on a private view of your files. {sandbox.limits(self._request.offline)}")
+        self._reports.begin()
         try:
-            with contextlib.closing(Runner(self._request, self._progress)) as runner:
+            with contextlib.closing(Runner(self._request, self._console.say, self._progress)) as runner:
                 self._console.say(self._activity)
                 original = runner.run()
                 source = Workspace(original.sources)
@@ -56,15 +56,14 @@ class Fix:
         console = self._console
         for finding in original.findings:  # the trials will say more than the help could
             console.write("\n" + terminal.render(replace(finding, helps=[]), source, console.style) + "\n")
-        for refusal in original.refusals[:3]:
-            console.say(f"note: trials do not allow {refusal}")
-        if UNWATCHED_RANKS in original.summary.blind_spots and (original.findings or original.ending == "failed"):
-            console.say(f"note: {UNWATCHED_RANKS}")  # otherwise the closing line says so
+        notes = stops.notes_on_refusals(original)
+        if original.findings:  # otherwise the closing line says these
+            notes += [stops.stopped_by(refusal) for refusal in original.refusals[: original.was_refused]]
+            notes += original.gaps
+        for note in notes:
+            console.say(f"note: {note}")
         if original.wanted_input:
             console.say(f"note: {_NO_INPUT}")
-        if original.connections and original.findings and not self._request.offline:
-            machines = ", ".join(original.connections)
-            console.say(f"note: the program connects to {machines}, and so will each trial; --offline refuses that")
 
     def _progress(self, updates: int) -> None:
         self._console.show_status(f"{self._activity}: {plural(updates, 'update')}")
@@ -85,15 +84,14 @@ class Fix:
 
     def _nothing_found(self, original: Trial) -> int:
         console, summary = self._console, original.summary
-        if original.ending in ("failed", "lost"):
-            cause = original.error or "its process ended abruptly"
-            console.say(f"the program stopped before any autograd fault was found, so nothing was changed: {cause}")
-            return 1
-        console.write(terminal.closing([], summary, console.style))
-        if original.ending != "finished":
+        if original.crashed:
+            console.say(f"the program stopped before any autograd fault was found: {original.error}")
+        for line in closing([], summary):
+            console.say(line)
+        if original.ending == "enough":
             console.say(f"it was stopped after {summary.updates:,} updates; --steps and --timeout set how far it runs")
-        console.say("nothing to repair")
-        return int(not summary.passes or summary.recording_failed)  # unchecked is not sound
+        console.say("nothing to repair" if summary.verdict == "clean" else "nothing was changed")
+        return int(summary.verdict != "clean")
 
     def _offer(self, repairs: Repairs) -> int:
         console, proposals = self._console, repairs.proposals
@@ -122,4 +120,4 @@ class Fix:
         console.say(f"changed {names}" if self._apply else "nothing was changed; --apply writes this diff")
         if not self._apply and (command := patches.apply_command(changes)):
             console.say(f"the diff is for `{command}`")
-        return int(bool(repairs.chosen.remaining))
+        return int(not repairs.chosen.is_sound)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 import sys
 
-from gradwhy import sandbox
 from gradwhy.hosts.console import INTERRUPTED, Console, write_text
 from gradwhy.launch.imports import check_torch
 from gradwhy.model.gradient_map import GradientMap
 from gradwhy.model.trials import Trial
+from gradwhy.repair import stops
 from gradwhy.repair.runner import Runner
-from gradwhy.repair.trial import UNWATCHED_RANKS, Request
+from gradwhy.repair.trial import Request
 from gradwhy.report import gradient_table
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.terminal import Style
 from gradwhy.source.workspace import Workspace
 
+_NO_FAULTS_SOUGHT = "`gradwhy map` does not look for faults"
 _DISTURBED = "the program does not survive an extra backward pass, so the terms were not measured apart"
 
 
@@ -25,9 +25,9 @@ def show_map(request: Request, reports: ReportFiles) -> int:
     console = Console()
     request.program.check()
     check_torch()
-    console.say(f"the program runs on a private view of your files. {sandbox.limits(request.offline)}")
+    reports.begin()
     try:
-        with contextlib.closing(Runner(request)) as runner:
+        with contextlib.closing(Runner(request, console.say)) as runner:
             trial, notes = runner.run(), []
             if trial.disturbed:
                 request.measures_apart = False
@@ -37,10 +37,11 @@ def show_map(request: Request, reports: ReportFiles) -> int:
         console.say("interrupted")
         return INTERRUPTED
     found = trial.gradient_map or GradientMap((), (), 0, 0)
-    notes += [*_how_it_ended(trial, request), *(f"trials do not allow {refusal}" for refusal in trial.refusals[:3])]
-    notes += [spot for spot in trial.summary.blind_spots if trial.summary.recording_failed or spot == UNWATCHED_RANKS]
+    notes += [*_how_it_ended(trial, request), *stops.notes_on_refusals(trial)]
+    notes += [spot for spot in trial.summary.blind_spots if trial.summary.recording_failed or spot in trial.gaps]
     found = found._replace(notes=(*notes, *found.notes))
-    trial.summary.blind_spots = ["`gradwhy map` does not look for faults", *found.notes]
+    trial.summary.blind_spots = [_NO_FAULTS_SOUGHT, *found.notes]
+    trial.summary.verdict, trial.summary.unchecked = "unchecked", [_NO_FAULTS_SOUGHT]
     style = Style.of(sys.stdout, gradient_table.UNWRAPPED)
     if found.terms:
         write_text(gradient_table.render(found, style))
@@ -56,11 +57,9 @@ def show_map(request: Request, reports: ReportFiles) -> int:
 
 
 def _how_it_ended(trial: Trial, request: Request) -> list[str]:
-    if trial.ending == "timeout":
-        return [f"the program was stopped after {request.timeout:g} s; --timeout gives it longer"]
-    if trial.ending == "lost":
-        return [f"the program's process ended abruptly{f': {trial.error}' * bool(trial.error)}"]
+    if trial.ending in ("timeout", "lost") or trial.was_refused:
+        return trial.summary.unchecked[:1]
     if not trial.crashed:
         return []
-    command = shlex.join(["gradwhy", "run", *request.program.words])
+    command = request.program.command("run")
     return [f"the program failed with {trial.error}", f"nothing after that was seen; `{command}` shows where"]

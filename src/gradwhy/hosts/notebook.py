@@ -123,7 +123,7 @@ class Extension:
         self._history.end()
         explained, self._explained = self._explained, []
         if session.passes - self._passes >= _TRAINING:
-            session.conclude()
+            session.conclude(error is not None)
         if session.passes > self._passes:
             look_afresh(session)
         self._passes = session.passes

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from gradwhy.engine.launchers import Seat, has_rank, lightning_seat, seat_from
+from gradwhy.engine.raised import described
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings, check_comments
 from gradwhy.hosts.reporter import Reporter
@@ -20,7 +21,7 @@ from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
 from gradwhy.launch.reruns import follow_reruns
 from gradwhy.model.errors import Enough, UpdateLimit, UsageError
-from gradwhy.model.findings import Finding
+from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.streams import follow_redirections
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import place
@@ -31,9 +32,9 @@ class Run:
     def __init__(self, program: Program, settings: Settings, reports: ReportFiles, steps: int | None) -> None:
         follow_redirections()
         self._program, self._source, self._steps = program, Workspace(), steps
-        self._reporter = Reporter(reports, self._source, shlex.join(["gradwhy", "fix", *program.words]))
+        self._reporter = Reporter(reports, self._source, program.command("fix"))
         self._console = self._reporter.console
-        self._workers = Workers(settings, reports, steps or math.inf)
+        self._workers = Workers(program, settings, reports, steps or math.inf)
         limit = UpdateLimit(steps or math.inf, self._stop)
         self._session = Session(
             settings,
@@ -41,11 +42,12 @@ class Run:
             self._announce,
             self._console.say,
             limit,
-            "html" in reports.paths,
+            reports.wants("html"),
             live_tally if program.is_notebook else None,
+            withdraw=self._withdraw,
         )
         self._process = os.getpid()
-        self._stopping = False
+        self._stopping = self._is_over = False
         self._is_rerun = False
         self._blind_spots: list[str] = []
 
@@ -63,8 +65,11 @@ class Run:
         if os.path.isfile(self._program.target):
             check_comments(self._source.file(os.path.join(os.getcwd(), self._program.target)))
         self._watch_threads()
+        self._watch_exits()
+        self._reporter.reports.claim_streams()
         if not self._is_rerun and has_rank() and (seat := seat_from(os.environ)):
             self._join(seat)
+        self._reporter.update([], Summary())
         follow_reruns(self._start_rank)
         after_import("torch", self._start)
         error = self._execute()
@@ -123,29 +128,33 @@ class Run:
             return error.with_traceback(without_launcher(error.__traceback__))
         return None
 
-    def _finish(self, error: BaseException | None, status: int) -> int:
+    def _finish(self, error: BaseException | None, status: int, waits: bool = True) -> int:
         session = self._session
         if error is not None and status:
             self._explain(error)
-        if not status and not self._stopping:
+        if waits and not status and not self._stopping:
             _wait_for_threads()
+        self._is_over = True
         if self._stopping and not self._is_rerun:
             updates = max(session.updates, self._workers.most_updates())
             self._console.say(f"stopped after {updates} updates, as --steps asked")
-        session.conclude()
+        session.conclude(self._stopping or bool(status))
         session.stop()
         findings, summary = session.findings, session.summary()
         if spawned := self._workers.results():
             findings = list({finding.key: finding for finding in (*findings, *spawned[0])}.values())
             summary.absorb(spawned[1])
             summary.parameters = summary.parameters or spawned[1].parameters
+            summary.exception = spawned[1].exception
+        if error is not None and status and summary.exception is None:
+            summary.exception = described(error, self._program.masked)
         summary.blind_spots += self._blind_spots
         died = bool(status) and not isinstance(error, KeyboardInterrupt)
         is_strict = session.settings.strict
         job = self._reporter.job
         fails = died or (is_strict and bool(findings) and not (job and job.has_children))
-        of_all = self._reporter.close(findings, summary, died, fails)
-        return status or int(is_strict and bool(of_all if job and job.has_children else findings))
+        whole = self._reporter.close(findings, summary, fails)
+        return status or int(is_strict and (whole.verdict != "clean" if whole else bool(findings)))
 
     def _explain(self, error: BaseException) -> None:
         shown = {finding.key for finding in self._session.findings}
@@ -157,6 +166,9 @@ class Run:
 
     def _announce(self, finding: Finding) -> None:
         self._reporter.announce(finding, self._session.findings, self._session.summary())
+
+    def _withdraw(self, finding: Finding) -> None:
+        self._reporter.withdraw(finding, self._session.findings, self._session.summary())
 
     def _stop(self) -> None:
         swallowed, self._stopping = self._stopping, True
@@ -175,8 +187,28 @@ class Run:
             previous(arguments)
             if arguments.exc_value is not None:
                 self._session.explain(arguments.exc_value)
+            if isinstance(arguments.exc_value, Exception):
+                error = described(arguments.exc_value)
+                self._session.unchecked.append(
+                    f"a thread ended with {error.type} at {error.place or 'no line of yours'}"
+                )
 
         threading.excepthook = hook
+
+    def _watch_exits(self) -> None:
+        """`os._exit` runs no handler, so the run would end without a verdict, and with the status 0."""
+        leave = os._exit
+
+        @functools.wraps(leave)
+        def exit_at_once(status: int) -> NoReturn:
+            try:
+                if os.getpid() == self._process and not self._is_over:
+                    status = self._finish(SystemExit(status), status, waits=False)
+            finally:
+                leave(status)
+
+        exit_at_once.__module__ = "os"  # where pickle looks for it
+        os._exit = exit_at_once
 
 
 def _status(error: BaseException | None) -> int:

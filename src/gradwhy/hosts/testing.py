@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Generator
 from types import TracebackType
 from typing import Any
@@ -16,11 +17,14 @@ from gradwhy.hosts.why import look_afresh
 from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding
+from gradwhy.model.verdicts import concluded
+from gradwhy.model.words import plural
 from gradwhy.report import terminal
 from gradwhy.report.document import finding_document
 from gradwhy.source.workspace import Workspace
 
-_PROPERTY = "gradwhy"
+_PROPERTY, _VERDICT = "gradwhy", "gradwhy_verdict"
+_VERDICTS = {"faults": "with faults", "clean": "clean", "unchecked": "not fully checked, with no fault so far"}
 
 
 class Plugin:
@@ -35,6 +39,7 @@ class Plugin:
         self._warnings: list[str] = []
         self._shown: set[tuple[str, str, int]] = set()  # under a subtest
         self._has_ended, self._passes = False, 0
+        self._verdicts: dict[str, str] = {}  # by test
         after_import("torch", self._start)
 
     def _start(self) -> None:
@@ -72,7 +77,7 @@ class Plugin:
         failure = call.excinfo if not causes and report.failed else None
         is_subtest = report.when == "call" and not self._has_ended
         if not is_subtest:
-            session.conclude()
+            session.conclude(call.excinfo is not None)
         starved = _starved(session, failure.tb) if failure else ""
         if is_subtest:
             self._end_subtest(report, session, causes)
@@ -92,7 +97,11 @@ class Plugin:
 
     def _end_test(self, item: pytest.Item, report: pytest.TestReport, session: Session, causes: list[Finding]) -> None:
         self._stop()
-        report.sections += [("gradwhy", text) for text in self._warnings]
+        summary = concluded(session.summary(), session.findings)
+        if (summary.passes or summary.recording_failed) and not report.skipped:
+            setattr(report, _VERDICT, summary.verdict)  # such an attribute crosses xdist
+        for text in self._warnings if not report.skipped else ():  # a test that went unwatched must not pass
+            _fail(report, f"gradwhy could not check this test: {text}")
         if not session.findings or report.skipped:
             return
         documents = json.dumps([finding_document(finding, session.source) for finding in session.findings])
@@ -102,12 +111,28 @@ class Plugin:
         if rest := [finding for finding in session.findings if finding.key not in shown]:
             _show(report, rest, session.source)
 
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if verdict := getattr(report, _VERDICT, None):
+            self._verdicts[report.nodeid] = verdict
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        counts = Counter(self._verdicts.values())
+        parts = [
+            f"{plural(counts[verdict], 'test')} {words}" for verdict, words in _VERDICTS.items() if counts[verdict]
+        ]
+        terminalreporter.write_line(
+            f"gradwhy: {'; '.join(parts) or 'no test ran a backward pass, so nothing was checked'}"
+        )
+
     def pytest_unconfigure(self) -> None:
         self._stop()
 
 
 def _show(report: pytest.TestReport, findings: list[Finding], source: Workspace) -> None:
-    text = "\n".join(terminal.render(finding, source, terminal.Style(100)) for finding in findings)
+    _fail(report, "\n".join(terminal.render(finding, source, terminal.Style(100)) for finding in findings))
+
+
+def _fail(report: pytest.TestReport, text: str) -> None:
     if report.passed:
         report.outcome, report.longrepr = "failed", text
     else:

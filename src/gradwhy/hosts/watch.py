@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from types import TracebackType
 
+from gradwhy.engine.raised import described
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.launch.imports import check_torch
-from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.findings import Finding, Raised, Summary
 from gradwhy.model.streams import follow_redirections
+from gradwhy.model.verdicts import concluded
 from gradwhy.report import terminal
+from gradwhy.report.closing import withdrawal
 from gradwhy.source.workspace import Workspace
 
 
@@ -33,6 +37,7 @@ class Watch:
         self._sessions: list[tuple[Session, Callable[[], None]]] = []
         self._latest = Session(self._settings, _workspace())
         self._leaving = False
+        self._raised: Raised | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -41,7 +46,9 @@ class Watch:
     @property
     def summary(self) -> Summary:
         """What was checked, and what could not be."""
-        return self._latest.summary()
+        summary = replace(self._latest.summary(), exception=self._raised)
+        is_open = any(session is self._latest for session, _ in self._sessions)
+        return summary if is_open else concluded(summary, self.findings)
 
     def report(self) -> str:
         """The findings as `gradwhy run` prints them, without colour."""
@@ -50,7 +57,10 @@ class Watch:
     def __enter__(self) -> Watch:
         check_torch()
         self._console = Console()
-        self._latest = Session(self._settings, _workspace(), self._announce, self._console.say, tally=live_tally)
+        self._raised = None
+        self._latest = Session(
+            self._settings, _workspace(), self._announce, self._console.say, tally=live_tally, withdraw=self._withdraw
+        )
         self._sessions.append((self._latest, follow_redirections()))
         self._latest.start()
         return self
@@ -63,7 +73,9 @@ class Watch:
                 self._leaving = sys.version_info >= (3, 11)  # Python 3.10 shows no notes
                 self._attach(error, session.explain(error))
                 self._leaving = False
-            session.conclude()
+            is_whole = error is None or (isinstance(error, SystemExit) and not error.code)
+            self._raised = None if error is None or is_whole else described(error)
+            session.conclude(not is_whole)
         finally:
             session.stop()
             stop_following()
@@ -73,6 +85,10 @@ class Watch:
         texts = ("\n" + terminal.render(finding, self._latest.source, terminal.Style()) for finding in found)
         if fresh := [text for text in texts if text not in notes]:
             vars(error)["__notes__"] = [*notes, *fresh]
+
+    def _withdraw(self, finding: Finding) -> None:
+        if not self._quiet:
+            self._console.say(withdrawal(finding))
 
     def _announce(self, finding: Finding) -> None:
         if not (self._quiet or self._leaving or self._latest.outer):

@@ -8,13 +8,15 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwhy.engine.launchers import Seat, temporary_folder
+from gradwhy.engine.raised import described
 from gradwhy.engine.session import Session
 from gradwhy.engine.settings import Settings
 from gradwhy.hosts.reporter import Reporter
+from gradwhy.launch.program import Program
 from gradwhy.model.errors import Enough, UpdateLimit
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.streams import follow_redirections
@@ -28,6 +30,7 @@ _MODULE = "torch.multiprocessing.spawn"
 class Workers:
     """What a worker needs to watch itself. It travels there in place of the function with which torch starts it."""
 
+    program: Program
     settings: Settings
     reports: ReportFiles
     steps: float
@@ -62,26 +65,30 @@ class Workers:
         def announce(finding: Finding) -> None:
             reporter.announce(finding, session.findings, session.summary())
 
+        def withdraw(finding: Finding) -> None:
+            reporter.withdraw(finding, session.findings, session.summary())
+
         def stop() -> None:
             raise Enough
 
-        limit = UpdateLimit(self.steps, stop)
-        session = Session(self.settings, source, announce, reporter.console.say, limit, "html" in self.reports.paths)
+        limit, pictures = UpdateLimit(self.steps, stop), self.reports.wants("html")
+        session = Session(self.settings, source, announce, reporter.console.say, limit, pictures, withdraw=withdraw)
         session.start()
-        died = False
+        raised, is_whole = None, False
         try:
             function(rank, *arguments)
+            is_whole = True
         except Enough:
             pass
         except Exception as error:
-            died = True
+            raised = described(error, self.program.masked)
             session.explain(error)
             raise
         finally:
-            session.conclude()
+            session.conclude(not is_whole)
             session.stop()
             if reporter.job is not None:
-                reporter.job.check_out(session.findings, session.summary(), died)
+                reporter.job.check_out(session.findings, replace(session.summary(), exception=raised), bool(raised))
 
     def most_updates(self) -> int:
         from gradwhy.engine.meeting import Folder

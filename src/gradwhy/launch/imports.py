@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from gradwhy.model.errors import UsageError
+from gradwhy.model.wrappers import unseen_by_warnings
 
 OLDEST_TORCH = (2, 4)
 
@@ -43,19 +44,25 @@ def after_import(name: str, callback: Callable[[], None]) -> None:
 class _Finder:
     def __init__(self, name: str, callback: Callable[[], None]) -> None:
         self._name, self._callback = name, callback
+        self._is_asking = False  # another hook may ask every finder in turn, as this one does. Imports take a lock.
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self._name:
+        if name != self._name or self._is_asking:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        self._is_asking = True
+        try:
+            others = (finder for finder in list(sys.meta_path) if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        finally:
+            self._is_asking = False
         if spec is None or spec.loader is None or not hasattr(spec.loader, "__dict__"):
             return spec
         loader: Any = spec.loader
         execute = loader.exec_module
 
+        @unseen_by_warnings
         def exec_module(module: ModuleType) -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)  # another hook may have wrapped this one, and been first
             # Nearly all that an import makes stays alive, and our own imports would add a search of it all.
             collects = gc.isenabled()
             gc.disable()

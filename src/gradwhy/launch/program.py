@@ -6,16 +6,20 @@ import builtins
 import importlib.machinery
 import os
 import pkgutil
+import re
 import runpy
+import shlex
 import sys
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwhy.model.errors import UsageError
 from gradwhy.source import files, notebooks, ownership
 from gradwhy.source.workspace import Workspace
+
+_SHORTEST_SECRET = 6  # characters; masking `1` or `cpu` would only garble a message
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,22 @@ class Program:
     @property
     def words(self) -> list[str]:
         return [*(["-m"] if self.is_module else []), self.target, *self.arguments]
+
+    def command(self, verb: str) -> str:
+        """How to give it to another command of ours. Its arguments are left out, as one may be a secret."""
+        return shlex.join(["gradwhy", verb, *replace(self, arguments=()).words]) + " ..." * bool(self.arguments)
+
+    def masked(self, text: str) -> str:
+        """Words of the program's own, such as an error's, without the values of its arguments."""
+        values = {}
+        for number, word in enumerate(self.arguments, 1):
+            bare = "" if word.startswith("--") else word[2:] if word.startswith("-") else word
+            for value in (bare, word.partition("=")[2]):
+                if len(value) >= _SHORTEST_SECRET:
+                    values[value] = values[repr(value)[1:-1]] = f"<argument {number}>"
+        if not values:
+            return text
+        return re.sub("|".join(map(re.escape, sorted(values, key=len, reverse=True))), lambda it: values[it[0]], text)
 
     @property
     def folder(self) -> str:

@@ -31,6 +31,8 @@ from gradwhy.model.places import Site
 if TYPE_CHECKING:
     from gradwhy.model.measurements import Flow
 
+PASSES_A_STEP = 32  # stand in for a step where no update is seen
+
 
 class Pass(NamedTuple):
     """One call of `backward()` or `autograd.grad()`."""
@@ -175,6 +177,11 @@ class End(NamedTuple):
 
     completed: bool  # False after a crash, when graphs may still have been awaited
     saw_all: bool  # no update was hidden from the recorder
+    is_cut_short: bool = False  # the program had more to do
 
 
-Event = Graph | Update | Rewritten | Cleared | Read | Gap | Surplus | NotFinite | Crash | End
+class Review(NamedTuple):
+    """The training goes on, but may be killed. The rules that `report_early` say what they would at its end."""
+
+
+Event = Graph | Update | Rewritten | Cleared | Read | Gap | Surplus | NotFinite | Crash | End | Review

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.frozen import Frozen
@@ -74,6 +74,10 @@ class Remit(NamedTuple):
         )
 
 
+# "open": before the end, the program may yet do otherwise. "note": true, but no fault of the user's, or not yet.
+Standing = Literal["sure", "open", "note"]
+
+
 class Evidence(Frozen):
     """The base of each rule's own evidence, which it makes a frozen dataclass."""
 
@@ -81,6 +85,7 @@ class Evidence(Frozen):
     order: int = 0  # among the findings that one event brings
     is_static: bool = False  # `check` has shown it from the source, so nothing in it was counted or weighed
     lies_ahead: bool = False  # it did not cause the present crash, but the same pass would have met it next
+    standing: Standing = "sure"
 
     @property
     def subject(self) -> str | None:
@@ -130,3 +135,7 @@ class Diagnosis(NamedTuple):
     supersedes: frozenset[str] = frozenset()
     aftermath: frozenset[Aftermath] = frozenset()
     unsought: bool = False  # a crash that only rules which were not selected could have explained
+
+    @property
+    def standing(self) -> Standing:
+        return self.evidence.standing if self.evidence else "sure"

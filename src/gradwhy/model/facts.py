@@ -59,6 +59,7 @@ class Leaf:
     last_write: Update | None = None  # by the program itself, not by an optimizer
     silent_update: Update | None = None  # the last update that autograd's version check missed
     called_without_grad: Site | None = None
+    was_called: bool = False  # the layer that it belongs to has run; known only while it has no gradient
     serial: int = field(default_factory=_serials.__next__)
     made_after: int = 0  # the tick before a parameter was made
     gradient_reads: tuple[Site, ...] = ()  # in windows
@@ -72,6 +73,8 @@ class Leaf:
     is_flattened: bool = False  # by the first FSDP
     has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
     zero_passes: int = 0  # that were seen to leave it only zeros
+    decays: bool = False  # its optimizer changes it without a gradient too
+    sloped_share: float = 1.0  # of its values, that were seen with a gradient other than zero; read where it decays
     # As last seen in a window:
     is_zero: bool = False  # all its values are; known only while it has no slope
     elements: int = 0
@@ -79,6 +82,7 @@ class Leaf:
     requires_grad: bool = False
     trainable: bool = False  # it has required a gradient at some time
     is_gone: bool = False
+    rewrites: int = 0  # how often it was found written anew while it required no gradient
     is_finite: bool = True
     readable: bool = False  # its values could be compared
     changed: int = 0  # how many of them have changed

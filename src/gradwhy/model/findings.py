@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from gradwhy.model.pictures import Picture
@@ -18,6 +18,7 @@ PASS_ROLES = ("freed", "entered", "needed", "backward", "leak", "retained")
 UPDATE_ROLES = ("update", "earlier-update", "cleared")
 
 Severity = Literal["error", "warning"]
+Verdict = Literal["faults", "clean", "unchecked", "unfinished"]
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,26 @@ class ParameterRow:
     updated_by: list[str]
 
 
+@dataclass(frozen=True)
+class Raised:
+    """An error that ended the program, at the innermost line of the user's."""
+
+    type: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+    cell: int | None = None
+    place: str = ""  # those three, as a report spells them
+
+
+@dataclass(frozen=True)
+class LossCourse:
+    first: float
+    last: float
+    last_step: int
+    place: str = ""  # of its backward call, if there are others
+
+
 @dataclass
 class Summary:
     """What a run checked, and what it could not."""
@@ -117,16 +138,38 @@ class Summary:
     weights_estimated: bool = False  # `weights_changed` comes from a sample
     weights_compared_in: int | None = None  # the step of the last comparison, if updates followed it
     parameters_not_finite: int = 0  # among those that were updated, when the training ended
+    weights_learning: int = 0  # those that changed and had a gradient other than zero
+    inspected_steps: int = 0
+    loss: LossCourse | None = None
+    notes: list[str] = field(default_factory=list)  # what is true, and no fault
+    verdict: Verdict = "unfinished"
+    exception: Raised | None = None
+    unchecked: list[str] = field(default_factory=list)  # why the run cannot be called clean
+    updates_needed: dict[str, int] = field(default_factory=dict)  # by each rule that is on
+
+    @property
+    def learns_nothing(self) -> bool:
+        return bool(self.weights) and not (self.weights_learning or self.weights_unread)
 
     def absorb(self, other: Summary) -> None:
         """Count another stretch of training too."""
+        if other.steps > self.steps:
+            self.loss = other.loss and replace(other.loss, last_step=other.loss.last_step + self.steps)
         self.steps += other.steps
+        self.inspected_steps += other.inspected_steps
         self.passes += other.passes
         self.updates += other.updates
         self.inspected_passes += other.inspected_passes
         self.parameters_trained = max(self.parameters_trained, other.parameters_trained)
         self.parameters_not_finite = max(self.parameters_not_finite, other.parameters_not_finite)
-        if (other.weights_changed, other.weights) > (self.weights_changed, self.weights):
+        if (other.weights_learning, other.weights) > (self.weights_learning, self.weights):
             vars(self).update((key, value) for key, value in vars(other).items() if key.startswith("weights"))
         self.graph_nodes = max(self.graph_nodes, other.graph_nodes)
-        self.blind_spots = list(dict.fromkeys([*self.blind_spots, *other.blind_spots]))
+        self.take_doubts_of(other)
+
+    def take_doubts_of(self, other: Summary) -> None:
+        """Add what could not be checked there."""
+        self.recording_failed |= other.recording_failed
+        self.updates_needed = other.updates_needed | self.updates_needed
+        for name in ("blind_spots", "notes", "unchecked"):
+            setattr(self, name, list(dict.fromkeys([*getattr(self, name), *getattr(other, name)])))

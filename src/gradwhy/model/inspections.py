@@ -24,7 +24,7 @@ class Need(Enum):
     CROSSINGS = auto()  # `Analyses.crossings` where nothing crashes
     IDLE_PARAMETERS = auto()  # `Analyses.idle`
     FINITE = auto()  # `NotFinite` events, and crashes of the kind "non-finite"
-    SLOPES = auto()  # `Leaf.has_slope`, and `Graph.flow` for the first pass of each call
+    SLOPES = auto()  # `Graph.flow` for the first pass of each call
     STALLS = auto()  # the answer to `ListStalls`
 
 
@@ -106,6 +106,7 @@ class WatchForSlopes(Inspect[None], Frozen):
     """Read the gradients of these leaves between windows too, until each has had one other than zero."""
 
     leaves: Collection[Leaf]
+    waits: bool = False  # for an accelerator too
 
 
 class NameLeaves(Inspect[None], Frozen):

@@ -75,6 +75,7 @@ class Proposal:
     remaining: list[Finding]
     on_request: bool
     untried: list[str] = field(default_factory=list)  # what its last trial did not cover
+    is_sound: bool = True  # that trial was clean, or ran to the program's end
     diff: str = ""
 
 

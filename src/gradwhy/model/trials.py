@@ -70,6 +70,15 @@ class Loss:
     then: list[Handling] | None = None  # until the next pass
 
 
+class Refusal(NamedTuple):
+    action: str  # such as "connecting to 127.0.0.1:5432"
+    is_offline: bool = False  # `--no-offline` allows it
+
+    @property
+    def words(self) -> str:
+        return self.action + "; --no-offline allows that" * self.is_offline
+
+
 @dataclass
 class Trial:
     ending: Ending
@@ -80,8 +89,10 @@ class Trial:
     losses: list[Loss] = field(default_factory=list)
     seeds: list[int] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files that it ran
-    refusals: list[str] = field(default_factory=list)
-    connections: list[str] = field(default_factory=list)  # other machines
+    set_aside: list[Diagnosis] = field(default_factory=list)  # mere notes, some only as the trial was cut short
+    refusals: list[Refusal] = field(default_factory=list)  # the latest first
+    gaps: list[str] = field(default_factory=list)  # the blind spots that only a trial has
+    was_refused: bool = False  # the latest has ended the program
     wanted_input: bool = False  # it read standard input, and there was none to give
     is_explained: bool = False  # a finding accounts for the error
     failed_at: Stack = ()

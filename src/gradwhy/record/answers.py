@@ -76,10 +76,10 @@ class Answers:
                 return list(self.records.empty_reads.values())
             case ListStalls() if self.stalls:
                 return self.stalls.present()
-            case FollowGradients(calls) if self.inspection.slopes:
+            case FollowGradients(calls):
                 self.inspection.slopes.wanted = calls
-            case WatchForSlopes(leaves) if self.inspection.slopes:
-                self.inspection.slopes.watch(leaves)
+            case WatchForSlopes(leaves, waits):
+                self.inspection.slopes.watch(leaves, waits)
             case NameLeaves(leaves):
                 self._name(leaves)
             case WatchCalls(leaves):

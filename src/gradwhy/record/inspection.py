@@ -15,6 +15,7 @@ from gradwhy.record import clock, naming, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.gradients import Gradients
 from gradwhy.record.lifetimes import Lifetimes
+from gradwhy.record.losses import Losses
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.patches import Patches
 from gradwhy.record.records import Records
@@ -42,13 +43,15 @@ class Inspection:
         lifetimes: Lifetimes,
         weights: WeightChanges,
         mapper: Mapper | None,
-        slopes: Slopes | None,
+        slopes: Slopes,
     ) -> None:
         self._records, self._outlet, self._windows = records, outlet, windows
         self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
         self._weights, self._mapper, self.slopes = weights, mapper, slopes
         self._finished: RunningPass | None = None
         self.passes = self.largest = self.too_large = self.transformed = 0
+        self.steps = self._last_step = 0
+        self.losses = Losses()
         self.is_unfinished = False  # the last pass that was inspected has not returned
 
     def install(self, patches: Patches) -> None:
@@ -77,6 +80,7 @@ class Inspection:
         walk.read_lengths(self.saved)
         self._weights.after_update()
         self._weights.meet(walk.tensors.items())
+        self.losses.note(walk, graph, running.roots)
         backward = running.backward
         if not backward.accumulates:
             cut = self._records.cut_at(backward.site, "grad")
@@ -124,14 +128,15 @@ class Inspection:
         self.is_unfinished = False
         if self._mapper:
             self._mapper.after_pass(running, result)
-        if self.slopes:
-            self.slopes.after_pass(running)
+        self.slopes.after_pass(running)
         outlet, walk, graph = self._outlet, running.walk, running.graph
         del outlet.running[running.backward.thread]
         if walk is not None and graph is not None:
             if running.nested_leaves:
                 graph = running.graph = replace(graph, leaves=graph.leaves | running.nested_leaves)
             self.passes += 1
+            self.steps += running.backward.step > self._last_step
+            self._last_step = max(self._last_step, running.backward.step)
             self.largest = max(self.largest, graph.size)
             self._lifetimes.mark(walk, graph.nodes, running.backward)
             self._finished, self._windows.suspicious = running, False

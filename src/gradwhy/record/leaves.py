@@ -118,6 +118,9 @@ class Leaves:
         if members == tracked.members:
             return
         owner = tracked.fact
+        decays = (bool(group.get("weight_decay")) for group in groups for _ in group["params"])
+        for member, is_decayed in zip(members, decays, strict=True):
+            member.fact.decays |= is_decayed
         for member in set(tracked.members) - set(members):
             member.fact.optimizers = [other for other in member.fact.optimizers if other is not owner]
         for member in members:

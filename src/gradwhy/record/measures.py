@@ -14,6 +14,7 @@ from gradwhy.model.facts import Leaf, Node
 from gradwhy.model.gradient_map import Norm
 from gradwhy.model.places import Site
 from gradwhy.model.trials import Loss
+from gradwhy.model.wrappers import unseen_by_warnings
 from gradwhy.record import torch_api, values
 from gradwhy.record.compiling import is_compiling
 from gradwhy.record.handlings import Handlings
@@ -51,6 +52,7 @@ class Measures:
 
     def _wrap(self, engine: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(engine)
+        @unseen_by_warnings
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             recorder = self.recorder
             is_unreal = torch_api.inside_transform() or is_compiling() or values.is_capturing()

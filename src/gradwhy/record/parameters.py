@@ -65,8 +65,11 @@ class Parameters:
         def note(module: torch.nn.Module, frame: FrameType) -> None:
             for parameter in torch_api.parameters_of(module).values():
                 tracked = None if parameter is None else records.leaves.find(parameter)
-                if tracked and tracked.fact in wanted and not torch.is_grad_enabled():
-                    tracked.fact.called_without_grad = records.sites.at(frame)
+                if tracked and tracked.fact in wanted:
+                    # A module with layers inside may run without using a parameter of its own.
+                    tracked.fact.was_called |= not torch_api.children_of(module)
+                    if not torch.is_grad_enabled():
+                        tracked.fact.called_without_grad = records.sites.at(frame)
 
         self.stop()
         self._calls_until = records.ledger.step + 2

@@ -14,6 +14,7 @@ import torch
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.events import Crash, Pass
 from gradwhy.model.places import Site
+from gradwhy.model.wrappers import unseen_by_warnings
 from gradwhy.record import clock, compiling, error_words, torch_api
 from gradwhy.record.by_hand import UpdatesByHand
 from gradwhy.record.derivatives import Derivatives, EngineStart
@@ -63,6 +64,7 @@ class Passes:
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
+        @unseen_by_warnings
         def run(roots: Any, *arguments: Any, **options: Any) -> Any:
             if ledger.updates >= most_updates:
                 limit_reached()
@@ -80,7 +82,7 @@ class Passes:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
                         if running is not None and self.mapper is not None:
                             self.mapper.before_pass(running, engine, arguments[0])
-                        if running is not None and slopes is not None:
+                        if running is not None:
                             guard.attempt(slopes.before_pass, running, self.inspection.saved)
                     elif has_paused := windows.dates_all_nodes:
                         guard.attempt(windows.pause, backward)
@@ -114,7 +116,7 @@ class Passes:
                     guard.attempt(self.inspection.end, running, result)
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
                     guard.attempt(windows.reopen)
-                if slopes is not None and slopes.watched and running is None:
+                if slopes.watched and running is None:
                     guard.attempt(slopes.between_windows, roots)
                 if watched is not None and finite is not None:
                     finite.after(watched)

@@ -23,6 +23,7 @@ from gradwhy.record.inspection import Inspection
 from gradwhy.record.interception import step_aside
 from gradwhy.record.lifetimes import Lifetimes
 from gradwhy.record.loaders import watch_loaders
+from gradwhy.record.losses import Course
 from gradwhy.record.optimizers import Optimizers
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.parameters import Parameters
@@ -83,7 +84,7 @@ class Recorder:
         finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
         harm = finite.harm if finite else None
         stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
-        slopes = Slopes(records) if Need.SLOPES in needs else None
+        slopes = Slopes(records)
         optimizers = self._optimizers = Optimizers(
             records, guard, outlet, windows, gradients, weights, mapper, harm, stalls
         )
@@ -158,6 +159,9 @@ class Recorder:
             self._finite.hindsight.finish()
         if not self._finite or self._finite.harm.reported:  # else they have just been seen to be finite
             self.parameters_not_finite = len(spoiled_weights(self.records))
+
+    def main_loss(self) -> tuple[Course, bool] | None:
+        return self.inspection.losses.main(self._finite.calls if self._finite else {})
 
     @property
     def compiled(self) -> bool:

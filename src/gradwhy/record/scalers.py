@@ -12,7 +12,11 @@ from gradwhy.model.events import Graph
 from gradwhy.model.places import Site
 from gradwhy.record import heap, torch_api, values
 
-_NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
+NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
+
+
+def scales(site: Site | None) -> bool:
+    return site is not None and site.library is not None and site.library.file.endswith("grad_scaler.py")
 
 
 class Scalers:
@@ -21,13 +25,13 @@ class Scalers:
 
     def note(self, site: Site, frame: FrameType) -> None:
         """A node is being made in this frame."""
-        if site.library is not None and site.library.file.endswith("grad_scaler.py"):
+        if scales(site):
             for _, scaler in heap.values_of(frame, [("self",)]):
                 self._by_site[site] = weakref.ref(scaler)
 
     def scale_of(self, graph: Graph) -> float | None:
         """A loss without lines counts as scaled if it ends in a product, and the program scales elsewhere."""
-        nodes = graph.nodes[: _NEAR_THE_ROOT * len(graph.roots)] if self._by_site else ()
+        nodes = graph.nodes[: NEAR_THE_ROOT * len(graph.roots)] if self._by_site else ()
         known = [self._by_site[node.site] for node in nodes if node.site in self._by_site]
         if nodes and nodes[0].site is None and nodes[0].kind.startswith("Mul"):
             known = list(self._by_site.values())

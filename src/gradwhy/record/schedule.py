@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from gradwhy.model.events import PASSES_A_STEP
+
 _STEPS = 5  # in a window at least, however large the graph
 _STAMPED_STEPS = 3  # of those; the others recall their lines from these
 _FIRST_WORK = 4000  # nodes; small programs get many more steps for it
 _SMALL, _FIRST_STEPS = 100, 12  # a graph of more nodes gets no more than so many steps for it
 _MOST_STEPS = 64  # that a suspicion may keep a window open
-_PASSES_A_STEP = 32  # stands in for steps where no update is seen
 _PASS_WORK = 30  # the fixed cost of inspecting a pass, in nodes
 _WIDEST_GAP = 2000
 _MOST_SHAPES = 4096
@@ -43,13 +44,13 @@ class Schedule:
     def review(self, step: int, passes: int, nodes: int, suspicious: bool) -> None:
         """After an inspected pass."""
         self._work -= nodes + _PASS_WORK
-        age = max(step - self._opened[0], (passes - self._opened[1]) // _PASSES_A_STEP)
+        age = max(step - self._opened[0], (passes - self._opened[1]) // PASSES_A_STEP)
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0
         self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or self.is_held
         self.stamping = self.open and (self._work > 0 or suspicious or age < _STAMPED_STEPS or self.stamps_throughout)
-        gap = min(3 * max(step, passes // _PASSES_A_STEP), _WIDEST_GAP)
-        self.due_step, self.due_pass = step + gap, passes + gap * _PASSES_A_STEP
+        gap = min(3 * max(step, passes // PASSES_A_STEP), _WIDEST_GAP)
+        self.due_step, self.due_pass = step + gap, passes + gap * PASSES_A_STEP
         self.due_step = min(self.due_step, self.due_by or self.due_step)
 
     def covers(self, number: int) -> bool:

@@ -9,8 +9,9 @@ from dataclasses import replace
 import torch
 
 from gradwhy.model.facts import Leaf
+from gradwhy.model.inspections import Need
 from gradwhy.model.places import Site
-from gradwhy.record import compiling, torch_api, values
+from gradwhy.record import compiling, snapshots, torch_api, values
 from gradwhy.record.bystanding import with_readable_gradients
 from gradwhy.record.finite import readings
 from gradwhy.record.probes import Probe
@@ -20,11 +21,13 @@ from gradwhy.record.saved import SavedTensors
 from gradwhy.record.sharding import local_part
 
 _MOST_FOLLOWED = 20_000  # nodes
+_WHOLE, _SAMPLE, _MOST_SAMPLED = 1 << 14, 1024, 20_000
 
 
 class Slopes:
     def __init__(self, records: Records) -> None:
         self._records = records
+        self._sloped: dict[Leaf, torch.Tensor | None] = {}  # a mask over a sample; None once it is full
         self._followed: set[Site] = set()  # the calls whose first pass has been
         self.wanted: Collection[Site] = ()  # and those whose inspected passes all are
         self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
@@ -33,7 +36,7 @@ class Slopes:
         site, walk, graph = running.backward.site, running.walk, running.graph
         if walk is None or graph is None or not running.backward.accumulates or compiling.compiles_autograd():
             return
-        if values.is_capturing():
+        if values.is_capturing() or Need.SLOPES not in self._records.needs:
             return
         if (site in self.wanted or site not in self._followed) and graph.size <= _MOST_FOLLOWED:
             self._followed.add(site)
@@ -54,11 +57,27 @@ class Slopes:
                     _read(leaf, tensor)
                     leaf.has_slope |= not running.backward.accumulates or torch_api.read_grad(tensor) is None
                     leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
+                if leaf.decays and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
+                    self._sample(leaf, torch_api.read_grad(walk.tensors[leaf]))
 
-    def watch(self, leaves: Collection[Leaf]) -> None:
+    def _sample(self, leaf: Leaf, gradient: torch.Tensor | None) -> None:
+        """Weight decay changes every value, so only the gradient tells which of them learn."""
+        own = None if gradient is None else local_part(gradient)
+        if own is None or not values.is_readable(own) or not own.numel():
+            return
+        size = own.numel() if own.numel() <= _WHOLE else _SAMPLE
+        mask = values.every_nth(own, snapshots.stride_for(own.numel(), size), size) != 0
+        if (before := self._sloped.get(leaf)) is not None and before.shape == mask.shape:
+            mask |= before
+        leaf.sloped_share = int(readings.item(torch.count_nonzero(mask))) / len(mask)
+        if len(self._sloped) > _MOST_SAMPLED:
+            self._sloped = {known: kept for known, kept in self._sloped.items() if not known.is_gone}
+        self._sloped[leaf] = mask if leaf.sloped_share < 1 else None
+
+    def watch(self, leaves: Collection[Leaf], waits: bool) -> None:
         living = self._records.leaves.living() if leaves else ()
         self.watched = [
-            (leaf, weakref.ref(t)) for leaf, t in living if leaf in leaves and not readings.makes_us_wait(t)
+            (leaf, weakref.ref(t)) for leaf, t in living if leaf in leaves and (waits or not readings.makes_us_wait(t))
         ]
 
     def between_windows(self, roots: Iterable[object]) -> None:

@@ -69,11 +69,16 @@ def _memory(tensor: torch.Tensor) -> memoryview | None:
     return memoryview(array).cast("B")
 
 
-def _sample(tensor: torch.Tensor, size: int) -> bytes:
-    count, width = tensor.numel(), tensor.element_size()
+def stride_for(count: int, size: int) -> int:
+    """Between the values of a sample."""
     stride = count // min(size, count)
     while math.gcd(stride, count) > 1:  # or it could keep to a few columns
         stride -= 1
+    return stride
+
+
+def _sample(tensor: torch.Tensor, size: int) -> bytes:
+    stride, width = stride_for(tensor.numel(), size), tensor.element_size()
     memory = _memory(tensor)
     if memory is None:
         copy = values.every_nth(tensor, stride, size)

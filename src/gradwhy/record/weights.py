@@ -9,7 +9,7 @@ import torch
 
 from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Summary
-from gradwhy.record import sharding, snapshots, values
+from gradwhy.record import sharding, snapshots, torch_api, values
 from gradwhy.record.records import Records
 from gradwhy.record.snapshots import Snapshot
 
@@ -23,6 +23,7 @@ class WeightChanges:
         self._records = records
         self._before: dict[Leaf, Snapshot] = {}  # of those that have not changed throughout
         self._room = _KEPT_VALUES
+        self._frozen: dict[Leaf, object] = {}  # what told the last write to each
         self._present: dict[Leaf, None] = {}  # alive at the last survey
         self._in_window = True
         self._updates = self._compared_after = self._compared_in = 0
@@ -64,6 +65,7 @@ class WeightChanges:
         living = dict(self._records.leaves.living())
         for leaf in self._present.keys() - living.keys():
             leaf.is_gone = True
+            self._frozen.pop(leaf, None)
         self._present = dict.fromkeys(living)
         for leaf in self._before.keys() - living.keys():
             self._forget(leaf)
@@ -102,6 +104,10 @@ class WeightChanges:
         leaf.trainable |= tensor.requires_grad
         leaf.is_partial, leaf.is_flattened = sharding.is_partial(tensor), sharding.is_flattened(tensor)
         tensor = sharding.local_part(tensor)
+        if not leaf.trainable:
+            state = torch_api.version_of(tensor), leaf.last_write
+            leaf.rewrites += self._frozen.get(leaf, state) != state
+            self._frozen[leaf] = state
         if not leaf.trainable or leaf.changed == leaf.elements or not values.is_readable(tensor):
             return
         try:
@@ -135,13 +141,22 @@ class WeightChanges:
 
     def count(self, summary: Summary) -> None:
         """Enter what was seen of the weights."""
-        weights = [leaf for leaf in self._present if leaf.is_weight]
+        # What takes no gradient and is written again and again is a state, such as a moment or an average.
+        weights = [leaf for leaf in self._present if leaf.is_weight and (leaf.trainable or leaf.rewrites < 2)]
         read = [leaf for leaf in weights if leaf.readable and (leaf.changed or not leaf.is_partial)]
         summary.weights_frozen = sum(leaf.elements for leaf in weights if not leaf.trainable)
         summary.weights = summary.weights_frozen + sum(leaf.elements for leaf in read)
         summary.weights_unread = sum(leaf.elements for leaf in weights) - summary.weights
         summary.weights_changed = sum(leaf.changed for leaf in read)
-        summary.weights_idle = sum(leaf.elements for leaf in read if not leaf.changed)
+        summary.weights_learning = sum(map(_learning, read))
+        summary.weights_idle = sum(leaf.elements for leaf in read if not _learning(leaf))
         summary.weights_estimated = any(leaf.sampled and leaf.changed for leaf in read)
         if self._compared_after < self._records.ledger.updates and any(leaf.is_weight for leaf in self._before):
             summary.weights_compared_in = self._compared_in
+
+
+def _learning(leaf: Leaf) -> int:
+    """How many of its values have changed, and not by weight decay alone."""
+    if not (leaf.has_slope or (leaf.got_gradient and not leaf.zero_passes)):  # the latter only between windows
+        return 0
+    return min(leaf.changed, max(1, round(leaf.elements * leaf.sloped_share)))

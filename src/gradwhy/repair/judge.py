@@ -17,6 +17,7 @@ from gradwhy.model.words import plural
 from gradwhy.repair.edit_kinds import EditKind
 from gradwhy.repair.lines import Lines
 from gradwhy.repair.pairing import Pairing
+from gradwhy.repair.stops import stopped_by
 from gradwhy.repair.terms_kept import Breach, TermCheck
 from gradwhy.repair.trial import MORE_UPDATES
 from gradwhy.repair.updates_kept import UpdateCheck
@@ -154,7 +155,7 @@ def _same_losses(same: Sameness, before: Trial) -> str:
 
 def _cut_short(trial: Trial) -> str:
     if trial.ending == "timeout":
-        return f"it ran out of time after {plural(trial.progress, 'update')}; raise --timeout"
+        return trial.summary.unchecked[0]
     return "the process ended abruptly" + (f": {trial.error}" if trial.error else "")
 
 
@@ -164,6 +165,11 @@ def _fault(before: Trial, after: Trial, fault: Diagnosis, lines: Lines) -> str:
     known = {(other.rule, other.cause[:2]) for other in before.findings}
     stuck = before.crashed and after.crashed and len(after.losses) <= len(before.losses)
     may_uncover = before.crashed or Aftermath.HIDES_OTHERS in fault.aftermath
+    if any(
+        (note.finding.rule, lines.origin(note.finding.cause)) == (finding.rule, finding.cause[:2])
+        for note in after.set_aside
+    ):
+        return _still_there(before, after)
     for diagnosis in after.diagnoses:
         other, same_carrier = diagnosis.finding, _carrier(diagnosis) == _carrier(fault)
         key, edited = (other.rule, lines.origin(other.cause)), lines.is_edited(other.cause)
@@ -227,7 +233,7 @@ def _after_another_error(before: Trial, after: Trial, lines: Lines, far_enough: 
     if before.crashed and far_enough and not is_ours and not after.error.startswith((*_EDITS_CAUSE, _GRAPHS_CAUSE)):
         return None
     if after.refusals:
-        return Judgement("inconclusive", f"the trial did not allow {after.refusals[0]}")
+        return Judgement("inconclusive", f"the trial did not allow {after.refusals[0].words}")
     is_past = (after.progress, len(after.losses)) > (before.progress, len(before.losses))
     if not before.crashed or is_ours or not is_past:
         return Judgement("rejected", f"it ends in {after.error}")
@@ -253,7 +259,9 @@ def _growth(trial: Trial) -> str:
 def closing_evidence(original: Trial, final: Trial) -> list[str]:
     """What holds of the program with all its repairs."""
     updates = plural(final.summary.updates, "update")
-    if final.crashed:
+    if final.was_refused:
+        ran = f"it gets through {updates}, and then {stopped_by(final.refusals[0])}"
+    elif final.crashed:
         ran = f"it gets through {updates}, and then stops at an error that is not autograd's: {final.error}"
     else:
         ran = f"it runs to its end, through {updates}" if final.ending == "finished" else f"it gets through {updates}"
@@ -263,4 +271,5 @@ def closing_evidence(original: Trial, final: Trial) -> list[str]:
         evidence.append("no finding remains")
     if final.losses and not _growth(final):
         evidence.append(f"the graph does not grow: at most {max(loss.size for loss in final.losses):,} nodes a pass")
-    return evidence + [f"not checked: {spot}" for spot in final.summary.blind_spots]
+    doubts = [*final.summary.blind_spots, *final.summary.unchecked[:1] * (not final.crashed)]
+    return evidence + [f"not checked: {doubt}" for doubt in dict.fromkeys(doubts)]

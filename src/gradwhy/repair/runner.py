@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 import subprocess
@@ -42,8 +43,11 @@ def _fill_standard_descriptors() -> None:
 
 
 class Runner:
-    def __init__(self, request: Request, progress: Callable[[int], None] = lambda updates: None) -> None:
-        self.request, self._progress = request, progress
+    def __init__(
+        self, request: Request, warn: Callable[[str], None], progress: Callable[[int], None] = lambda updates: None
+    ) -> None:
+        """`warn` is told, once and as the program starts, what this system cannot contain."""
+        self.request, self._warn, self._progress = request, functools.cache(warn), progress
         _fill_standard_descriptors()
         request.piped = PipedInput.of_this_process()
         self.count = 0
@@ -58,7 +62,7 @@ class Runner:
             pickle.dump(replace(self.request, texts=texts, contents=contents, goal=goal), self._server.stdin)
             self._server.stdin.flush()
             while not isinstance(trial := pickle.load(self._server.stdout), Trial):
-                self._progress(trial)
+                (self._warn if isinstance(trial, str) else self._progress)(trial)
         except (EOFError, OSError):
             raise UsageError("the process that runs the trials has died; nothing was changed") from None
         self.request.seeds = self.request.seeds or trial.seeds

@@ -61,13 +61,14 @@ class Search:
         return self.outcome
 
     def _proposal(self, solution: Solution) -> Proposal:
-        trial, arguments = solution.trial, " ".join(self._runner.request.program.arguments)
+        trial, has_arguments = solution.trial, bool(self._runner.request.program.arguments)
         steps = [VerifiedEdit(case.fault.finding, edit, j.evidence, j.costs) for case, edit, j in solution.stages]
-        untried = [f"other arguments than `{arguments}`" if arguments else "running the program with arguments"]
+        untried = ["other arguments than those given" if has_arguments else "running the program with arguments"]
         if trial.ending != "finished":
             untried.append(f"all that follows its first {plural(trial.summary.updates, 'update')}")
         evidence = judge.closing_evidence(self._original, trial)
-        return Proposal(steps, solution.edited, evidence, trial.findings, solution.on_request, untried)
+        is_sound = not trial.findings and (trial.summary.verdict == "clean" or trial.ending == "finished")
+        return Proposal(steps, solution.edited, evidence, trial.findings, solution.on_request, untried, is_sound)
 
     def _solutions(self, state: Solution) -> Iterator[Solution]:
         waiting = [fault for fault in state.trial.diagnoses if _identity(fault) not in state.given_up]

@@ -106,6 +106,6 @@ def _norm(norm: Norm) -> float | str:
     return "unmeasured" if norm is None else norm if math.isfinite(norm) else json.dumps(norm)
 
 
-def to_json(findings: list[Finding], summary: Summary | None, source: Workspace, **extra: Any) -> str:
+def to_json(findings: list[Finding], summary: Summary, source: Workspace, **extra: Any) -> str:
     document = {"schema": SCHEMA, "version": __version__, "findings": [finding_document(f, source) for f in findings]}
-    return json.dumps(document | ({"summary": asdict(summary)} if summary else {}) | extra, indent=1) + "\n"
+    return json.dumps(document | {"summary": asdict(summary)} | extra, indent=1) + "\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import stat
 import sys
 from builtins import open as _open  # programs and their tests replace `open`
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.streams import Descriptor
 from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -20,26 +22,50 @@ if TYPE_CHECKING:
     from gradwhy.model.repairs import Repairs
 
 _SOURCE_ENDINGS = (".py", ".pyw", ".ipynb")
+_STANDARD = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 @dataclass(eq=False, repr=False)
 class ReportFiles:
     paths: dict[str, str] = field(default_factory=dict)  # by format; absolute, as the program may change directory
+    standard: str | None = None  # the format that goes to standard output
+    _descriptors: dict[str, Descriptor] = field(default_factory=dict)  # by format, as they were at the start
 
     @classmethod
     def checked(cls, **paths: str | None) -> ReportFiles:
         chosen = {kind: path for kind, path in paths.items() if path is not None}
+        if len({os.path.abspath(path) for path in chosen.values()}) < len(chosen):
+            raise UsageError("two reports were given the same path")
+        standard = next((kind for kind, path in chosen.items() if path == "-"), None)
+        if standard and sys.stdout is None:
+            raise UsageError(f"cannot write the --{standard} report to standard output: it is closed")
+        chosen.pop(standard or "", None)
         for kind, path in chosen.items():
             if problem := _problem(path):
                 raise UsageError(f"cannot write the --{kind} report to {path or 'an empty path'}: {problem}")
-        if len({os.path.abspath(path) for path in chosen.values()}) < len(chosen):
-            raise UsageError("two reports were given the same path")
-        return cls({kind: os.path.abspath(path) for kind, path in chosen.items()})
+        return cls({kind: os.path.abspath(path) for kind, path in chosen.items()}, standard)
+
+    def wants(self, kind: str) -> bool:
+        return kind in self.paths or kind == self.standard
+
+    def claim_streams(self) -> None:
+        """Keep standard output for its report, if it has one. All else that goes there then goes to standard error."""
+        for kind, path in self.paths.items():
+            if found := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", _STANDARD.get(path, path)):
+                self._descriptors[kind] = Descriptor(int(found[1]))
+        if self.standard:
+            self._descriptors[self.standard] = Descriptor(os.dup(1))
+            os.dup2(2 if sys.stderr else os.open(os.devnull, os.O_WRONLY), 1)
+
+    def begin(self) -> None:
+        """Mark the files as unfinished, so that an old report never passes for this run's."""
+        self.claim_streams()
+        self.write([], Summary(), Workspace())
 
     def write(
         self,
         findings: list[Finding],
-        summary: Summary | None,
+        summary: Summary,
         source: Workspace,
         repairs: Repairs | None = None,
         gradient_map: GradientMap | None = None,
@@ -47,19 +73,39 @@ class ReportFiles:
     ) -> list[str]:
         """A message for each file that could not be written. `unchecked` has the file of each failure to check one."""
         problems = []
-        for kind, path in self.paths.items():
+        targets = {kind: path for kind, path in self.paths.items() if is_file(path)}
+        if summary.verdict != "unfinished":  # a stream takes one report
+            targets = self.paths | ({self.standard: "standard output"} if self.standard else {})
+        for kind, path in targets.items():
             try:
                 text = _render(kind, findings, summary, source, repairs, gradient_map, unchecked or {})
-                replace_file(path, text.encode("utf-8", "backslashreplace"))
+                self._put(kind, path, text.encode("utf-8", "backslashreplace"))
             except OSError as error:
                 problems.append(f"cannot write the --{kind} report to {path}: {error.strerror}")
         return problems
+
+    def _put(self, kind: str, path: str, data: bytes) -> None:
+        descriptor = self._descriptors.get(kind)
+        if descriptor is not None and not descriptor.is_intact:  # its number may stand for a file of the program's
+            raise OSError(errno.EBADF, "that descriptor was closed")
+        if descriptor is not None and kind == self.standard:
+            with _open(descriptor.number, "wb", closefd=False) as stream:
+                stream.write(data)
+        else:
+            replace_file(path, data)
+
+
+def is_file(path: str) -> bool:
+    """Whether a report's path means the same to every process, and can be written twice."""
+    if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
+        return False
+    return os.path.isfile(path) or not os.path.exists(path)
 
 
 def _render(
     kind: str,
     findings: list[Finding],
-    summary: Summary | None,
+    summary: Summary,
     source: Workspace,
     repairs: Repairs | None,
     found: GradientMap | None,

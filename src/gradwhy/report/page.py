@@ -15,6 +15,7 @@ from gradwhy.model.findings import Finding, Label, Summary
 from gradwhy.model.gradient_map import GradientMap, Parameter, State
 from gradwhy.model.repairs import Repairs
 from gradwhy.report import drawing, folding, gradient_table, repairs, terminal
+from gradwhy.report.closing import closing
 from gradwhy.report.heat import Heat
 from gradwhy.report.text import place, printable
 from gradwhy.source.workspace import Workspace
@@ -82,14 +83,12 @@ def _templates() -> jinja2.Environment:
 
 def to_html(
     findings: list[Finding],
-    summary: Summary | None,
+    summary: Summary,
     source: Workspace,
     outcome: Repairs | None = None,
     found: GradientMap | None = None,
 ) -> str:
-    closing = terminal.closing(findings, summary, terminal.Style()) if summary else terminal.counted(findings)
-    closing = gradient_table.headline(found) if found else closing
-    lines = [line.removeprefix("gradwhy: ") for line in closing.splitlines()] or ["no faults found"]
+    lines = gradient_table.headline(found).splitlines() if found else closing(findings, summary)
     return (
         _templates()
         .get_template("page.html")

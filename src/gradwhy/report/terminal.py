@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from gradwhy.model.findings import UNEXPLAINED, Finding, Help, Label, Summary
+from gradwhy.model.findings import UNEXPLAINED, Finding, Help, Label
 from gradwhy.model.places import Frame
-from gradwhy.model.words import amounts, plural
+from gradwhy.model.words import plural
 from gradwhy.report.text import cells, place, printable
 from gradwhy.source.workspace import Workspace
 
@@ -205,47 +205,3 @@ def on_ranks(finding: Finding) -> str:
 def counted(findings: list[Finding]) -> str:
     counts = {kind: sum(finding.severity == kind for finding in findings) for kind in ("error", "warning")}
     return " and ".join(plural(count, kind) for kind, count in counts.items() if count)
-
-
-def _weights_seen(summary: Summary) -> str:
-    changed, whole = amounts(summary.weights_changed, summary.weights)
-    about = "about " * (
-        summary.weights_estimated and summary.weights_changed < summary.weights - summary.weights_frozen
-    )
-    if about and 100 * summary.weights_changed < summary.weights - summary.weights_frozen:
-        about, changed = "", "under 1%"  # too few for a sample to count
-    until = f" by step {summary.weights_compared_in:,}" if summary.weights_compared_in else ""
-    parts = [f"{about}{changed} of {whole} weights changed{until}"] * bool(summary.weights)
-    if summary.weights_frozen:
-        parts.append(f"{amounts(summary.weights_frozen)[0]} {'is' if summary.weights_frozen == 1 else 'are'} frozen")
-    if summary.weights_unread or not summary.weights:
-        parts.append("the values of the others could not be read" if parts else "the weights could not be read")
-    idle = "the rest" if summary.weights_changed else "they"
-    return "; ".join(parts + [f"`gradwhy map` shows why {idle} did not change"] * bool(summary.weights_idle))
-
-
-def closing(findings: list[Finding], summary: Summary, style: Style, died: bool = False) -> str:
-    """The last word of a run: what was found, what was checked, and what could not be."""
-    passes = plural(summary.passes, "backward pass", "backward passes")
-    if findings:
-        text = counted(findings)
-    elif not summary.passes:
-        text = "no backward pass ran in this process, so nothing was checked"
-    elif summary.parameters_not_finite:
-        spoiled = plural(summary.parameters_not_finite, "parameter")
-        text = f"no rule that is on had a finding, but the training left NaN or infinity in {spoiled}"
-    elif died:
-        text = f"no autograd fault found in {passes}; the program ended for another reason"
-    elif not summary.updates:
-        size = plural(summary.graph_nodes, "node")
-        text = f"no faults found in {passes}, but no update was seen; graphs of up to {size}"
-    elif summary.weights_idle and not (summary.weights_changed or summary.weights_unread):
-        text = f"no rule that is on had a finding in {plural(summary.steps, 'step')}, but {_weights_seen(summary)}"
-    else:
-        text = f"no faults found in {plural(summary.steps, 'step')}: {_weights_seen(summary)}"
-    if summary.suppressed:
-        text += f" ({summary.suppressed} silenced)"
-    if summary.blind_spots and not findings and summary.passes:
-        text = text.replace("no faults found", "incomplete check; no faults found")
-    ranks = [f"{f.rule} at {place(f.cause)}: {on_ranks(f)}" for f in findings if f.ranks]
-    return "".join(map(style.remark, [text, *ranks, *(f"note: {spot}" for spot in summary.blind_spots)]))

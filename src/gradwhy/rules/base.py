@@ -31,6 +31,8 @@ class Rule(ABC, Generic[E]):
     supersedes: ClassVar[frozenset[str]] = frozenset()  # the rules whose finding on the same line has the same cause
     aftermath: ClassVar[frozenset[Aftermath]] = frozenset()
     figure: ClassVar[Figure] = Figure()
+    updates_needed: ClassVar[int] = 2  # a shorter run cannot show that the fault is absent
+    reports_early: ClassVar[bool] = False  # it is shown each `Review`
 
     @abstractmethod
     def observe(self, event: Event, run: Analyses) -> Observed[E]:

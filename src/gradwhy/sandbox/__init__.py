@@ -1,13 +1,27 @@
-"""Keep a trial from changing any file: it works in a copy-on-write view, whose changes live in a scratch folder.
+"""Keep a trial from reaching anything outside itself: files, servers and other processes.
 
-`scratch_folder` makes that folder, `contain` puts this process into the view, `refused` lists what it was not allowed,
-`connections` lists the other machines that it turned to, and `limits` says what can still get out. The rest of gradwhy
-uses only these.
+It works in a copy-on-write view, whose changes live in a `scratch_folder`. `contain` puts its Python code into that
+view. On Linux a `Supervisor` in the parent process does the same for native code and commands. `refused` lists what
+was not allowed. The rest of gradwhy uses only the names here.
 """
 
-from gradwhy.sandbox.network import connections
+from gradwhy.sandbox.blame import is_the_trials_doing, overwritten
+from gradwhy.sandbox.kernel import adopt_orphans
+from gradwhy.sandbox.processes import children_of
 from gradwhy.sandbox.refusals import refused
-from gradwhy.sandbox.scratch import scratch_folder
-from gradwhy.sandbox.start import contain, limits
+from gradwhy.sandbox.scratch import clear, is_full, scratch_folder
+from gradwhy.sandbox.start import contain
+from gradwhy.sandbox.supervisor import Supervisor
 
-__all__ = ["connections", "contain", "limits", "refused", "scratch_folder"]
+__all__ = [
+    "Supervisor",
+    "adopt_orphans",
+    "children_of",
+    "clear",
+    "contain",
+    "is_full",
+    "is_the_trials_doing",
+    "overwritten",
+    "refused",
+    "scratch_folder",
+]

@@ -33,7 +33,7 @@ _WATCHED = frozenset((*_CHANGES, *_STARTS, "open", "sqlite3.connect"))
 
 
 def install(view: View, policy: commands.Policy) -> None:
-    own = (view.scratch, temporary_path(view.scratch))
+    own = (*view.stores, temporary_path(view.scratch))
 
     def check(path: Any, dir_fd: int | None = None) -> None:
         if isinstance(path, int):

@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator
 
-from gradwhy.sandbox import real
+from gradwhy.sandbox import copies, real, refusals
 from gradwhy.sandbox.view import MARKS, View, ViewEntry
 
-LARGE = 32 << 20  # bytes; such a file is copied only to change its contents
-_FICLONE = 0x40049409
+_OWN_PROCESS = re.compile(r"/proc/(self|thread-self|\d+/task/\d+/comm)(/|$)")
 
 
 def for_writing(view: View, entry: ViewEntry, flags: int) -> str:
     """Where to open the entry with these flags."""
     if entry.is_device:
+        if not _is_harmless(entry.path):
+            raise refusals.refuse(f"writing to {entry.path}")
         return entry.location
     if entry.status is None:
         if not flags & os.O_CREAT:
@@ -28,11 +30,22 @@ def for_writing(view: View, entry: ViewEntry, flags: int) -> str:
         raise real.error(errno.EEXIST)
     if entry.is_folder:
         return own_folder(view, entry)  # an error, unless this asks for a nameless file in it
-    if entry.in_upper or not stat.S_ISREG(entry.status.st_mode):
+    if entry.in_upper or stat.S_ISLNK(entry.status.st_mode):  # a link is an error here
         return entry.location
+    if not stat.S_ISREG(entry.status.st_mode):
+        raise refusals.refuse(f"writing to {entry.path}, which another process may be reading")
     if not real.access(entry.location, os.W_OK):
         raise real.error(errno.EACCES)
     return own(view, entry, contents=not flags & os.O_TRUNC)
+
+
+def _is_harmless(device: str) -> bool:
+    """Whether it is an accelerator, a terminal or the like, and no disk and no setting of the kernel."""
+    if device.startswith(("/proc/", "/sys/")):
+        return bool(_OWN_PROCESS.match(device))
+    if os.name == "nt" or device.startswith(("/dev/fd/", "/dev/std")):
+        return True
+    return stat.S_ISCHR(real.stat(device).st_mode)
 
 
 def for_creating(view: View, entry: ViewEntry) -> str:
@@ -68,10 +81,9 @@ def own(view: View, entry: ViewEntry, contents: bool = True) -> str:
     if stat.S_ISLNK(entry.status.st_mode):
         real.symlink(real.readlink(entry.location), entry.upper)
         return entry.upper
-    with _draft(view) as draft:
-        _copy(entry.location if contents and stat.S_ISREG(entry.status.st_mode) else os.devnull, draft)
-        real.utime(draft, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
-        real.chmod(draft, stat.S_IMODE(entry.status.st_mode))
+    with _draft(view, entry.upper) as draft:
+        source = entry.location if contents and stat.S_ISREG(entry.status.st_mode) else os.devnull
+        copies.place(source, entry.status, draft, view.store_beside(entry.upper))
         try:
             real.link(draft, entry.upper)  # unlike a rename, this keeps a copy that another process is writing to
         except OSError:
@@ -81,7 +93,8 @@ def own(view: View, entry: ViewEntry, contents: bool = True) -> str:
 
 
 def is_large(entry: ViewEntry) -> bool:
-    return not entry.in_upper and not entry.is_folder and entry.status is not None and entry.status.st_size > LARGE
+    is_a_real_file = not entry.in_upper and not entry.is_folder
+    return is_a_real_file and entry.status is not None and entry.status.st_size > copies.LARGE
 
 
 def remove_file(view: View, entry: ViewEntry) -> None:
@@ -159,7 +172,7 @@ def link(view: View, source: ViewEntry, target: ViewEntry) -> None:
 
 def _own_parent(view: View, entry: ViewEntry) -> None:
     folder = entry.parent
-    if folder is None or entry.path == view.scratch:
+    if folder is None or entry.path in view.stores:
         raise real.error(errno.EBUSY)
     if folder.lower is not None and not real.access(folder.lower, os.W_OK):
         raise real.error(errno.EACCES)
@@ -176,30 +189,18 @@ def _set_lower(view: View, entry: ViewEntry, lower: str | None) -> None:
         return
     with contextlib.suppress(FileExistsError):
         real.mkdir(marks)
-    with _draft(view) as draft:
+    with _draft(view, marks) as draft:
         with real.open(draft, "wb") as stream:
             stream.write(os.fsencode(lower or ""))
         real.replace(draft, os.path.join(marks, name))
 
 
 @contextlib.contextmanager
-def _draft(view: View) -> Iterator[str]:
+def _draft(view: View, beside: str) -> Iterator[str]:
     """A place to prepare a file, so that other processes never see half of it."""
-    path = os.path.join(view.home, os.urandom(8).hex())
+    path = os.path.join(view.store_beside(beside), os.urandom(8).hex())
     try:
         yield path
     finally:
         with contextlib.suppress(OSError):
             real.unlink(path)
-
-
-def _copy(source: str, target: str) -> None:
-    with real.open(source, "rb") as reader, real.open(target, "wb") as writer:
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # Btrfs and XFS share the blocks instead
-                fcntl.ioctl(writer.fileno(), _FICLONE, reader.fileno())
-                return
-        while block := reader.read(1 << 20):
-            writer.write(block)

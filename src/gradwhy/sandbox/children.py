@@ -6,11 +6,14 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradwhy.sandbox import real
 from gradwhy.sandbox.file_functions import FileFunctions
 from gradwhy.sandbox.view import View
+
+if TYPE_CHECKING:
+    from gradwhy.sandbox.start import Guards
 
 _STARTUP = """\
 import os, sys
@@ -19,10 +22,11 @@ try:
     sys.path.insert(0, {package_root!r})
     from gradwhy.sandbox.start import join
     del sys.path[0]
-    join({scratch!r}, {temporary!r}, {kernel_guards!r})
+    join({scratch!r}, {temporary!r}, *{guards!r})
 except BaseException as error:  # `site` would print it and let the child run on the real files
-    os.write(2, ("gradwhy cannot contain this interpreter: %r\\n" % (error,)).encode())
-    os._exit(126)
+    if not {is_supervised!r}:
+        os.write(2, ("gradwhy cannot contain this interpreter: %r\\n" % (error,)).encode())
+        os._exit(126)
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 this = sys.modules.pop("sitecustomize")
 try:
@@ -43,13 +47,17 @@ exec(run())
 """
 
 
-def prepare(view: View, temporary: str, kernel_guards: bool) -> None:
+def prepare(view: View, temporary: str, guards: Guards) -> None:
     package_root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     real.mkdir(_folder(view))
     with real.open(os.path.join(_folder(view), "sitecustomize.py"), "w", encoding="utf-8") as stream:
         stream.write(
             _STARTUP.format(
-                package_root=package_root, scratch=view.scratch, temporary=temporary, kernel_guards=kernel_guards
+                package_root=package_root,
+                scratch=view.scratch,
+                temporary=temporary,
+                guards=tuple(guards),
+                is_supervised=guards.is_supervised,
             )
         )
     os.environ.update(_variables(view, os.environ))

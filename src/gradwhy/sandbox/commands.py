@@ -1,4 +1,4 @@
-"""Decide which programs a trial may start. Only Python can see the view."""
+"""Start programs in a trial. Without a supervisor only Python can see the view, so most others are refused."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwhy.launch.imports import after_import
-from gradwhy.sandbox import children, refusals
+from gradwhy.sandbox import children, refusals, signals
 from gradwhy.sandbox.file_functions import FileFunctions
 
 _READERS = frozenset(
@@ -37,8 +37,8 @@ class _Vetted(threading.local):
 
 
 class Policy:
-    def __init__(self, calls: FileFunctions, kernel_guards: bool) -> None:
-        self._calls, self._kernel_guards = calls, kernel_guards
+    def __init__(self, calls: FileFunctions, is_supervised: bool, has_landlock: bool) -> None:
+        self._calls, self._is_supervised, self._has_landlock = calls, is_supervised, has_landlock
         self._vetted = _Vetted()
 
     def install(self) -> None:
@@ -74,26 +74,43 @@ class Policy:
         @functools.wraps(original)
         def execute(process: Any, *arguments: Any) -> None:
             request = dict(zip(names, arguments, strict=True))
-            self._vet(request)
+            self._adapt(request)
             self._vetted.now = True
             try:
                 original(process, *request.values())
+                signals.started.add(process.pid)
             finally:
                 self._vetted.now = False
 
         popen._execute_child = execute
 
-    def _vet(self, request: dict[str, Any]) -> None:
+    def _adapt(self, request: dict[str, Any]) -> None:
         """Adapt the arguments of `Popen._execute_child` to the view, or refuse them."""
         given = request["args"]
         is_line = isinstance(given, str | bytes | os.PathLike)
         words = [os.fsdecode(word) for word in ([given] if is_line else given)]
+        if not self._is_supervised:
+            self._vet(request, words, is_line)
+        elif not request["shell"] and os.sep in (program := os.fsdecode(request["executable"] or words[0])):
+            entry = self._calls.find(os.path.join(os.fsdecode(request["cwd"] or "."), program))
+            if entry.status and not entry.is_untouched:  # the kernel must find a program by itself
+                request["executable"] = entry.location
+        request["env"] = children.environment(self._calls.view, request["env"])
+        if request["cwd"] is not None:
+            request["cwd"] = self._calls.working_folder(request["cwd"])
+
+    def _vet(self, request: dict[str, Any], words: list[str], is_line: bool) -> None:
         if request["shell"] or (is_line and os.name == "nt"):
             pipeline = _parse(" ".join(words) if os.name == "nt" else words[0])
         else:
             pipeline = [[os.fsdecode(request["executable"] or words[0]), *words[1:]]]
             if not _exists(pipeline[0][0], request["cwd"], request["env"]):
                 raise FileNotFoundError(2, os.strerror(2), pipeline[0][0])
+        if folders := _folders_made_by(pipeline, request["shell"]):
+            for folder in folders:
+                os.makedirs(os.path.join(os.fsdecode(request["cwd"] or "."), folder), exist_ok=True)
+            request.update(args=["true"], executable=None)
+            return
         if not pipeline or not all(children.is_python(each) or self._is_harmless(each) for each in pipeline):
             raise refusals.refuse(f"running `{words[0] if is_line else shlex.join(words)}`")
         for command in filter(children.is_python, pipeline):
@@ -106,21 +123,26 @@ class Policy:
                 request.update(args=adapted, shell=False, executable=None)
             else:
                 raise refusals.refuse(f"running the changed script of `{words[0]}` in a pipeline")
-        request["env"] = children.environment(self._calls.view, request["env"])
-        if request["cwd"] is not None:
-            request["cwd"] = self._calls.working_folder(request["cwd"])
 
     def _is_harmless(self, command: Sequence[str]) -> bool:
         name, options = os.path.basename(command[0]).lower().removesuffix(".exe"), list(command[1:])
         if name == "git":
             return _only_reads_repository(options)
         if re.fullmatch(_COMPILER, name):  # `torch.compile` builds in the scratch folder
-            return self._kernel_guards or (bool(options) and set(options) <= _VERSION_OPTIONS)
+            return self._has_landlock or (bool(options) and set(options) <= _VERSION_OPTIONS)
         if name == "nvidia-smi":
             return all(
                 not each.startswith("-") or re.match(r"-(q|L|i|m|x|-query|-format|-list|-id)", each) for each in options
             )
         return name in _READERS or options == ["--version"] or bool(set(options[:1]) & _QUERIES.get(name, set()))
+
+
+def _folders_made_by(pipeline: list[list[str]], in_a_shell: bool) -> list[str]:
+    """The folders of a lone `mkdir -p`, with which many scripts begin. None if a shell would expand them."""
+    if len(pipeline) != 1 or pipeline[0][:2] != ["mkdir", "-p"] or os.name == "nt":
+        return []
+    folders = pipeline[0][2:]
+    return [] if any(re.search(r"^-|[$~*?{[]" if in_a_shell else "^-", folder) for folder in folders) else folders
 
 
 def _only_reads_repository(options: list[str]) -> bool:

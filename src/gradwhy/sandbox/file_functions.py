@@ -55,7 +55,7 @@ class FileFunctions:
     ) -> Any:
         opening.path = file = os.fspath(file) if isinstance(file, os.PathLike) else file
         try:
-            return real.open(file, mode, buffering, encoding, errors, newline, closefd, opener or self.opener)
+            return real.builtin_open(file, mode, buffering, encoding, errors, newline, closefd, opener or self.opener)
         finally:
             opening.path = None
 
@@ -75,8 +75,7 @@ class FileFunctions:
             return real.open_descriptor(changes.for_writing(self.view, entry, flags), flags, mode)
         descriptor = real.open_descriptor(entry.location, flags, mode)
         if entry.is_folder:
-            status = os.fstat(descriptor)
-            self.view.opened_folders[status.st_dev, status.st_ino] = entry.path
+            self.view.note_open_folder(descriptor, entry)
         return descriptor
 
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
@@ -111,7 +110,7 @@ class FileFunctions:
             return real.scandir(given)
         names = self.view.names(folder)
         kinds = {}
-        if not folder.in_upper:  # spares a large data set one `stat` for each file
+        if folder.is_untouched:  # spares a large data set one `stat` for each file
             with real.scandir(folder.location) as entries:
                 kinds = {entry.name: plain_kind(entry) for entry in entries}
         shown = "" if isinstance(given, int) else os.path.join(os.fsdecode(given), "")
@@ -222,7 +221,7 @@ def holds_real_file(view: View, descriptor: int) -> bool:
     location = location_of(descriptor)
     if location is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
         return False
-    return status.st_nlink > 0 and not real.beneath(location, view.scratch)
+    return status.st_nlink > 0 and not view.owns(location)
 
 
 def _is_bytes(path: Any) -> bool:

@@ -1,109 +1,133 @@
-"""Note the other machines that Python's sockets send to, or ask about. With `--offline`, refuse them."""
+"""Python's sockets in a trial. Offline, they reach only the trial's own, also where no supervisor sees to that."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import errno
 import ipaddress
 import os
 import socket
+import stat
 import sys
-from collections.abc import Callable, Iterable
+import zlib
 from typing import Any
 
-from gradwhy.sandbox import real, refusals
+from gradwhy.sandbox import changes, real, refusals
+from gradwhy.sandbox.scratch import temporary_path
+from gradwhy.sandbox.view import View
 
-# Both are files, so that child interpreters share them.
-_MARK = "offline"
-_NOTES = "connections"  # each line is a host, or a name and an address that it stands for
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-# For each audit event, the position of its host or of its address, which is a tuple.
-_WITH_HOST = {"socket.getaddrinfo": 0, "socket.gethostbyname": 0, "socket.gethostbyaddr": 0}
-_WITH_ADDRESS = {"socket.connect": 1, "socket.sendto": 1, "socket.sendmsg": 1, "socket.getnameinfo": 0}
-_WATCHED = frozenset((*_WITH_HOST, *_WITH_ADDRESS))
-_LOOKUPS: dict[str, Callable[[Any], Iterable[Any]]] = {
-    "getaddrinfo": lambda answer: (entry[4][0] for entry in answer),
-    "gethostbyname": lambda answer: [answer],
-    "gethostbyname_ex": lambda answer: answer[2],
-}
-
-_path: str | None = None
-_noted: set[str] = set()
+_LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
+_SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
+_BOUND = "bound"  # a file with the ports and names that the trial's Python sockets have, so that children share it
 
 
-def forbid(home: str) -> None:
-    real.open(os.path.join(home, _MARK), "wb").close()
+def plain(address: Address) -> Address:
+    return getattr(address, "ipv4_mapped", None) or address
 
 
-def install(home: str) -> None:
-    global _path
-    _path = os.path.join(home, _NOTES)
-    offline = real.status(os.path.join(home, _MARK)) is not None
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _WATCHED:
-            return
-        if event in _WITH_HOST:
-            host = arguments[_WITH_HOST[event]]
-        elif isinstance(address := arguments[_WITH_ADDRESS[event]], tuple):  # a path is this machine's
-            host = address[0]
-        else:
-            return
-        if isinstance(host, str | bytes) and not _is_this_machine(os.fsdecode(host)):
-            _note(host)
-            if offline:
-                raise refusals.refuse(f"connecting to {os.fsdecode(host)}, as --offline asked")
-
-    sys.addaudithook(hook)
-    for name, addresses in _LOOKUPS.items():
-        setattr(socket, name, _noting_answers(getattr(socket, name), addresses))
+def connecting(host: str, port: object) -> str:
+    return f"connecting to {f'[{host}]' if ':' in host else host}:{port}"
 
 
-def connections() -> list[str]:
-    """The other machines that this trial and its children asked about or connected to, as the program spelled them."""
-    if _path is None or real.status(_path) is None:
-        return []
-    with real.open(_path, encoding="utf-8") as stream:
-        notes = [line.split("\t") for line in stream.read().splitlines()]
-    answers: dict[str, set[str]] = {}
-    for name, address in (note for note in notes if len(note) == 2):
-        answers.setdefault(name.lower(), set()).add(address)
-    known_by_name = set[str]().union(*answers.values())
-    local = {name for name, addresses in answers.items() if all(map(_is_this_machine, addresses))}
-    hosts: dict[str, str] = {}
-    for host in (note[0] for note in notes if len(note) == 1):
-        if host not in known_by_name and host.lower() not in local:
-            hosts.setdefault(host.lower(), host)
-    return list(hosts.values())
-
-
-def _noting_answers(original: Callable[..., Any], addresses: Callable[[Any], Iterable[Any]]) -> Callable[..., Any]:
-    """No audit event carries a look-up's answer, which is what ties the connection after it to the name."""
-
-    @functools.wraps(original)
-    def look_up(*arguments: Any, **options: Any) -> Any:
-        answer = original(*arguments, **options)
-        host = arguments[0] if arguments else options.get("host")
-        if isinstance(host, str | bytes):
-            for address in addresses(answer):
-                if isinstance(address, str) and address != os.fsdecode(host):
-                    _note(host, address)
-        return answer
-
-    return look_up
-
-
-def _note(*hosts: str | bytes) -> None:
-    line = "\t".join(" ".join(os.fsdecode(host).split()) for host in hosts)
-    if _path is not None and line not in _noted:
-        _noted.add(line)
-        with real.open(_path, "a", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(line + "\n")
-
-
-def _is_this_machine(host: str) -> bool:
+def is_this_machine(host: str) -> bool:
     try:
-        address = ipaddress.ip_address(host)
+        address = plain(ipaddress.ip_address(host))
     except ValueError:
         return host.lower() in ("", "localhost", socket.gethostname().lower())
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
+    if address.is_loopback or address.is_unspecified:
+        return True
+    if address.is_multicast or str(address).endswith(".255"):  # a socket may be bound to those too
+        return False
+    # Only an address of one of its own interfaces can be bound to. Nothing is sent.
+    with (
+        contextlib.suppress(OSError),
+        socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe,
+    ):
+        socket.SocketType.bind(probe, (str(address), 0))
+        return True
+    return False
+
+
+def install(view: View, offline: bool, is_supervised: bool) -> None:
+    own = OwnSockets(view)
+    own.install()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _LOOKUPS or event == "socket.getnameinfo":
+            host = arguments[0] if event in _LOOKUPS else arguments[0][0]
+            if isinstance(host, str | bytes) and not is_this_machine(name := os.fsdecode(host)):
+                raise refusals.refuse_offline(f"connecting to {name}")
+        elif event in _SENDS and (address := arguments[1]) is not None:
+            if isinstance(address, tuple) and isinstance(address[0], str | bytes):
+                if not is_this_machine(host := os.fsdecode(address[0])):
+                    raise refusals.refuse_offline(connecting(host, address[1]))
+            if not is_supervised:
+                own.check(address)
+
+    if offline:
+        sys.addaudithook(hook)
+
+
+class OwnSockets:
+    """Makes Unix sockets in the view, and notes what the trial binds."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._notes = view, os.path.join(view.home, _BOUND)
+
+    def install(self) -> None:
+        base = socket.SocketType
+
+        def bind(own: socket.socket, address: Any) -> None:
+            base.bind(own, self._placed(address, True))
+            with real.open(self._notes, "a", encoding="ascii") as stream:
+                stream.write(_key(own.getsockname()) + "\n")
+
+        methods = {
+            "bind": bind,
+            "connect": lambda own, address: base.connect(own, self._placed(address, False)),
+            "connect_ex": lambda own, address: base.connect_ex(own, self._placed(address, False)),
+        }
+        for name, method in methods.items():
+            setattr(socket.socket, name, method)
+
+    def _placed(self, address: Any, is_new: bool) -> Any:
+        """For a path, a short one that leads to its place in the view."""
+        if not _is_a_path(address) or self._view.owns(os.fsdecode(address)):
+            return address
+        entry = self._view.find(os.fsdecode(address), follow=not is_new)
+        if is_new and entry.status:
+            raise real.error(errno.EADDRINUSE)
+        if entry.is_device or not (is_new or entry.in_upper):
+            return address
+        location = changes.for_creating(self._view, entry) if is_new else entry.upper
+        if location == entry.path:
+            return address
+        folder, name = os.path.split(location)
+        link = os.path.join(os.path.dirname(temporary_path(self._view.scratch)), f"{zlib.crc32(os.fsencode(folder)):x}")
+        with contextlib.suppress(FileExistsError):
+            real.symlink(folder, link)
+        return os.path.join(link, name)
+
+    def check(self, address: Any) -> None:
+        if _is_a_path(address):
+            entry = self._view.find(os.fsdecode(address))
+            is_real = entry.status is not None and stat.S_ISSOCK(entry.status.st_mode) and not entry.in_upper
+            if is_real or (entry.is_device and os.path.exists(entry.path)):
+                raise refusals.refuse_offline(f"connecting to the socket {entry.path}")
+            return
+        with contextlib.suppress(FileNotFoundError), real.open(self._notes, encoding="ascii") as stream:
+            if _key(address) in stream.read().splitlines():
+                return
+        if isinstance(address, tuple):
+            raise refusals.refuse_offline(connecting(str(address[0]), address[1]))
+        raise refusals.refuse_offline(f"connecting to the socket @{os.fsdecode(address)[1:]}")
+
+
+def _is_a_path(address: Any) -> bool:
+    return isinstance(address, str | bytes) and address[:1] not in ("", b"", "\0", b"\0")
+
+
+def _key(address: Any) -> str:
+    return ascii(address[1] if isinstance(address, tuple) else os.fsdecode(address))

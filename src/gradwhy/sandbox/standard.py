@@ -53,9 +53,9 @@ def install(calls: FileFunctions) -> None:
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if original in able:
                 able.add(replacement)
-    replacements[id(real.open)] = _Replacement(calls.open_stream, real.open, 0)
+    opens = replacements[id(real.builtin_open)] = _Replacement(calls.open_stream, real.builtin_open, 0)
     for module in (builtins, io, sys.modules["_io"]):
-        vars(module)["open"] = replacements[id(real.open)]
+        vars(module)["open"] = opens
     vars(io)["FileIO"] = _raw_file_class(calls)
     vars(os)["DirEntry"] = _AlsoReal("DirEntry", (), {"accepted": (os.DirEntry, Listed)})
     for place in _EARLY_BINDERS:

@@ -21,11 +21,13 @@ _SWITCHES = {
     "DVCLIVE_TEST": "1",
     "DVC_STUDIO_OFFLINE": "true",
     "DVC_NO_ANALYTICS": "1",
-    "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 # These lead to a run, a store or a process that the user has outside the trial.
 _INHERITED = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "WANDB_SERVICE")
+
+
+has_closed_the_hub = False  # and not the user
 
 
 def forget_inherited() -> None:
@@ -34,7 +36,11 @@ def forget_inherited() -> None:
         os.environ.pop(name, None)
 
 
-def switch_off(scratch: str) -> None:
+def switch_off(scratch: str, offline: bool) -> None:
+    global has_closed_the_hub
+    if offline:  # or it would ask its server about a model, for a long time, before it turns to its cache
+        has_closed_the_hub = os.environ.get("HF_HUB_OFFLINE", "0") == "0"
+        os.environ["HF_HUB_OFFLINE"] = "1"
     store = os.path.join(scratch, "trackers")
     os.makedirs(store, exist_ok=True)
     os.environ.update(_SWITCHES, COMET_OFFLINE_DIRECTORY=os.path.join(store, "comet"))

@@ -16,8 +16,9 @@ import sys
 from typing import NamedTuple
 
 from gradwhy.sandbox import real
+from gradwhy.sandbox.scratch import HOME, SHARED_MEMORY, memory_folder
 
-MARKS = ".gradwhy-marks"
+FILES, MARKS = "files", ".gradwhy-marks"
 _MOST_LINKS = 40
 _MOST_REMEMBERED = 4096
 
@@ -48,9 +49,12 @@ class View:
     def __init__(self, scratch: str, usual_temporary: str) -> None:
         self.scratch = scratch
         self._temporary, self._usual_temporary = os.path.join(scratch, "tmp"), os.path.realpath(usual_temporary)
-        self.home = os.path.join(scratch, "sandbox")
-        self.tree = os.path.join(self.home, "files")
-        os.makedirs(self.tree, exist_ok=True)
+        self.home, self._memory = os.path.join(scratch, HOME), memory_folder(scratch)
+        self.stores = [scratch, *filter(None, [self._memory])]  # all that the trial writes is in these
+        self.tree = os.path.join(self.home, FILES)
+        self._memory_tree = self._memory and os.path.join(self._memory, FILES)
+        for tree in filter(None, (self.tree, self._memory_tree)):
+            os.makedirs(tree, exist_ok=True)
         # Any process that changes the tree writes a new stamp, which makes the others forget the folders they found.
         with real.open(os.path.join(self.home, "stamp"), "a+b") as stream:
             if not stream.tell():
@@ -81,7 +85,16 @@ class View:
     def cwd(self) -> str:
         return self.as_seen(real.getcwd())
 
+    def owns(self, location: str) -> bool:
+        return any(real.beneath(location, store) for store in self.stores)
+
+    def store_beside(self, upper: str) -> str:
+        """A folder of our own on the same disk."""
+        return self._memory if self._memory and real.beneath(upper, self._memory) else self.home
+
     def as_seen(self, location: str) -> str:
+        if self._memory_tree and real.beneath(location, self._memory_tree):
+            return SHARED_MEMORY + location[len(self._memory_tree) :]
         if not real.beneath(location, self.tree):
             return location
         if os.name != "nt":
@@ -94,6 +107,15 @@ class View:
         known = self.opened_folders.get((status.st_dev, status.st_ino)) if stat.S_ISDIR(status.st_mode) else None
         location = None if known else location_of(descriptor)
         return known or (location and self.as_seen(location))
+
+    def path_behind(self, link: str) -> str:
+        """The same for another process, by the link that Linux keeps to a folder of its."""
+        status = real.stat(link)
+        return self.opened_folders.get((status.st_dev, status.st_ino)) or self.as_seen(real.readlink(link))
+
+    def note_open_folder(self, descriptor: int, folder: ViewEntry) -> None:
+        status = os.fstat(descriptor)
+        self.opened_folders[status.st_dev, status.st_ino] = folder.path
 
     def names(self, folder: ViewEntry) -> list[str]:
         if not folder.is_folder and not folder.is_device:
@@ -108,19 +130,19 @@ class View:
                     names.pop(name, None)
             names.update(upper)
             names.pop(MARKS, None)
-        if os.path.dirname(self.scratch) in (
-            folder.path,
-            folder.lower,
-        ):  # clearing that folder must not clear the view itself
-            names.pop(os.path.basename(self.scratch), None)
+        for parent, name in map(os.path.split, self.stores):
+            if parent in (folder.path, folder.lower):  # clearing that folder must not clear the view itself
+                names.pop(name, None)
         return list(names)
 
     def child(self, folder: ViewEntry, name: str) -> ViewEntry:
         path, upper = _join(folder.path, name), _join(folder.upper, name)
         if folder.is_device or real.is_device(path):
             return ViewEntry(path, path, None, True, None, folder, True)
-        if path == self.scratch:
+        if path in self.stores:
             return ViewEntry(path, path, None, True, real.lstat(path), folder)
+        if path == SHARED_MEMORY and self._memory_tree:
+            return ViewEntry(path, self._memory_tree, path, True, real.lstat(path), folder)
         if path == self._temporary:  # a data set may wait in `$TMPDIR`
             return ViewEntry(path, path, self._usual_temporary, True, real.status(path), folder)
         lower = None if folder.lower is None else _join(folder.lower, name)
@@ -168,7 +190,7 @@ class View:
             raise real.error(errno.ENOTDIR if folder.status else errno.ENOENT)
         if len(self._folders) > _MOST_REMEMBERED:
             self._folders.clear()
-        if not real.beneath(folder.path, self.scratch):  # native code changes these without a new stamp
+        if not self.owns(folder.path):  # native code changes these without a new stamp
             self._folders[path] = stamp, folder
         return folder
 

@@ -13,7 +13,7 @@ import torch
 
 from gradwhy.model.events import Pass
 from gradwhy.model.places import Site
-from gradwhy.record import compiling, distributed, torch_api, values
+from gradwhy.record import compiling, distributed, scalers, torch_api, values
 from gradwhy.record.finite import readings
 from gradwhy.record.finite.calls import BackwardCall, Watched
 from gradwhy.record.finite.harm import BadPass, Harm, has_bad_gradient, note_infinite_starts
@@ -34,7 +34,6 @@ _FIRST_WORK = 900  # nodes that are all hooked, at the start; and so are those o
 _PASS_WORK = 30
 _WITHOUT_UPDATE = 16  # passes, after which all nodes are hooked once: a `GradScaler` may be skipping
 _SEARCHES = 4  # of the program's variables, after which they grow rare
-_NEAR_THE_ROOT = 4  # operations, as a framework may divide what was scaled
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -49,9 +48,9 @@ class Course:
 class FiniteWatch:
     def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
         self._records, self._guard = records, guard
-        self._calls: dict[Site, BackwardCall] = {}
+        self.calls: dict[Site, BackwardCall] = {}
         self.harm = Harm(records, outlet)
-        self.hindsight = Hindsight(records, self.harm, self._calls)
+        self.hindsight = Hindsight(records, self.harm, self.calls)
         self._courses: dict[Hashable, Course] = {}
         self._hops, self._work = 0, _FIRST_WORK
         self._updates, self._due = 0, _WITHOUT_UPDATE  # the pass by which there should have been another
@@ -103,10 +102,10 @@ class FiniteWatch:
         starts = list(dict.fromkeys(filter(None, map(node_of, roots))))
         if not starts or torch_api.is_tracing() or compiling.compiles_autograd():
             return None
-        call = self._calls.get(backward.site) or self._calls.setdefault(backward.site, BackwardCall())
+        call = self.calls.get(backward.site) or self.calls.setdefault(backward.site, BackwardCall())
         call.passes += 1
         self.hindsight.has_peers |= call.passes == 1 and distributed.has_peers()
-        if len(self._calls) == call.passes == 1:
+        if len(self.calls) == call.passes == 1:
             note_infinite_starts(self._records)
         tensors = [root for root in roots if isinstance(root, torch.Tensor)]
         is_loss = len(roots) == len(tensors) == 1 and tensors[0].numel() == 1 and readings.has_plain_values(tensors[0])
@@ -213,8 +212,7 @@ class FiniteWatch:
             trip = min(ends, key=lambda pair: (pair[0] not in weights, pair[1].came_in))[1]
             birth = locator.in_backward(walk, trip)
         watched.call.hooks_all = birth.in_backward  # its next pass may be in the same trouble
-        sites = [node.site.library for node in list(walk.facts.values())[:_NEAR_THE_ROOT] if node.site]
-        is_scaled = any(frame and frame.file.endswith("grad_scaler.py") for frame in sites)
+        is_scaled = any(scalers.scales(node.site) for node in list(walk.facts.values())[: scalers.NEAR_THE_ROOT])
         concerned = [leaf for leaf in (spoiled if birth.in_backward else reached) if leaf.is_weight]
         bad_pass = BadPass(watched.trouble(birth, is_scaled), backward.tick, backward.thread, concerned)
         self.harm.suspect(bad_pass, spoiled)

@@ -42,6 +42,7 @@ class CutRecurrence(Rule[ShortReach]):
     needs = frozenset({Need.CUTS, Need.LINES})
     supersedes = frozenset({"severed-graph"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
+    updates_needed = _RECURS
     figure = Figure((("stored", "used", "carries the values, but no gradient"), ("backward", "stored", "ends here")))
 
     def __init__(self) -> None:

@@ -9,6 +9,7 @@ from gradwhy.analysis.crossing import Kind
 from gradwhy.analysis.proven import handed_on_from
 from gradwhy.analysis.reuse import HandedOn, handed_on
 from gradwhy.analysis.run import Analyses
+from gradwhy.analysis.silent_crossings import GROWING_STEPS
 from gradwhy.analysis.wording.handed_on import describe_handed_on
 from gradwhy.analysis.wording.memory import as_megabytes, caller_of
 from gradwhy.model.events import Event
@@ -40,6 +41,7 @@ class GrowingGraph(Rule[Growth]):
     name = "growing-graph"
     needs = frozenset({Need.CROSSINGS})
     aftermath = frozenset({Aftermath.DISGUISES_CRASH, Aftermath.LEFT_BY_BAD_EDITS})
+    updates_needed = GROWING_STEPS + 1
     figure = Figure(across_steps=True)
 
     def observe(self, event: Event, run: Analyses) -> Observed[Growth]:

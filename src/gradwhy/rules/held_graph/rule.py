@@ -30,6 +30,7 @@ class HeldGraph(Rule[Held]):
     name = "held-graph"
     needs = frozenset({Need.LINES, Need.LIFETIMES})
     explains = frozenset({"out-of-memory"})
+    updates_needed = PILE
     figure = Figure((("loss", "stored", "the graph stays alive"),))
 
     def __init__(self) -> None:

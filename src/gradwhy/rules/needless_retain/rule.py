@@ -48,6 +48,7 @@ class NeedlessRetain(Rule[Retains]):
     name = "needless-retain"
     needs = frozenset({Need.LIFETIMES})
     aftermath = frozenset({Aftermath.LEFT_BY_GOOD_EDITS})
+    updates_needed = _NEEDLESS
     figure = Figure((("retained", "loss", "kept for nothing"),))
 
     def __init__(self) -> None:

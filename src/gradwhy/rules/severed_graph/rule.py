@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from gradwhy.analysis.cuts import BlamedCut, Suspect, blame, likeliest, loss_of, suspects_of
+from gradwhy.analysis.empty_losses import EMPTY_UPDATES
 from gradwhy.analysis.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
 from gradwhy.analysis.proven import blamed_cut, frame_at, occurrence_at
 from gradwhy.analysis.run import Analyses
@@ -74,6 +75,7 @@ class SeveredGraph(Rule[Severed]):
     explains = frozenset({"no-graph", "unreached", "exported", "hooked"})
     supersedes = frozenset({"starved-parameter"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
+    updates_needed = EMPTY_UPDATES
     figure = Figure((("cut", "used", "no graph gets through"), ("cut", "needed", "no graph gets through")))
 
     def __init__(self) -> None:

@@ -30,6 +30,7 @@ class StaleGradient(Rule[Stale]):
     name = NAME
     needs = frozenset({Need.LINES, Need.CUTS, Need.GRADIENTS})
     aftermath = frozenset({Aftermath.HIDES_OTHERS})  # gradients that leaked are wasted once they are cleared
+    updates_needed = _RECURS + 1
     figure = Figure(
         (
             ("leak", "update", "leaks into this update"),

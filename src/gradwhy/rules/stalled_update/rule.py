@@ -52,6 +52,7 @@ class Standstill(Evidence):
 class StalledUpdate(Rule[Standstill]):
     name = "stalled-update"
     needs = frozenset({Need.STALLS})
+    updates_needed = _ENOUGH
     figure = Figure((("created", "update", "sets the rate"), ("optimizer", "update", "sets the rate")))
 
     def __init__(self) -> None:

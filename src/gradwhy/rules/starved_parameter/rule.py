@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from gradwhy.analysis.cuts import BlamedCut
-from gradwhy.analysis.idle_parameters import looks_fixed
+from gradwhy.analysis.idle_parameters import STARVED_UPDATES, looks_fixed
 from gradwhy.analysis.parameters import (
     ParameterNames,
     creation_of,
@@ -17,21 +18,25 @@ from gradwhy.analysis.parameters import (
     names_of,
     real_optimizer,
 )
+from gradwhy.analysis.prospects import calls_in, may_be_skipped_later
 from gradwhy.analysis.proven import blamed_cut, making_at, names_from, occurrence_at
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
-from gradwhy.model.events import Crash, End, Event, Graph
+from gradwhy.model.events import Crash, End, Event, Graph, Review
 from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Finding
 from gradwhy.model.inspections import Need
 from gradwhy.model.places import Frame, Site
 from gradwhy.model.proofs import NeverFed, Proof
+from gradwhy.model.words import line_of, plural, quoted
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
 from gradwhy.rules.starved_parameter.targets import is_a_stop_gradient, makes_a_target
+from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 
+Excuse = Literal["library", "not-yet"]
 _MOST_LOSSES = 8
 _ORDER = 1  # after the findings of the last steps
 
@@ -49,6 +54,7 @@ class Starved(Evidence):
     created: Occurrence | None = None  # they, or else what replaced them
     is_a_target: bool = False  # a loss compares a trained result with what they compute
     may_be_meant: bool = False  # the cut is a stop-gradient, and something speaks for it
+    excuse: Excuse | None = None
 
     @property
     def remit(self) -> Remit:
@@ -59,6 +65,7 @@ class StarvedParameter(Rule[Starved | Unreduced]):
     name = "starved-parameter"
     needs = frozenset({Need.IDLE_PARAMETERS})
     explains = frozenset({"unreduced"})
+    updates_needed, reports_early = STARVED_UPDATES, True
     figure = Figure((("cut", "pass", "no gradient gets back"), ("created", "optimizer", "never learns")))
 
     def __init__(self) -> None:
@@ -69,23 +76,29 @@ class StarvedParameter(Rule[Starved | Unreduced]):
             self._losses.setdefault(event.backward.site, event)
         if isinstance(event, Crash) and event.skipped:
             yield unreduced(run.source, event)
-        if not isinstance(event, End):
+        if not isinstance(event, End | Review):
             return
         source, idle = run.source, run.idle
+        held = [leaf for optimizer in idle.optimizers for leaf in optimizer.leaves]
         for cut, leaves in idle.cut_off:
             stops = is_a_stop_gradient(source, cut)
             is_a_target = stops and makes_a_target(source, cut, self._losses.values())
             trained = {leaf for graph in self._losses.values() for leaf in graph.leaves}
             may_be_meant = is_a_target or (stops and any(looks_fixed(leaf, trained) for leaf in leaves))
-            yield replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
+            found = replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
+            # Where nothing at all gets a gradient, the end may show a severed loss instead.
+            is_open = isinstance(event, Review) and (
+                may_be_skipped_later(source, cut.frame) or not any(leaf.got_gradient for leaf in held)
+            )
+            yield replace(found, standing="open") if is_open else found
         if idle.replaced:
             optimizer = real_optimizer(idle.replaced[0])
             cause = optimizer.site.frame if optimizer.site else making_statement(source, idle.replaced[0])
             sites = (leaf.site for leaf in sorted(idle.copies, key=leaf_name) if leaf.site and leaf.site.stack)
             created = next(map(Occurrence.at, sites), None)
             yield replace(_starved(idle.replaced, cause), replaced_by=names_of(idle.copies), created=created)
-        for group in grouped(idle.never_used, lambda leaf: making_statement(source, leaf)):
-            yield replace(_starved(group, making_statement(source, group[0])), created=creation_of(source, group[0]))
+        if isinstance(event, End):
+            yield from _never_used(source, idle.never_used, held, event.is_cut_short)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Starved]:
         if not isinstance(proof, NeverFed):
@@ -107,6 +120,8 @@ class StarvedParameter(Rule[Starved | Unreduced]):
     def describe(self, evidence: Starved | Unreduced, source: Workspace) -> Finding:
         if isinstance(evidence, Unreduced):
             return describe_unreduced(self.name, evidence)
+        if evidence.excuse:
+            return Finding(self.name, "warning", _note(evidence, source), evidence.cause, evidence.parameters.common)
         parameters, copies = evidence.parameters, evidence.replaced_by
         message = f"{parameters.listing} never {parameters.get} a gradient"
         if evidence.cut is not None:
@@ -127,6 +142,32 @@ class StarvedParameter(Rule[Starved | Unreduced]):
         if copies is not None:
             _tell_replaced(finding, copies, evidence.created)
         return finding
+
+
+def _never_used(source: Workspace, leaves: Sequence[Leaf], held: list[Leaf], is_cut_short: bool) -> Iterator[Starved]:
+    in_use = {leaf.site.stack for leaf in held if leaf.site and (leaf.got_gradient or not leaf.requires_grad)}
+
+    def excuse(leaf: Leaf) -> Excuse | None:
+        """One call of a library has made it beside others that are in use, or its layer may be yet to run."""
+        if leaf.site and "framework" in leaf.site.via and leaf.site.stack in in_use:
+            return "library"
+        return "not-yet" if is_cut_short and not leaf.was_called else None
+
+    for group in grouped(leaves, lambda leaf: (making_statement(source, leaf), excuse(leaf))):
+        found = replace(_starved(group, making_statement(source, group[0])), created=creation_of(source, group[0]))
+        yield replace(found, excuse=why, standing="note") if (why := excuse(group[0])) else found
+
+
+def _note(evidence: Starved, source: Workspace) -> str:
+    parameters = evidence.parameters
+    what = quoted(parameters.common, parameters.listing) if parameters.is_whole else parameters.listing
+    updates = plural(evidence.updates, "update")
+    if evidence.excuse == "library":
+        return f"{what} got no gradient in {updates}: that is a part of a library's model which the loss does not use"
+    name = (parameters.common or "").rpartition(".")[2]
+    uses = [file.frame_of(call) for file, call in calls_in(source) if name and last_name(call) == name]
+    idle = f"{line_of(uses[0], evidence.cause)} has not run" if len(uses) == 1 else "it may be used later"
+    return f"{what} got no gradient in the first {updates}; {idle}"
 
 
 def _starved(leaves: Sequence[Leaf], cause: Frame | None) -> Starved:

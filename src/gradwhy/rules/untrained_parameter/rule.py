@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
-from gradwhy.analysis.idle_parameters import IdleInPass
+from gradwhy.analysis.idle_parameters import UNTRAINED_STEPS, IdleInPass
 from gradwhy.analysis.parameters import (
     ParameterNames,
     creation_of,
@@ -15,10 +16,11 @@ from gradwhy.analysis.parameters import (
     names_of,
     real_optimizer,
 )
+from gradwhy.analysis.prospects import may_be_updated_later
 from gradwhy.analysis.proven import making_at, maybe_at, names_from, occurrence_at
 from gradwhy.analysis.reuse import occurrence_of
 from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import End, Event
+from gradwhy.model.events import End, Event, Review
 from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
 from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding
@@ -42,6 +44,7 @@ class Untrained(Evidence):
     optimizer: Occurrence | None
     optimizer_name: str | None
     backward: Occurrence
+    holds_only_frozen: bool = False  # the optimizer
 
     @property
     def remit(self) -> Remit:
@@ -61,16 +64,20 @@ class MadeInForward(Evidence):
 class UntrainedParameter(Rule[Untrained | MadeInForward]):
     name = "untrained-parameter"
     needs = frozenset({Need.IDLE_PARAMETERS})
+    updates_needed, reports_early = UNTRAINED_STEPS, True
     figure = Figure((("created", "optimizer", "never updated"), ("created", "backward", "never updated")))
 
     def observe(self, event: Event, run: Analyses) -> Observed[Untrained | MadeInForward]:
-        if not isinstance(event, End):
+        if not isinstance(event, End | Review):
             return
         for site, steps, backward in run.idle.remade:
             yield MadeInForward(Occurrence.at(site), steps, occurrence_of(backward), order=_ORDER)
         passes = {leaf: idle for idle in run.idle.in_passes for leaf in idle.forgotten}
         for group in grouped(passes, lambda leaf: _why_left_out(run.source, leaf, passes[leaf])[1]):
-            yield _untrained(run.source, group, passes[group[0]])
+            found = _untrained(run.source, group, passes[group[0]])
+            if isinstance(event, Review) and may_be_updated_later(run.source, group[0].optimizers, run.idle.optimizers):
+                found = replace(found, standing="open")
+            yield found
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Untrained | MadeInForward]:
         if not isinstance(proof, NeverUpdated):
@@ -105,6 +112,8 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
         ]
         if evidence.reason == "replaced":
             finding.notes = [f"the optimizer was made before {them}, and its updates find none of these gradients"]
+        if evidence.holds_only_frozen:
+            finding.notes.append("the optimizer holds only frozen weights, so its updates change nothing")
         finding.evidence = {
             "parameters": list(parameters.each),
             "reason": evidence.reason,
@@ -142,6 +151,7 @@ def _untrained(source: Workspace, leaves: list[Leaf], idle: IdleInPass) -> Untra
         making_of(optimizer),
         optimizer.name if optimizer else None,
         backward,
+        optimizer is not None and not any(leaf.requires_grad for leaf in optimizer.leaves),
         order=_ORDER,
     )
 
@@ -154,7 +164,7 @@ def _trainer_of(leaf: Leaf, idle: IdleInPass) -> Optimizer | None:
         (other for other in idle.trained if other.optimizers),
         key=lambda other: (other.network != leaf.network, other.name or ""),
     )
-    return real_optimizer(ranked[0]) if ranked else idle.record.outcome.passed_over_by
+    return real_optimizer(ranked[0]) if ranked else idle.record.passed_over_by
 
 
 def _why_left_out(source: Workspace, leaf: Leaf, idle: IdleInPass) -> tuple[Reason, object]:
@@ -163,7 +173,7 @@ def _why_left_out(source: Workspace, leaf: Leaf, idle: IdleInPass) -> tuple[Reas
     if leaf.optimizers:
         return "never-stepped", optimizer
     if not trained:
-        return "replaced", optimizer
+        return "left-out" if optimizer and leaf.serial < optimizer.serial else "replaced", optimizer
     name = leaf.name or ""
     owners = {other.network for other in trained if other.network and other.network != leaf.network}
     if any(name.startswith((f"{owner}.", f"{owner}[")) for owner in owners) or (leaf.is_parameter and not leaf.name):

@@ -31,6 +31,7 @@ _ORDER_AT_THE_END = 2  # after starved parameters, and before those that were me
 class WastedBackward(Rule[Wasted]):
     name = "wasted-backward"
     needs = frozenset({Need.IDLE_PARAMETERS})
+    updates_needed = _RECURS
     figure = Figure((("backward", "made", "goes back here for nothing"),))
 
     def __init__(self) -> None:

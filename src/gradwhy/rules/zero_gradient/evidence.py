@@ -15,6 +15,7 @@ class Flatness(Evidence):
     passes: int
     is_term: bool  # the parameters do learn, from other terms
     zero_starts: tuple[tuple[str, Occurrence], ...]  # the factors that are zero, by name
+    decays: bool = False  # the weights change all the same
 
     @property
     def remit(self) -> Remit:

@@ -27,6 +27,8 @@ _WORDS = {
     "normalised": "normalise over the axis that has the alternatives",
     "product": "start one of the factors at small random values",
     "same": "compare with a copy that keeps its values: `.detach().clone()`",
+    "zero-factor": "print the other factor, such as an advantage, a mask or a weight of the loss, and see why it is 0",
+    "all-zero": "see whether the loss can fall at all for this data, and whether it depends on the model's output",
 }
 
 

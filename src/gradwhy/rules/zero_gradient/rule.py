@@ -18,6 +18,7 @@ from gradwhy.model.places import Site
 from gradwhy.model.proofs import NoSlope, Proof
 from gradwhy.operations import OPERATIONS
 from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.zero_gradient.all_zero import AllZero
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.workspace import Workspace
 
@@ -51,17 +52,27 @@ class ZeroGradient(Rule[Flatness]):
     name = "zero-gradient"
     needs = frozenset({Need.SLOPES, Need.LINES})
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
+    updates_needed = _ENOUGH
     figure = Figure((("backward", "made", "the gradient ends here"),))
 
     def __init__(self) -> None:
         self._by_call: dict[Site, Suspects] = {}
         self._excused: set[Leaf] = set()  # their gradient was zero for another reason
+        self._all_zero = AllZero()
 
     def observe(self, event: Event, run: Analyses) -> Observed[Flatness]:
-        if isinstance(event, Graph) and event.flow is not None and event.roots[0].site is not None:
-            yield from self._follow(event)
+        if isinstance(event, Graph):
+            were_all_zero = bool(self._all_zero.weights)
+            if self._all_zero.observe(event):
+                yield NameLeaves(self._all_zero.weights)
+            if event.flow is not None and event.roots[0].site is not None:
+                yield from self._follow(event)
+            if self._all_zero.weights:  # nothing learns, so no training is slowed by reading them all
+                yield WatchForSlopes(self._all_zero.weights, waits=True)
+            elif were_all_zero:
+                yield WatchForSlopes(self._witnesses())
         elif isinstance(event, End):
-            yield from self._conclude(run.source)
+            yield from list(self._conclude(run.source)) or self._if_nothing_learns()
 
     def _follow(self, graph: Graph) -> Observed[Flatness]:
         assert graph.flow is not None
@@ -114,6 +125,16 @@ class ZeroGradient(Rule[Flatness]):
                 is_long = min(term.passes, term.last_step - term.first.step + 1) >= _ENOUGH
                 if is_long and any(leaf.changed for leaf in term.weights) and not ending.is_a_bound(source):
                     yield _evidence(call, ending, list(term.weights), term.passes, True, ())
+
+    def _if_nothing_learns(self) -> Iterator[Flatness]:
+        run = self._all_zero
+        meant = [leaf for leaf in run.weights if _updates_of(leaf) >= _ENOUGH]
+        passes = max((leaf.zero_passes for leaf in meant), default=0)
+        if run.holds and run.call is not None and passes >= _ENOUGH:
+            site, kind, multiplies = run.ending or (run.call, "", False)
+            made, backward, decays = Occurrence.at(site), Occurrence.at(run.call), any(leaf.changed for leaf in meant)
+            reason = "zero-factor" if multiplies else "all-zero"
+            yield Flatness(reason, kind, made, backward, names_of(meant), passes, False, (), decays)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Flatness]:
         if isinstance(proof, NoSlope):

@@ -26,6 +26,8 @@ _REASONS = {  # what the operation does, its label, and why that gives zeros
         "both sides are equal",
         "they stay equal while the weights change, as a tensor does with its own `.detach()`, which shares its memory",
     ),
+    "zero-factor": ("multiplies by zeros", "passes only zeros back", "its other factor was 0 for every value"),
+    "all-zero": ("passes only zeros back", "the gradient ends here", "no update has had anything to go by"),
 }
 
 
@@ -37,6 +39,9 @@ def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
     frame = narrowed(source, made.frame)
     variable = next((ast.unparse(store.target) for store in stores_at(source, made.frame)), None)
     message = f"{harm}: {name_of(source, made, evidence.kind)} {does}"
+    if evidence.reason in ("zero-factor", "all-zero"):
+        message = "nothing learns: the gradient of every weight is always zero"
+        variable = variable if evidence.kind else None
     finding = Finding(rule, "error", message, frame, variable, evidence.passes)
     finding.labels = [
         made._replace(frame=frame).label("made", label),
@@ -46,5 +51,7 @@ def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
     passes = plural(evidence.passes, "backward pass", "backward passes")
     got = "got nothing from this term" if evidence.is_term else "got exactly 0"
     finding.notes = [why] + [f"{parameters.listing} {got} in all {passes} that were checked"] * (not evidence.is_static)
+    if evidence.decays:
+        finding.notes.append("the weights change all the same, as weight decay makes them, but that is no learning")
     finding.evidence = {"parameters": list(parameters.each), "node": evidence.kind, "reason": evidence.reason}
     return finding

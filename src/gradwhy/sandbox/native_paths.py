@@ -1,0 +1,100 @@
+"""Find in the view the file that a system call names.
+
+The kernel cannot enter a folder that only the view has. So a process that asks to is noted here as being there.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import NamedTuple
+
+from gradwhy.sandbox import processes, real
+from gradwhy.sandbox.seccomp import AT_CURRENT_FOLDER, Call
+from gradwhy.sandbox.view import View, ViewEntry
+
+_NO_FOLLOW = 0x100
+
+
+class Named(NamedTuple):
+    entry: ViewEntry
+    raw: str  # what the kernel would look up
+    follow: bool
+
+    @property
+    def location(self) -> str:
+        """A real folder keeps its identity when the trial writes into it, on which `rm -r` and `find` rely."""
+        entry = self.entry
+        if entry.status is None:
+            raise real.error(errno.ENOENT)
+        return entry.lower if entry.is_folder and entry.lower and self.raw != entry.upper else entry.location
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the kernel finds the same file by itself."""
+        if self.entry.is_device or self.raw == self.location:
+            return True
+        try:
+            return os.path.samestat(os.stat(self.raw, follow_symlinks=self.follow), os.lstat(self.location))
+        except OSError:
+            return False
+
+
+class NativePaths:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._folders: dict[int, str | None] = {}  # by process; None where the kernel's own is right
+
+    def named(self, call: Call, follow: bool | None = None) -> Named:
+        """The first file of a call."""
+        name = "path" if "path" in call.arguments else "name"
+        if follow is None:
+            follow = name == "path" and not call.integer("options") & _NO_FOLLOW
+        return self.find(call, call.text(name), call.integer("at", AT_CURRENT_FOLDER), follow)
+
+    def target(self, call: Call) -> Named:
+        return self.find(call, call.text("target"), call.integer("target_at", AT_CURRENT_FOLDER), False)
+
+    def find(self, call: Call, path: str, at: int = AT_CURRENT_FOLDER, follow: bool = True) -> Named:
+        raw = path
+        if path and not path.startswith("/"):
+            link = call.about("cwd" if at == AT_CURRENT_FOLDER else f"fd/{at}")
+            start = self._working_folder(call) if at == AT_CURRENT_FOLDER else self._view.path_behind(link)
+            raw, path = os.path.join(os.readlink(link), path), os.path.join(start, path)
+        return Named(self._view.find(path, follow), raw, follow)
+
+    def getcwd(self, call: Call) -> int:
+        text = os.fsencode(self._working_folder(call)) + b"\0"
+        if len(text) > call.arguments["size"]:
+            raise real.error(errno.ERANGE)
+        return call.write("buffer", text)
+
+    def chdir(self, call: Call) -> int | None:
+        named = self.named(call)
+        if named.entry.status and not named.entry.is_folder:
+            raise real.error(errno.ENOTDIR)
+        is_direct = named.is_direct
+        self._move(call, None if is_direct else named.entry.path)
+        return None if is_direct else 0
+
+    def fchdir(self, call: Call) -> None:
+        self._move(call, None)
+
+    def _working_folder(self, call: Call) -> str:
+        noted = self._noted(processes.of_thread(call.thread)) if self._folders else None
+        return noted or self._view.path_behind(call.about("cwd"))
+
+    def _noted(self, process: int) -> str | None:
+        if process not in self._folders:
+            inherited = (self._folders[one] for one in processes.ancestors(process) if one in self._folders)
+            self._folders[process] = next(inherited, None)
+        return self._folders[process]
+
+    def _move(self, call: Call, folder: str | None) -> None:
+        if folder is None and not self._folders:
+            return
+        process = processes.of_thread(call.thread)
+        if folder != self._noted(process):
+            for child in processes.children_of(process):  # they stay where they began
+                self._noted(child)
+            self._folders[process] = folder
