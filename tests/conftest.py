@@ -1,4 +1,5 @@
 import compileall
+from pathlib import Path
 
 import pytest
 
@@ -50,3 +51,13 @@ def runs(request, tmp_path_factory):
     store = (own.parent if is_worker(request.config) else own) / "runs"
     store.mkdir(exist_ok=True)
     return Runs(store)
+
+
+@pytest.fixture
+def staged(project):
+    """Stage a file of `programs/` as the project's `train.py`."""
+
+    def stage(name):
+        return project.write((Path(__file__).parent / "programs" / f"{name}.py").read_text(), prelude="")
+
+    return stage

@@ -28,7 +28,7 @@ def test_fault_is_named(program, runs):
     done = undisturbed(program, runs)
     wanted = labelled.labels(program.parent)
     hits = [labelled.matched(finding, wanted) for finding in done.findings]
-    assert hits and all(hits), done.err
+    assert hits and all(hits) and "withdrawn" not in done.err, done.err
     if done.status == 0:  # a crash hides the faults behind it
         assert set().union(*hits) == set(wanted)
 
@@ -36,7 +36,7 @@ def test_fault_is_named(program, runs):
 @pytest.mark.parametrize("program", labelled.programs("fixed*.py"), ids=labelled.name_of)
 def test_correct_program_is_quiet(program, runs):
     done = undisturbed(program, runs)
-    assert done.findings == [], done.err
+    assert done.findings == [] and "withdrawn" not in done.err, done.err
     assert done.status == 0
 
 
@@ -47,6 +47,7 @@ def test_report_is_its_snapshot(program, runs):
     done = runs.watched(program)
     report = done.err[done.err.index("\n\n") :] if done.status and "reported above" not in done.err else done.err
     report = re.sub(r"(?ms)^Traceback .*?(?=^gradwhy: )", "", report).lstrip()
+    report = re.sub(r"(inspected\): the loss (at \S+ )?).*?, and ", r"\1..., and ", report)  # it comes from fitting
     snapshot = program.with_name("report.txt")
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(report)

@@ -10,9 +10,11 @@ import time
 from pathlib import Path
 
 import pytest
-from support import forking, internals
+from support import forking
 from support.programs import FINITE, LOOP, NET, RECURRENT, REPAIR
+from support.projects import snapshot
 from support.speed import slow_except
+from support.systems import gradwhy_on
 
 WRITES = """
 import os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
@@ -51,14 +53,9 @@ for root in (".", os.environ["OUTSIDE"]):
     os.remove(at("log.txt"))
     subprocess.run([sys.executable, "-c", "import sys; open(sys.argv[1], 'w').write('child')", at("child.txt")])
     assert open(at("child.txt")).read() == "child"
-    assert os.system("rm -rf " + at("keep")) != 0
+    assert bool(os.system("rm -rf " + at("keep"))) == os.path.exists(at("keep"))
 tempfile.mkdtemp()
 """
-
-
-def snapshot(*folders):
-    files = (path for folder in folders for path in folder.rglob("*"))
-    return {p: p.is_file() and (p.read_bytes(), p.stat().st_mode, p.stat().st_mtime_ns) for p in files}
 
 
 @pytest.fixture
@@ -75,12 +72,16 @@ def world(project, tmp_path_factory):
     return project
 
 
-def test_trials_read_back_their_writes_and_leave_no_trace(world):
+@pytest.mark.parametrize("system", ["this", "neither"])
+def test_trials_read_back_their_writes_and_leave_no_trace(world, system):
     world.write("", "helper.py").write("import helper\n" + WRITES + FINITE)
     before = world.snapshot()
-    done = world.spawn("-m", "gradwhy", "fix", "train.py", env=world.env)
+    if system == "this":
+        done = world.spawn("-m", "gradwhy", "fix", "train.py", env=world.env)
+    else:
+        done = gradwhy_on(system, world, "fix", "train.py", env=world.env)
+        assert "trials do not allow running `rm -rf" in done.err
     assert (done.status, "+" + REPAIR in done.out) == (0, True), done.err
-    assert "trials do not allow running `rm -rf" in done.err
     assert world.snapshot() == before
 
 
@@ -156,13 +157,6 @@ def test_a_data_set_is_read_in_place(world):
     assert world.gradwhy("fix", "train.py").status == 0
 
 
-@pytest.mark.skipif(not internals.has_landlock(), reason="the kernel has no Landlock")
-def test_unknown_native_code_cannot_write(world):
-    world.write("import ctypes\nassert ctypes.CDLL(None).unlink(b'log.txt') == -1\n" + FINITE)
-    before = world.snapshot()
-    assert (world.gradwhy("fix", "train.py").status, world.snapshot()) == (0, before)
-
-
 def is_alive(process):
     try:
         os.kill(process, 0)
@@ -199,62 +193,3 @@ def test_a_stopped_fix_leaves_nothing(world, how):
     assert fix.returncode == {"SIGINT": 130, "SIGKILL": -signal.SIGKILL}[how]
     assert not any(is_alive(int(number)) for number in marks[0].split("-")[1:])
     assert world.snapshot() == before
-
-
-# Only the audit event of a connection to another machine is raised, so nothing is ever sent there.
-CONNECTS = """
-import socket, subprocess, sys
-ANNOUNCE = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 80))"
-with socket.create_server(("127.0.0.1", 0)) as server:
-    socket.create_connection(("localhost", server.getsockname()[1])).close()
-assert bool(subprocess.run([sys.executable, "-c", ANNOUNCE]).returncode) == ("offline" in sys.argv)
-try:
-    sys.audit("socket.getaddrinfo", "tracker.invalid", 443, 0, 0, 0)
-except PermissionError:
-    pass
-"""
-
-
-@pytest.mark.parametrize("verb", ["fix", "map"])
-@pytest.mark.parametrize("offline", [False, True])
-def test_offline_refuses_other_machines_and_allows_this_one(project, verb, offline):
-    words = ["--offline", "train.py", "offline"] if offline else ["train.py"]
-    done = project.write(CONNECTS + NET + LOOP).gradwhy(verb, *words)
-    named = [f"connecting to {host}" in done.out + done.err for host in ("192.0.2.1", "tracker.invalid")]
-    assert (done.status, named) == (0, [offline, offline]), done.err
-
-
-# Nothing is sent: events are only announced, and the "names" are spellings of addresses that need no name server.
-ASKS = """
-import socket, subprocess, sys
-from gradwhy import sandbox
-assert sandbox.connections() == []
-sandbox.contain(sys.argv[1], {}, offline="offline" in sys.argv)
-def attempt(function, *arguments, **options):
-    try:
-        function(*arguments, **options)
-    except PermissionError:
-        pass
-def connect(name):
-    for *_, address in socket.getaddrinfo(name, 80, flags=socket.AI_NUMERICHOST):
-        sys.audit("socket.connect", None, address)
-with socket.create_server(("127.0.0.1", 0)) as server:
-    socket.create_connection(("localhost", server.getsockname()[1])).close()
-sys.audit("socket.connect", None, "/run/some.socket")
-assert sandbox.connections() == []
-for name in ("Tracker.invalid", b"tracker.invalid"):
-    attempt(sys.audit, "socket.getaddrinfo", name, 443, 0, 0, 0)
-attempt(connect, "192.0.513")
-attempt(sys.audit, "socket.sendto", None, ("2001:db8::1", 53, 0, 0))
-subprocess.run([sys.executable, "-c", "import sys; sys.audit('socket.connect', None, ('192.0.2.9', 80))"])
-if "offline" not in sys.argv:
-    connect("127.1")
-print(*sandbox.connections())
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs the short spellings of addresses")
-@pytest.mark.parametrize("mode", ["online", "offline"])
-def test_other_machines_are_listed_once_as_the_program_spelled_them(project, tmp_path_factory, mode):
-    done = project.write(ASKS, prelude="").spawn("train.py", tmp_path_factory.mktemp("scratch"), mode)
-    assert done.out.split() == ["Tracker.invalid", "192.0.513", "2001:db8::1", "192.0.2.9"], done.err

@@ -160,7 +160,7 @@ def test_error_that_ends_the_program_by_a_detour_is_explained(handler, project):
 def test_unrelated_error_passes_through(project):
     done = project.write(NET + "net(data).sum().backward()\nnet(torch.ones(5))\n").report()
     assert (done.status, done.findings) == (1, [])
-    assert "ended for another reason" in done.err
+    assert "could not be checked: the program ended with RuntimeError" in done.err
 
 
 def test_crash_without_a_known_cause_is_marked_so(project):

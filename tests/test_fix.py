@@ -108,7 +108,7 @@ def test_too_few_steps_are_inconclusive(project):
 def test_a_program_that_hangs_is_stopped(project):
     done = project.write("import time\ntime.sleep(1000)").gradwhy("fix", "--timeout", "1", "train.py")
     assert done.status == 1
-    assert "no backward pass ran" in done.err
+    assert "no backward pass in 1 s" in done.err
 
 
 def test_an_unrelated_error_is_named(project):

@@ -122,6 +122,7 @@ with gradwhy.watch() as outer:
         train()
     with gradwhy.watch(ignore=["needless-retain"]) as deaf:
         train()
+net.reset_parameters()
 with gradwhy.watch(quiet=True) as again:
     train()
 print([[f.rule for f in w.findings] for w in (outer, inner, deaf, again)], outer.summary.passes)

@@ -149,7 +149,7 @@ def test_a_rank_that_goes_on_after_another_has_failed(play, project):
     ("words", "handed"),
     [
         (["--local-rank=1", "run"], ["--local-rank=1"]),
-        (["--local_rank=1", "run", "--strict"], ["--local_rank=1"]),
+        (["--local_rank=1", "run", "--select=held-graph"], ["--local_rank=1"]),
         (["run", "--local_rank", "1", "--steps", "3"], ["--local_rank", "1"]),
     ],
 )

@@ -116,7 +116,7 @@ def test_a_crash_leaves_the_map_of_the_steps_before_it(project):
 
 def test_a_program_that_never_trains_is_stopped_by_the_timeout(project):
     done = project.write("import time; time.sleep(60)").gradwhy("map", "--timeout", "0.5", "train.py")
-    assert done.status == 1 and "stopped after 0.5 s" in done.err
+    assert done.status == 1 and "no backward pass in 0.5 s" in done.err
 
 
 ONCE = """

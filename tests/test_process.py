@@ -147,7 +147,7 @@ def test_a_bug_of_ours_stops_the_recording_and_not_the_training(project):
     done = project.gradwhy("run", "train.py", env={"GRADWHY_DEBUG": ""})
     assert (done.status, done.out) == (0, "trained\n")
     assert done.err.count("the program goes on unwatched") == 1
-    assert "incomplete check" in done.err and "Traceback" not in done.err
+    assert "could not be checked" in done.err and "Traceback" not in done.err
     assert "Traceback" in project.gradwhy("run", "train.py", env={"GRADWHY_DEBUG": "1"}).err
 
 

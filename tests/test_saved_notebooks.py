@@ -74,7 +74,7 @@ def test_more_that_is_not_python(project):
         "%fs ls",
     ]
     done = write(project, cells, DATABRICKS).gradwhy("check", "train.ipynb")
-    assert done.status == 0 and "no faults found in 1 file" in done.err, done.err
+    assert done.status == 0 and "in 1 file; no training loop was found" in done.err, done.err
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_a_silent_fault_is_found_and_repaired(project, parts, rule, marker):
     done = project.gradwhy("fix", "--apply", "train.py")
     again = project.report()
     assert done.status == 0 and again.findings == [], done.err
-    assert "161 of 161 weights changed" in again.err
+    assert "161 of 161 weights learn" in again.err
 
 
 def test_the_map_is_that_of_the_unsharded_model(project):

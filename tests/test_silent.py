@@ -408,4 +408,4 @@ def test_an_optimizer_may_hold_inference_tensors(project):
             net(torch.randn(4, 8)).pow(2).mean().backward()
             optimizer.step()
     """).report()
-    assert done.findings == [] and "no faults found in 20 steps: 9 of 81 weights changed" in done.err, done.err
+    assert done.findings == [] and "9 of 81 weights learn; 72 are frozen" in done.err, done.err

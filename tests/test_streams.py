@@ -115,7 +115,7 @@ def test_a_finding_waits_until_standard_error_is_back(project):
 )
 def test_the_closing_line_outlives_the_stream(project, change):
     done = project.write(f"import io, sys\n{change}", prelude="").spawn("-m", "gradwhy", "run", "train.py")
-    assert (done.status, done.err.count("gradwhy: no backward pass")) == (0, 1)
+    assert (done.status, done.err.count("could not be checked: no backward pass")) == (0, 1)
 
 
 @pytest.mark.parametrize("closed", [[2], [0, 1, 2]], ids=str)

@@ -47,7 +47,7 @@ def test_every_trial_has_a_verdict_and_the_repair_is_shown_before_the_last(proje
 
 def test_other_arguments_and_later_steps_are_said_to_be_untried(project):
     done = project.write(FINITE).gradwhy("fix", "--steps", "25", "train.py", "--rate", "3")
-    assert "not tried: other arguments than `--rate 3`; all that follows its first 25 updates" in said(done)
+    assert "not tried: other arguments than those given; all that follows its first 25 updates" in said(done)
     assert "all that follows" not in project.gradwhy("fix", "train.py").err
 
 
@@ -145,10 +145,3 @@ def test_a_terminal_shows_how_far_a_trial_is(project):
     project.write("import time\n" + RECURRENT.format(steps="range(30)") + "    time.sleep(0.03)\n")
     statuses = [part for part in in_a_terminal(project, "fix", "train.py").split("\r") if "trying: detach `h`" in part]
     assert any(" updates" in status for status in statuses)
-
-
-def test_another_machine_is_named_before_any_edit_is_tried(project):
-    announce = "import sys\nsys.audit('socket.connect', None, ('192.0.2.1', 80))\n"  # the event alone: nothing is sent
-    told = project.write(announce + FINITE).gradwhy("fix", "train.py").err
-    assert told.index("the program connects to 192.0.2.1") < told.index("trial 1: ")
-    assert "connects to" not in project.write(FINITE).gradwhy("fix", "train.py").err

@@ -6,6 +6,8 @@ Each function imports what it needs, so that a module that moves breaks only the
 import importlib
 import os
 import pkgutil
+import platform
+import re
 import sys
 
 # Statements for a watched program, after which the recorder's next inspection raises a TypeError.
@@ -154,3 +156,8 @@ def has_landlock():
         return sys.platform == "linux" and kernel.call(444, None, 0, 1) >= 3
     except OSError:
         return False
+
+
+def can_supervise():
+    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and release >= (5, 9)

@@ -7,6 +7,11 @@ from support import forking
 from support.programs import PRELUDE
 
 
+def snapshot(*folders):
+    files = (path for folder in folders for path in folder.rglob("*"))
+    return {p: p.is_file() and (p.read_bytes(), p.stat().st_mode, p.stat().st_mtime_ns) for p in files}
+
+
 class Project:
     """A folder with a `train.py` in it."""
 

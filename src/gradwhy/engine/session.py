@@ -271,5 +271,5 @@ class Session:
 
     def _recording_failed(self, error: Exception) -> None:
         text = f"recording stopped after {our_bug(error)}"
-        self._failures.append(f"{text}; nothing after that was checked")
+        self._failures.append(f"{text}; nothing after that was seen")
         self._warn(f"{text}; the program goes on unwatched")

@@ -14,7 +14,8 @@ def closing(findings: list[Finding], summary: Summary) -> list[str]:
     """The closing line, and the notes that follow it."""
     silenced = f" ({summary.suppressed} silenced)" * bool(summary.suppressed)
     ranks = [f"{f.rule} at {place(f.cause)}: {on_ranks(f)}" for f in findings if f.ranks]
-    notes = [f"note: {note}" for note in (*summary.blind_spots, *summary.notes)]
+    said = summary.unchecked[: summary.verdict == "unchecked"]
+    notes = [f"note: {note}" for note in (*summary.blind_spots, *summary.notes) if note not in said]
     return [_verdict(findings, summary) + silenced, *ranks, *notes]
 
 
@@ -31,10 +32,8 @@ def _verdict(findings: list[Finding], summary: Summary) -> str:
         return counted(findings) + f" in {steps}: {_seen(summary)}" * (has_trained and summary.exception is None)
     if summary.verdict == "unchecked":
         return f"could not be checked: {summary.unchecked[0]}" + f"; in {steps}, {_seen(summary)}" * has_trained
-    if summary.parameters_not_finite:
-        spoiled = plural(summary.parameters_not_finite, "parameter")
-        return f"no rule that is on had a finding, but the training left NaN or infinity in {spoiled}"
-    found = "no rule that is on had a finding" if summary.learns_nothing else "no faults found"
+    is_harmed = summary.learns_nothing or summary.parameters_not_finite
+    found = "no rule that is on had a finding" if is_harmed else "no faults found"
     return f"{'incomplete check; ' * bool(summary.blind_spots)}{found} in {steps}: {_seen(summary)}"
 
 
@@ -51,6 +50,8 @@ def _seen(summary: Summary) -> str:
 
 
 def _weights(summary: Summary) -> str:
+    if summary.parameters_not_finite:
+        return f"the training left NaN or infinity in {plural(summary.parameters_not_finite, 'parameter')}"
     learning, whole = amounts(summary.weights_learning, summary.weights)
     trainable = summary.weights - summary.weights_frozen
     about = ""

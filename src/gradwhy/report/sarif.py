@@ -106,11 +106,10 @@ def _result(finding: Finding, rules: list[str], locations: _Locations) -> dict[s
 def to_sarif(findings: list[Finding], summary: Summary, source: Workspace, unchecked: Mapping[str, str]) -> str:
     """`unchecked` has the blind spots that are failures, each with its file."""
     rules, locations = [*registry.NAMES, UNEXPLAINED], _Locations(source)
-    doubts = dict.fromkeys([*summary.blind_spots, *(() if findings else summary.unchecked)])
     invocation = {
         "executionSuccessful": not (unchecked or summary.recording_failed or summary.verdict == "unfinished"),
-        "toolExecutionNotifications": [_notification(spot, unchecked.get(spot)) for spot in doubts],
-        "properties": {"verdict": summary.verdict},
+        "toolExecutionNotifications": [_notification(spot, unchecked.get(spot)) for spot in summary.blind_spots],
+        "properties": {"verdict": summary.verdict, "unchecked": summary.unchecked},
     }
     run = {
         "tool": {"driver": {"name": "gradwhy", "version": __version__, "rules": [_rule(name) for name in rules]}},

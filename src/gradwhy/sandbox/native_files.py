@@ -43,7 +43,7 @@ class NativeFiles:
         if entry.status and stat.S_ISFIFO(entry.status.st_mode):  # it would wait for a partner, and stop all others
             raise refusals.refuse(f"opening the named pipe {entry.path} from native code")
         descriptor = os.open(location, flags, call.integer("mode"))
-        if entry.is_folder:
+        if entry.is_folder and self._view.as_seen(location) != entry.path:  # a real one that the trial has renamed
             self._view.note_open_folder(descriptor, entry)
         return call.hand_over(descriptor, flags)
 

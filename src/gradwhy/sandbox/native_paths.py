@@ -27,7 +27,7 @@ class Named(NamedTuple):
         entry = self.entry
         if entry.status is None:
             raise real.error(errno.ENOENT)
-        return entry.lower if entry.is_folder and entry.lower and self.raw != entry.upper else entry.location
+        return entry.path if entry.is_folder and entry.lower == entry.path else entry.location
 
     @property
     def is_direct(self) -> bool:
@@ -35,9 +35,10 @@ class Named(NamedTuple):
         if self.entry.is_device or self.raw == self.location:
             return True
         try:
-            return os.path.samestat(os.stat(self.raw, follow_symlinks=self.follow), os.lstat(self.location))
+            found = os.stat(self.raw, follow_symlinks=self.follow)
         except OSError:
             return False
+        return any(os.path.samestat(found, os.lstat(one)) for one in {self.location, self.entry.location})
 
 
 class NativePaths:
