@@ -48,7 +48,6 @@ def test_a_read_only_lmdb(staged):
 def test_datasets_with_a_cold_cache(staged):
     project = staged("trials/datasets_first_load")
     needing(project, "datasets")
-    project.preload = ()
     repairs(project, env={"HF_HOME": str(project.folder / "hf")})
 
 
@@ -203,9 +202,10 @@ assert ctypes.CDLL(None).unlink(b"data") == -1 and os.system("rm data") != 0
 @pytest.mark.slow
 def test_a_model_that_is_not_in_the_cache_names_the_flag(project):
     needing(project, "transformers")
-    project.preload = ()  # the Hub's client reads its variables as it is imported
-    project.write("from transformers import AutoConfig\nAutoConfig.from_pretrained('distilbert/distilgpt2')")
-    done = project.gradwhy("fix", "train.py", env={"HF_HOME": str(project.folder / "hf"), "HF_HUB_OFFLINE": "0"})
+    project.write(
+        "import transformers\ntransformers.AutoConfig.from_pretrained('distilbert/distilgpt2', cache_dir='hf')"
+    )
+    done = project.gradwhy("fix", "train.py", env={"HF_HUB_OFFLINE": "0"})
     assert "Hugging Face Hub for what is not in your cache; --no-offline allows that" in done.err, done.err
 
 
@@ -215,7 +215,6 @@ def test_a_fine_tune_of_a_pretrained_model(staged):
     project = staged("trials/fine_tune")
     for package in ("transformers", "datasets"):
         needing(project, package)
-    project.preload = ()
     ran = project.report()  # which fills the Hub's cache
     if "huggingface.co" in (ran.document["summary"]["exception"] or {}).get("message", ""):
         pytest.skip("the model cannot be downloaded")

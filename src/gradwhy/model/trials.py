@@ -11,6 +11,7 @@ from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.gradient_map import GradientMap
 from gradwhy.model.places import Frame, Stack
 
+LOOKUP = "looking up a host name"  # which libraries do unasked, and do without
 Ending = Literal["finished", "enough", "failed", "timeout", "lost"]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gradwhy.model.trials import Refusal, Trial
+from gradwhy.model.trials import LOOKUP, Refusal, Trial
 from gradwhy.model.words import plural
 
 _MORE_TIME = "--timeout gives it longer"
@@ -32,9 +32,9 @@ def stopped_by(refusal: Refusal) -> str:
 
 def notes_on_refusals(trial: Trial) -> list[str]:
     """Those that are not known to have stopped the program."""
-    others = trial.refusals[trial.was_refused :][:_MOST_REFUSALS]
     is_a_riddle = trial.ending in ("failed", "lost", "timeout") and not (trial.is_explained or trial.was_refused)
+    others = [one for one in trial.refusals[trial.was_refused :] if is_a_riddle or one.action != LOOKUP]
     return [
         f"trials do not allow {refusal.words}" + ". That may be why the program stopped" * (is_a_riddle and not at)
-        for at, refusal in enumerate(others)
+        for at, refusal in enumerate(others[:_MOST_REFUSALS])
     ]

@@ -75,7 +75,7 @@ class FileFunctions:
             return real.open_descriptor(changes.for_writing(self.view, entry, flags), flags, mode)
         descriptor = real.open_descriptor(entry.location, flags, mode)
         if entry.is_folder:
-            self.view.note_open_folder(descriptor, entry)
+            self.view.note_folder(os.fstat(descriptor), entry)
         return descriptor
 
     def stat(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:

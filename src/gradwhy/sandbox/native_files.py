@@ -42,10 +42,7 @@ class NativeFiles:
             location = named.location
         if entry.status and stat.S_ISFIFO(entry.status.st_mode):  # it would wait for a partner, and stop all others
             raise refusals.refuse(f"opening the named pipe {entry.path} from native code")
-        descriptor = os.open(location, flags, call.integer("mode"))
-        if entry.is_folder and self._view.as_seen(location) != entry.path:  # a real one that the trial has renamed
-            self._view.note_open_folder(descriptor, entry)
-        return call.hand_over(descriptor, flags)
+        return call.hand_over(os.open(location, flags, call.integer("mode")), flags)
 
     def inspect(self, call: Call) -> int | None:
         if "name" in call.arguments and not call.text("name"):  # the link that a descriptor stands for

@@ -27,7 +27,7 @@ class Named(NamedTuple):
         entry = self.entry
         if entry.status is None:
             raise real.error(errno.ENOENT)
-        return entry.path if entry.is_folder and entry.lower == entry.path else entry.location
+        return _real_folder(entry) or entry.location
 
     @property
     def is_direct(self) -> bool:
@@ -39,6 +39,11 @@ class Named(NamedTuple):
         except OSError:
             return False
         return any(os.path.samestat(found, os.lstat(one)) for one in {self.location, self.entry.location})
+
+
+def _real_folder(entry: ViewEntry) -> str | None:
+    """The one that an entry stands for. Those in `TMPDIR` only show the user's, and are the trial's own."""
+    return entry.lower if entry.is_folder and entry.upper != entry.path else None
 
 
 class NativePaths:
@@ -62,7 +67,10 @@ class NativePaths:
             link = call.about("cwd" if at == AT_CURRENT_FOLDER else f"fd/{at}")
             start = self._working_folder(call) if at == AT_CURRENT_FOLDER else self._view.path_behind(link)
             raw, path = os.path.join(os.readlink(link), path), os.path.join(start, path)
-        return Named(self._view.find(path, follow), raw, follow)
+        entry = self._view.find(path, follow)
+        if (folder := _real_folder(entry)) and folder != entry.path:
+            self._view.note_folder(os.lstat(folder), entry)  # the kernel knows it by the name that it had before
+        return Named(entry, raw, follow)
 
     def getcwd(self, call: Call) -> int:
         text = os.fsencode(self._working_folder(call)) + b"\0"

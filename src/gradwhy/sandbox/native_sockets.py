@@ -10,6 +10,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
+from gradwhy.model.trials import LOOKUP
 from gradwhy.sandbox import network, real, refusals
 from gradwhy.sandbox.native_paths import NativePaths
 from gradwhy.sandbox.seccomp import Call
@@ -64,7 +65,7 @@ class NativeSockets:
             self._check_holders(set(_holders_of_name(name)), f"connecting to the socket {os.fsdecode(name)}")
 
     def _check_port(self, host: network.Address, port: int) -> None:
-        action = "looking up a host name" if port == _NAME_SERVICE else network.connecting(str(host), port)
+        action = LOOKUP if port == _NAME_SERVICE else network.connecting(str(host), port)
         if not network.is_this_machine(str(host)):
             raise refusals.refuse_offline(action)
         self._check_holders(set(_holders_of_port(host, port)), action)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import ModuleType
@@ -22,6 +23,7 @@ _SWITCHES = {
     "DVC_STUDIO_OFFLINE": "true",
     "DVC_NO_ANALYTICS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
 }
 # These lead to a run, a store or a process that the user has outside the trial.
 _INHERITED = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "WANDB_SERVICE")
@@ -41,6 +43,8 @@ def switch_off(scratch: str, offline: bool) -> None:
     if offline:  # or it would ask its server about a model, for a long time, before it turns to its cache
         has_closed_the_hub = os.environ.get("HF_HUB_OFFLINE", "0") == "0"
         os.environ["HF_HUB_OFFLINE"] = "1"
+        for name in ("huggingface_hub.constants", "datasets.config"):  # the program may set that variable too
+            after_import(name, functools.partial(_close_the_hub, name))
     store = os.path.join(scratch, "trackers")
     os.makedirs(store, exist_ok=True)
     os.environ.update(_SWITCHES, COMET_OFFLINE_DIRECTORY=os.path.join(store, "comet"))
@@ -48,6 +52,11 @@ def switch_off(scratch: str, offline: bool) -> None:
     tracker_mlflow.install(os.path.join(store, "mlflow"))
     tracker_wandb.install()
     after_import("tensorboard.compat", _keep_tensorboard_in_python)
+
+
+def _close_the_hub(module: str) -> None:
+    if "HF_HUB_OFFLINE" in (settings := vars(sys.modules[module])):
+        settings["HF_HUB_OFFLINE"] = True
 
 
 def _keep_tensorboard_in_python() -> None:

@@ -113,8 +113,7 @@ class View:
         status = real.stat(link)
         return self.opened_folders.get((status.st_dev, status.st_ino)) or self.as_seen(real.readlink(link))
 
-    def note_open_folder(self, descriptor: int, folder: ViewEntry) -> None:
-        status = os.fstat(descriptor)
+    def note_folder(self, status: os.stat_result, folder: ViewEntry) -> None:
         self.opened_folders[status.st_dev, status.st_ino] = folder.path
 
     def names(self, folder: ViewEntry) -> list[str]:
