@@ -179,3 +179,9 @@ def test_works_under_coverage_and_pdb(project):
         "import io, pdb\npdb.Pdb(stdin=io.StringIO('n\\n' * 5 + 'c\\n'), stdout=io.StringIO()).set_trace()\n" + CARRIED
     )
     assert project.report().places == [("carried-state", project.line())]
+
+
+def test_a_program_with_its_own_hook_for_the_import_of_torch(staged):
+    project = staged("import_hook")
+    done, alone = project.spawn("-m", "gradwhy", "run", "train.py"), project.spawn("train.py")
+    assert (done.status, done.out, "no faults found in 30 steps" in done.err) == (0, alone.out, True), done.err

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from typing import NamedTuple
 
 from gradwhy.sandbox import processes, real
@@ -14,6 +15,7 @@ from gradwhy.sandbox.seccomp import AT_CURRENT_FOLDER, Call
 from gradwhy.sandbox.view import View, ViewEntry
 
 _NO_FOLLOW = 0x100
+_OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/self|proc/thread-self)/fd/(\d+)(/.*|)")
 
 
 class Named(NamedTuple):
@@ -63,7 +65,11 @@ class NativePaths:
 
     def find(self, call: Call, path: str, at: int = AT_CURRENT_FOLDER, follow: bool = True) -> Named:
         raw = path
-        if path and not path.startswith("/"):
+        if (own := _OWN_DESCRIPTOR.fullmatch(path)) and (follow or own[2]):
+            link = call.about(f"fd/{own[1]}")
+            if os.readlink(link).startswith("/") and os.stat(link).st_nlink:  # a file with a name, and no pipe
+                raw, path = link + own[2], self._view.path_behind(link) + own[2]
+        elif path and not path.startswith("/"):
             link = call.about("cwd" if at == AT_CURRENT_FOLDER else f"fd/{at}")
             start = self._working_folder(call) if at == AT_CURRENT_FOLDER else self._view.path_behind(link)
             raw, path = os.path.join(os.readlink(link), path), os.path.join(start, path)
