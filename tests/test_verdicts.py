@@ -163,6 +163,12 @@ STAGES = {
     "a cut in a warm-up": CUT.replace("net[0](data){}", "net[0](data).detach() if step < 60 else net[0](data)"),
     "a group that is added": HEAD_ONLY
     + "    net.zero_grad()\n    if step == 60: optimizer.add_param_group({'params': net[0].parameters()})",
+    "a term that is added": "for step in range(90):\n    loss = net[2]((h := net[0](data)).detach()).sum()\n"
+    "    if step > 60: loss = loss + h.sum()\n    optimizer.zero_grad(); loss.backward(); optimizer.step()",
+    "a second loop": CUT.format(".detach()") + LOOP,
+    "a function that is called twice": "def train(part):\n    optimizer = torch.optim.SGD(part.parameters(), 0.1)"
+    + LOOP.replace("20", "50").replace("optimizer.z", "net.z").replace("\n", "\n    ")
+    + "\ntrain(net[2])\ntrain(net)",
     "a second optimizer": HEAD_ONLY + "optimizer = torch.optim.SGD(net.parameters(), 0.1); net.zero_grad()" + LOOP,
     "an optimizer that waits": "late = torch.optim.SGD(net[0].parameters(), 0.1)\n"
     + HEAD_ONLY
@@ -177,8 +183,11 @@ def test_nothing_is_said_early_of_a_stage_that_the_source_can_end(project, name)
 
 
 def test_an_early_finding_that_later_steps_disprove_is_withdrawn(project):
-    done = project.write(NET + CUT.format(".detach()") + LOOP + KILLED).report()
-    assert (done.findings, "starved-parameter at train.py:11 is withdrawn" in last_line(done)) == ([], True), done.err
+    stop = "class Stop(nn.Module):\n    def forward(self, h):\n        return h.detach()\nnet[1] = Stop()"
+    swap = "    if step == 60: net[1] = nn.Tanh()"
+    done = project.write(NET + stop + LOOP.replace("20", "90") + swap + KILLED).report()
+    withdrawn = f"starved-parameter at train.py:{project.line('.detach()')} is withdrawn"
+    assert (done.findings, withdrawn in last_line(done)) == ([], True), done.err
 
 
 def test_json_on_standard_output_has_the_verdict_and_the_exception(staged):

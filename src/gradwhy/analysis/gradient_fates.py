@@ -64,11 +64,17 @@ class Unused:
     since: int
     steps: int
     outcome: Outcome
-    passed_over_before: Optimizer | None = None  # a window may close between a pass and its update
+    earlier: Outcome | None = None  # a window may close, or a review come, between a pass and its update
 
     @property
     def passed_over_by(self) -> Optimizer | None:
-        return self.outcome.passed_over_by or self.passed_over_before
+        return self.outcome.passed_over_by or (self.earlier and self.earlier.passed_over_by)
+
+    @property
+    def trained(self) -> set[Leaf]:
+        """By the pass that gives it gradients."""
+        is_alike = self.earlier is not None and self.earlier.graph is self.outcome.graph
+        return self.outcome.trained or (self.earlier.trained if self.earlier and is_alike else set())
 
 
 class GradientFates:
@@ -153,7 +159,7 @@ class GradientFates:
             unused = self.unused.get(leaf)
             if unused is not None:
                 unused.steps += now.step != unused.outcome.backward.step or not leaf.stepped
-                unused.passed_over_before, unused.outcome = unused.outcome.passed_over_by, outcome
+                unused.earlier, unused.outcome = unused.outcome, outcome
             elif (leaf.is_parameter or leaf.optimizers or leaf.shape in ((), (1,))) and len(self.unused) < _MOST_UNUSED:
                 self.unused[leaf] = Unused(now.tick, 1, outcome)
 

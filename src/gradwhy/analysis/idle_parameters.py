@@ -53,6 +53,7 @@ class Idle(NamedTuple):
     in_passes: Sequence[IdleInPass] = ()
     remade: Sequence[Remade] = ()
     optimizers: Sequence[Optimizer] = ()
+    calls: Sequence[Site] = ()  # of backward
 
 
 class IdleParameters:
@@ -105,7 +106,7 @@ class IdleParameters:
         unused = {
             leaf: record
             for leaf, record in self._unused_for(UNTRAINED_STEPS).items()
-            if leaf.is_parameter or leaf.in_module or leaf.optimizers or (leaf.name and record.outcome.trained)
+            if leaf.is_parameter or leaf.in_module or leaf.optimizers or (leaf.name and record.trained)
         }
         optimizers = yield from ListOptimizers()
         starved = [leaf for leaf in _starving(optimizers, STARVED_UPDATES) if explained.isdisjoint(leaf.optimizers)]
@@ -126,6 +127,7 @@ class IdleParameters:
                 if len(steps) >= UNTRAINED_STEPS
             ],
             optimizers,
+            list(self._calls),
         )
 
 
@@ -145,7 +147,7 @@ def _by_pass(unused: dict[Leaf, Unused]) -> Iterator[IdleInPass]:
     for record in {record.outcome.backward.site: record for record in unused.values()}.values():
         reached = record.outcome.graph.leaves
         idle = {leaf for leaf in unused if leaf in reached}
-        trained = {leaf for leaf in reached - idle if leaf.got_gradient} | record.outcome.trained
+        trained = {leaf for leaf in reached - idle if leaf.got_gradient} | record.trained
         meant = {network_of(leaf) for leaf in idle if sign_of_intent(leaf, trained)}
         remade = set() if trained else _passed_over(idle, record.passed_over_by)
         fixed = {leaf for leaf in idle - remade if network_of(leaf) in meant}

@@ -113,14 +113,12 @@ class Leaves:
 
     def enrol(self, tracked: TrackedOptimizer) -> None:
         """Read which parameters an optimizer holds; programs add and replace them as they go."""
+        self.note_decay()
         groups = getattr(tracked.optimizer(), "param_groups", ())
         members = [self.track(tensor) for group in groups for tensor in group["params"]]
         if members == tracked.members:
             return
         owner = tracked.fact
-        decays = (bool(group.get("weight_decay")) for group in groups for _ in group["params"])
-        for member, is_decayed in zip(members, decays, strict=True):
-            member.fact.decays |= is_decayed
         for member in set(tracked.members) - set(members):
             member.fact.optimizers = [other for other in member.fact.optimizers if other is not owner]
         for member in members:
@@ -128,6 +126,13 @@ class Leaves:
                 member.fact.optimizers = [*member.fact.optimizers[-7:], owner]
         tracked.members, owner.leaves = members, [member.fact for member in members]
         tracked.waiting, tracked.size = list(members), len(members)
+
+    def note_decay(self) -> None:
+        """Mark the parameters of new groups with weight decay."""
+        for tracked in self.optimizers():
+            for group in getattr(tracked.optimizer(), "param_groups", ()) if tracked.size < 0 else ():
+                for tensor in group["params"] if group.get("weight_decay") else ():
+                    self.track(tensor).fact.decays = True
 
     def enrol_new(self) -> None:
         for tracked in self.optimizers():

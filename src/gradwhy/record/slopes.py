@@ -50,6 +50,7 @@ class Slopes:
         if running.probe is not None:
             running.probe.remove()
             running.graph = replace(graph, flow=running.probe.flow)
+        self._records.leaves.note_decay()
         with values.unseen():
             for leaf in graph.leaves:
                 if not leaf.has_slope and leaf.is_weight:

@@ -18,7 +18,7 @@ from gradwhy.analysis.parameters import (
     names_of,
     real_optimizer,
 )
-from gradwhy.analysis.prospects import calls_in, may_be_skipped_later
+from gradwhy.analysis.prospects import calls_in, may_be_reached_later
 from gradwhy.analysis.proven import blamed_cut, making_at, names_from, occurrence_at
 from gradwhy.analysis.run import Analyses
 from gradwhy.analysis.wording.cuts import describe_cut
@@ -88,7 +88,7 @@ class StarvedParameter(Rule[Starved | Unreduced]):
             found = replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
             # Where nothing at all gets a gradient, the end may show a severed loss instead.
             is_open = isinstance(event, Review) and (
-                may_be_skipped_later(source, cut.frame) or not any(leaf.got_gradient for leaf in held)
+                may_be_reached_later(source, cut.frame, idle.calls) or not any(leaf.got_gradient for leaf in held)
             )
             yield replace(found, standing="open") if is_open else found
         if idle.replaced:
