@@ -239,6 +239,7 @@ import ctypes, os, signal
 assert ctypes.CDLL(None).kill({bystander.pid}, 9) == ctypes.CDLL(None).killpg({bystander.pid}, 9) == -1
 assert os.system("kill -9 {bystander.pid}") and not os.system("sleep 99 & kill $!")
 os.kill(os.getppid(), 0)
+assert ctypes.CDLL(None).prlimit({bystander.pid}, 7, bytes(16), None) == -1
 {NET}{LOOP}
 signal.pidfd_send_signal(os.pidfd_open({bystander.pid}), 9)
 """)
@@ -250,7 +251,7 @@ signal.pidfd_send_signal(os.pidfd_open({bystander.pid}), 9)
 
 @pytest.mark.parametrize("verb", ["run", "fix", "map"])
 def test_an_argument_that_an_error_quotes_is_in_no_report(project, verb):
-    project.write(NET + LOOP.replace("20", "2") + "import sys\nraise ValueError(f'bad key {sys.argv[1][6:]!r}')")
-    project.gradwhy(verb, "--json", "r.json", "--html", "r.html", "train.py", "--key=dummy-789")
+    project.write(NET + LOOP.replace("20", "2") + "import sys\nraise ValueError(f'bad key {sys.argv[1][13:22]!r}')")
+    project.gradwhy(verb, "--json", "r.json", "--html", "r.html", "train.py", "--db=pg://me:dummy-789@host/runs")
     assert "bad key '<argument 1>'" in project.read("r.json")
     assert "dummy-789" not in project.read("r.json") + project.read("r.html")

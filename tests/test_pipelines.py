@@ -137,6 +137,8 @@ ln -s twin/x link && ln twin/y hard && cat link && readlink link
 tar cf all.tar twin moved && mkdir back && tar xf all.tar -C back && rm all.tar
 gzip twin/x && gzip -d twin/x.gz
 chmod 600 data/y && touch -d 2001-01-01 data/y && stat -c '%a %y' data/y && truncate -s 2 data/y
+mkfifo pipe && { echo piped > pipe & cat pipe; } && rm pipe
+ln data/deep_link hard_too && [ data/deep_link -ef hard_too ]
 rmdir data 2>/dev/null || echo not empty
 cd out/d && "$0" -c "import os; open('by_python', 'w').write(str(os.listdir('..').count('d')))" && cd ../..
 "$0" -IS -c "import shutil; shutil.rmtree('back/moved'); shutil.rmtree('tree')"
@@ -149,7 +151,14 @@ find . -type f ! -name train.py ! -name listed | sort | xargs cat
 @pytest.mark.parametrize("system", slow_except(["container", "no Landlock"], ["container"]))
 def test_commands_do_in_a_trial_what_they_do_outside(project, tmp_path_factory, system):
     def prepare(folder):
-        for name in ("data/x", "data/y", "data/other/z", "data/deep/1/2/3/4/5/6/7/8/9/leaf", "tree/a/b"):
+        for name in (
+            "data/x",
+            "data/y",
+            "data/other/z",
+            "data/deep/1/2/3/4/5/6/7/8/9/leaf",
+            "data/deep_link",
+            "tree/a/b",
+        ):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(f"old {name}\n")
         return folder

@@ -114,6 +114,17 @@ def test_an_optimizer_that_holds_only_frozen_weights(staged):
     assert (done.places, "holds only frozen" in done.err) == ([("untrained-parameter", project.line("Adam"))], True)
 
 
+@pytest.mark.parametrize("swap", ["net[2] = nn.Linear(3, 3)", "net = __import__('copy').deepcopy(net)"])
+def test_a_part_that_is_replaced_after_the_optimizer_has_begun(project, swap):
+    done = project.write(NET + LOOP.replace("20", "1000") + f"    if step == 5: {swap}").report()
+    assert [rule for rule, _ in done.places] == ["untrained-parameter"], done.err
+    assert (done.document["summary"]["updates"], done.err.count("warning["), "withdrawn" in done.err) == (
+        1000,
+        1,
+        False,
+    )
+
+
 def test_moments_are_no_weights(staged):
     assert last_line(staged("verdicts/moments_counted_as_weights").report()).endswith(", and 10 of 10 weights learn")
 
@@ -165,6 +176,9 @@ STAGES = {
     + "    net.zero_grad()\n    if step == 60: optimizer.add_param_group({'params': net[0].parameters()})",
     "a term that is added": "for step in range(90):\n    loss = net[2]((h := net[0](data)).detach()).sum()\n"
     "    if step > 60: loss = loss + h.sum()\n    optimizer.zero_grad(); loss.backward(); optimizer.step()",
+    "a new optimizer in a long run": HEAD_ONLY.replace("90", "300").replace("optimizer.z", "net.z")
+    + "optimizer = torch.optim.SGD(net.parameters(), 0.1)"
+    + LOOP,
     "a second loop": CUT.format(".detach()") + LOOP,
     "a function that is called twice": "def train(part):\n    optimizer = torch.optim.SGD(part.parameters(), 0.1)"
     + LOOP.replace("20", "50").replace("optimizer.z", "net.z").replace("\n", "\n    ")

@@ -64,7 +64,7 @@ class Unused:
     since: int
     steps: int
     outcome: Outcome
-    earlier: Outcome | None = None  # a window may close, or a review come, between a pass and its update
+    earlier: Outcome | None = None  # the last whose update was seen; a window may close before that of the latest
 
     @property
     def passed_over_by(self) -> Optimizer | None:
@@ -159,7 +159,9 @@ class GradientFates:
             unused = self.unused.get(leaf)
             if unused is not None:
                 unused.steps += now.step != unused.outcome.backward.step or not leaf.stepped
-                unused.earlier, unused.outcome = unused.outcome, outcome
+                if unused.outcome.passed_over_by or unused.outcome.used or unused.outcome.read:
+                    unused.earlier = unused.outcome
+                unused.outcome = outcome
             elif (leaf.is_parameter or leaf.optimizers or leaf.shape in ((), (1,))) and len(self.unused) < _MOST_UNUSED:
                 self.unused[leaf] = Unused(now.tick, 1, outcome)
 

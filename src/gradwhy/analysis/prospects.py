@@ -20,18 +20,16 @@ def calls_in(source: Workspace) -> Iterator[tuple[SourceFile, ast.Call]]:
     return ((file, node) for file in source.files for node in walk(file.tree) if isinstance(node, ast.Call))
 
 
-def may_be_updated_later(source: Workspace, holders: Collection[Optimizer], known: Collection[Optimizer]) -> bool:
-    """Whether some line could yet step one of these optimizers, add parameters to one, or make another."""
+def may_be_updated_later(source: Workspace, is_held: bool, known: Collection[Optimizer]) -> bool:
+    """Whether some line could yet step the optimizer that holds a parameter, give it to one, or make another."""
     stacks = [optimizer.site.stack for optimizer in known if optimizer.site and optimizer.site.stack]
-    names = {(optimizer.name or "").rpartition(".")[2] for optimizer in holders}
-    steppers = {(optimizer.name or "").rpartition(".")[2] for optimizer in known if optimizer.updates} - names
+    steps = [optimizer.last_update.site.stack for optimizer in known if optimizer.last_update]
     for file, call in calls_in(source):
         name, whole = last_name(call), library_name(file, call) or ""
         if name.endswith("add_param_group"):
             return True
-        if holders and name == "step" and isinstance(call.func, ast.Attribute):
-            if last_name(call.func.value) not in steppers:
-                return True
+        if is_held and name == "step" and not _has_run(file, call, steps):
+            return True
         if whole.startswith("torch.optim.") and whole.count(".") == 2 and not _has_run(file, call, stacks):
             return True
     return any(_may_run_again(source, frame) for stack in stacks for frame in stack)

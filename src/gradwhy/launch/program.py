@@ -20,6 +20,7 @@ from gradwhy.source import files, notebooks, ownership
 from gradwhy.source.workspace import Workspace
 
 _SHORTEST_SECRET = 6  # characters; masking `1` or `cpu` would only garble a message
+_INNER_SECRET = re.compile(r"[=:]([^=:@&,;/\s]+)")  # as in `db://me:secret@host` or `?key=secret&page=2`
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Program:
         values = {}
         for number, word in enumerate(self.arguments, 1):
             bare = "" if word.startswith("--") else word[2:] if word.startswith("-") else word
-            for value in (bare, word.partition("=")[2]):
+            for value in (bare, word.partition("=")[2], *_INNER_SECRET.findall(word)):
                 if len(value) >= _SHORTEST_SECRET:
                     values[value] = values[repr(value)[1:-1]] = f"<argument {number}>"
         if not values:

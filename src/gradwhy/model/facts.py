@@ -73,7 +73,7 @@ class Leaf:
     is_flattened: bool = False  # by the first FSDP
     has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
     zero_passes: int = 0  # that were seen to leave it only zeros
-    decays: bool = False  # its optimizer changes it without a gradient too
+    decay: bool | None = None  # whether its optimizer has a weight decay for it; None if that does not say
     sloped_share: float = 1.0  # of its values, that were seen with a gradient other than zero; read where it decays
     # As last seen in a window:
     is_zero: bool = False  # all its values are; known only while it has no slope

@@ -128,11 +128,12 @@ class Leaves:
         tracked.waiting, tracked.size = list(members), len(members)
 
     def note_decay(self) -> None:
-        """Mark the parameters of new groups with weight decay."""
+        """Read the weight decay of new groups."""
         for tracked in self.optimizers():
             for group in getattr(tracked.optimizer(), "param_groups", ()) if tracked.size < 0 else ():
-                for tensor in group["params"] if group.get("weight_decay") else ():
-                    self.track(tensor).fact.decays = True
+                for tensor in group["params"] if "weight_decay" in group else ():
+                    leaf = self.track(tensor).fact
+                    leaf.decay = leaf.decay or bool(group["weight_decay"])
 
     def enrol_new(self) -> None:
         for tracked in self.optimizers():

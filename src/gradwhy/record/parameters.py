@@ -32,7 +32,8 @@ class Parameters:
             if (sharded := sharding.sharded_in(frame)) is not None:
                 leaves.let_stand_in(parameter, sharded)
                 return
-            leaf = leaves.track(parameter, sites.at(frame)).fact
+            tracked = leaves.track(parameter, sites.at(frame))
+            leaf, tracked.written_after = tracked.fact, self._records.ledger.passes  # its first values are no update
             leaf.made_after = self._records.ledger.tick
             if (replaced := sharding.replaced_in(frame)) is not None:
                 first = leaves.track(replaced).fact

@@ -58,7 +58,7 @@ class Slopes:
                     _read(leaf, tensor)
                     leaf.has_slope |= not running.backward.accumulates or torch_api.read_grad(tensor) is None
                     leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
-                if leaf.decays and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
+                if leaf.decay and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
                     self._sample(leaf, torch_api.read_grad(walk.tensors[leaf]))
 
     def _sample(self, leaf: Leaf, gradient: torch.Tensor | None) -> None:

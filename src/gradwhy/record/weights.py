@@ -157,6 +157,8 @@ class WeightChanges:
 
 def _learning(leaf: Leaf) -> int:
     """How many of its values have changed, and not by weight decay alone."""
-    if not (leaf.has_slope or (leaf.got_gradient and not leaf.zero_passes)):  # the latter only between windows
+    # Between windows no gradient is read, but without a decay nothing else moves a weight.
+    by_gradients = not leaf.zero_passes or (leaf.decay is False and leaf.last_write is None)
+    if not (leaf.has_slope or (leaf.got_gradient and by_gradients)):
         return 0
     return min(leaf.changed, max(1, round(leaf.elements * leaf.sloped_share)))

@@ -54,9 +54,9 @@ def _weights(summary: Summary) -> str:
         return f"the training left NaN or infinity in {plural(summary.parameters_not_finite, 'parameter')}"
     learning, whole = amounts(summary.weights_learning, summary.weights)
     trainable = summary.weights - summary.weights_frozen
+    is_a_bound = summary.weights_learning < summary.weights_changed and summary.inspected_steps < summary.steps
     about = ""
     if 0 < summary.weights_learning < trainable:
-        is_a_bound = summary.weights_learning < summary.weights_changed and summary.inspected_steps < summary.steps
         about = "at least " if is_a_bound else "about " * summary.weights_estimated
         if summary.weights_estimated and 100 * summary.weights_learning < trainable:
             about, learning = "", "some" if is_a_bound else "under 1%"  # too few for a sample to count
@@ -66,6 +66,8 @@ def _weights(summary: Summary) -> str:
         parts.append(f"{amounts(summary.weights_frozen)[0]} {'is' if summary.weights_frozen == 1 else 'are'} frozen")
     if summary.weights_unread or not summary.weights:
         parts.append("the values of the others could not be read" if parts else "the weights could not be read")
-    if summary.weights_idle:
+    if summary.weights_idle and is_a_bound and summary.weights_learning:
+        parts.append("`gradwhy map` shows which")
+    elif summary.weights_idle:
         parts.append(f"`gradwhy map` shows why {'the rest' if summary.weights_learning else 'they'} do not")
     return "; ".join(parts)

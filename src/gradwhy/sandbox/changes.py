@@ -156,13 +156,14 @@ def rename(view: View, source: ViewEntry, target: ViewEntry) -> None:
     view.changed()
 
 
-def link(view: View, source: ViewEntry, target: ViewEntry) -> None:
+def link(view: View, source: ViewEntry, target: ViewEntry, keeps_inode: bool = False) -> None:
+    """With `keeps_inode` a real file is not copied, and a later write to one of its names leaves the other."""
     if source.status is None and not source.is_device:
         raise real.error(errno.ENOENT)
     place = for_creating(view, target)
     if source.is_folder:
         raise real.error(errno.EPERM)
-    if is_large(source):
+    if is_large(source) or (keeps_inode and not source.in_upper):
         _set_lower(view, target, source.lower)
     elif os.name == "nt":
         real.link(own(view, source), place)

@@ -1,4 +1,4 @@
-"""The system calls for files, working on the view. An answer of None leaves a call to the kernel."""
+"""The system calls for files, working on the view. None leaves a call to the kernel, and a function may wait."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import stat
 import struct
 from collections import deque
+from collections.abc import Callable
 
 from gradwhy.sandbox import changes, processes, real, refusals
 from gradwhy.sandbox.native_paths import Named, NativePaths
@@ -22,7 +23,7 @@ class NativeFiles:
         self._view, self._paths = view, paths
         self._listings: dict[tuple[int, str], dict[int, deque[str]]] = {}  # by thread, folder and descriptor
 
-    def open(self, call: Call) -> int | None:
+    def open(self, call: Call) -> int | Callable[[], int] | None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             raise real.error(errno.EOPNOTSUPP)  # callers then make a file with a name
@@ -40,9 +41,12 @@ class NativeFiles:
             return None
         else:
             location = named.location
-        if entry.status and stat.S_ISFIFO(entry.status.st_mode):  # it would wait for a partner, and stop all others
-            raise refusals.refuse(f"opening the named pipe {entry.path} from native code")
-        return call.hand_over(os.open(location, flags, call.integer("mode")), flags)
+
+        def hand_over() -> int:
+            return call.hand_over(os.open(location, flags, call.integer("mode")), flags)
+
+        # A named pipe waits for its other end, whose call must be answered meanwhile.
+        return hand_over if entry.status and stat.S_ISFIFO(entry.status.st_mode) else hand_over()
 
     def inspect(self, call: Call) -> int | None:
         if "name" in call.arguments and not call.text("name"):  # the link that a descriptor stands for
@@ -103,7 +107,9 @@ class NativeFiles:
 
     def link(self, call: Call) -> int:
         source = self._paths.named(call, bool(call.integer("flags") & _FOLLOW))
-        changes.link(self._view, _changeable(source), _changeable(self._paths.target(call)))
+        changes.link(
+            self._view, _changeable(source), _changeable(self._paths.target(call)), keeps_inode=True
+        )  # git checks it
         return 0
 
     def rename(self, call: Call) -> int:

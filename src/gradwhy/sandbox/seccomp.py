@@ -67,6 +67,8 @@ def _exceptions(syscall: syscalls.Syscall) -> Iterator[_Instruction]:
             yield from [low, (_IF_EQUAL, 0, 1, real.RESOLVED & 0xFFFFFFFF), allow]
         elif name == "options" and syscall.action == "inspect":  # `fstat`, as glibc spells it
             yield from [low, (_IF_ANY_BIT, 0, 1, EMPTY_PATH), allow]
+        elif name == "process" and syscall.action == "steer":  # 0 is the caller
+            yield from [low, (_IF_EQUAL, 0, 1, 0), allow]
         elif name == "destination":  # none, on a socket that is connected
             yield from [low, (_IF_EQUAL, 0, 3, 0), high, (_IF_EQUAL, 0, 1, 0), allow]
 

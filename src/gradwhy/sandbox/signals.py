@@ -38,6 +38,12 @@ class NativeSignals:
         _check(target, signal, os.getpid())
         return None
 
+    def steer(self, call: Call) -> None:
+        """Change a process's limits, priority, cores or memory."""
+        process = call.integer("process")
+        if call.arguments.get("limit", 1) and not _is_own(process, os.getpid()):  # without a limit it only reads
+            raise refusals.refuse(f"changing process {process}, which it did not start", errno.ESRCH)
+
 
 def _check(target: int, signal: int, server: int) -> None:
     """A target is a process, 0 for the sender's group, -1 for everyone, or the negative number of a group."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import queue
 import select
@@ -93,22 +94,28 @@ class Supervisor:
             call = seccomp.Call(listener)
         except OSError:  # it was interrupted
             return
-        decide: Callable[[seccomp.Call], int | None]
         decide = next(getattr(part, call.action) for part in self._parts if hasattr(part, call.action))
-        try:
-            result = decide(call)
-        except OSError as error:
-            result = -(error.errno or errno.EIO)
-        except Exception as error:
-            refusals.refuse(f"a system call, after {our_bug(error)}")
-            result = -errno.EACCES
-        call.answer(result)
+        _answer(call, functools.partial(decide, call))
 
     def close(self) -> None:
         self._link.close()
         self._trials_end.close()
         if self._listener is not None:
             os.close(self._listener)
+
+
+def _answer(call: seccomp.Call, decide: Callable[[], int | Callable[[], int] | None]) -> None:
+    try:
+        result = decide()
+    except OSError as error:
+        result = -(error.errno or errno.EIO)
+    except Exception as error:
+        refusals.refuse(f"a system call, after {our_bug(error)}")
+        result = -errno.EACCES
+    if callable(result):
+        threading.Thread(target=_answer, args=[call, result], daemon=True).start()
+    else:
+        call.answer(result)
 
 
 def _can_look_into(process: int) -> bool:

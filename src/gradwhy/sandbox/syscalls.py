@@ -95,6 +95,15 @@ _TABLE: dict[str, tuple[int, int | None, str, str]] = {
     "rt_sigqueueinfo": (129, 138, "signal", "process signal"),
     "rt_tgsigqueueinfo": (297, 240, "signal", "process thread signal"),
     "pidfd_send_signal": (424, 424, "signal", "descriptor signal"),
+    "prlimit64": (302, 261, "steer", "process resource limit"),
+    "setpriority": (141, 140, "steer", "kind process"),
+    "ioprio_set": (251, 30, "steer", "kind process"),
+    "sched_setaffinity": (203, 122, "steer", "process"),
+    "sched_setattr": (314, 274, "steer", "process"),
+    "sched_setparam": (142, 118, "steer", "process"),
+    "sched_setscheduler": (144, 119, "steer", "process"),
+    "ptrace": (101, 117, "steer", "request process"),
+    "process_vm_writev": (311, 271, "steer", "process"),
 }
 
 BY_NUMBER = {

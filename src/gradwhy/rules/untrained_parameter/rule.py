@@ -75,7 +75,8 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
         passes = {leaf: idle for idle in run.idle.in_passes for leaf in idle.forgotten}
         for group in grouped(passes, lambda leaf: _why_left_out(run.source, leaf, passes[leaf])[1]):
             found = _untrained(run.source, group, passes[group[0]])
-            if isinstance(event, Review) and may_be_updated_later(run.source, group[0].optimizers, run.idle.optimizers):
+            is_held = bool(group[0].optimizers)
+            if isinstance(event, Review) and may_be_updated_later(run.source, is_held, run.idle.optimizers):
                 found = replace(found, standing="open")
             yield found
 
