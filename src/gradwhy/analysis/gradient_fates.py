@@ -68,7 +68,7 @@ class Unused:
 
     @property
     def passed_over_by(self) -> Optimizer | None:
-        return self.outcome.passed_over_by or (self.earlier and self.earlier.passed_over_by)
+        return self.outcome.passed_over_by or (self.earlier.passed_over_by if self.earlier else None)
 
     @property
     def trained(self) -> set[Leaf]:

@@ -22,6 +22,8 @@ def calls_in(source: Workspace) -> Iterator[tuple[SourceFile, ast.Call]]:
 
 def may_be_updated_later(source: Workspace, is_held: bool, known: Collection[Optimizer]) -> bool:
     """Whether some line could yet step the optimizer that holds a parameter, give it to one, or make another."""
+    if not all(optimizer.leaves for optimizer in known):  # one has just been made, and is yet to be read
+        return True
     stacks = [optimizer.site.stack for optimizer in known if optimizer.site and optimizer.site.stack]
     steps = [optimizer.last_update.site.stack for optimizer in known if optimizer.last_update]
     for file, call in calls_in(source):
