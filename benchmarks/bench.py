@@ -4,6 +4,7 @@ import importlib.util
 import json
 import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -59,7 +60,11 @@ def start(*words, pinned=False, **variables):
 def require_success(command, status, err):
     """A program that dies early would pass for a fast one. `check` and `fix` exit with 1 over a fault."""
     worst = int(command[1:4] in (["-m", "gradwhy", "check"], ["-m", "gradwhy", "fix"]))
-    if not 0 <= status <= worst or "incomplete check" in err or (status and "Traceback" in err):
+    if (
+        not 0 <= status <= worst
+        or re.search("incomplete check|recording stopped", err)
+        or (status and "Traceback" in err)
+    ):
         raise SystemExit(f"{command} failed:\n{err}")
 
 
@@ -212,6 +217,22 @@ def gradient_map():
         report(f"map against its {found['updates']} plain steps: {model}", statistics.median(ratios), 2)
 
 
+def trials():
+    def seconds(*words, folder):
+        command = [sys.executable, *map(str, words)]
+        done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+        return float(re.search(r"took (\S+) s", done.stderr)[1])
+
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in ("python_reads", "native_reads", "commands", "loader"):
+            pairs = [
+                [seconds(*way, HERE / "pipelines.py", kind, folder=folder) for way in ([], ["-m", "gradwhy", "fix"])]
+                for _ in range(REPEATS)
+            ]
+            ratio, added = (statistics.median(each) for each in zip(*((b / a, b - a) for a, b in pairs), strict=True))
+            print(f"{f'a trial against plain Python: {kind}':58}{ratio:8.3f} x   {added:.2f} s more", flush=True)
+
+
 def check():
     def cost(*words):
         return min(cpu_time(start(*words))[0] for _ in range(REPEATS))
@@ -239,7 +260,8 @@ def server():
 
 
 SECTIONS = {
-    section.__name__: section for section in (loops, stacks, startup, memory, scaling, fix, gradient_map, check, server)
+    section.__name__: section
+    for section in (loops, stacks, startup, memory, scaling, fix, gradient_map, trials, check, server)
 }
 
 

@@ -191,9 +191,10 @@ def test_other_machines_are_refused_by_name(project, verb, offline):
     assert (done.status, named) == (0, [offline, offline]), done.err
 
 
-def test_a_refusal_that_the_program_survived_is_not_blamed_for_a_later_error(project):
-    done = project.write(ELSEWHERE + NET + LOOP + "1 / 0").gradwhy("fix", "train.py", "offline")
-    assert (done.status, "ZeroDivisionError" in done.err, "the trial stopped" in done.err) == (1, True, False)
+@pytest.mark.parametrize("error", ["ZeroDivisionError", "PermissionError(13, 'Permission denied', 'data.csv')"])
+def test_a_refusal_that_the_program_survived_is_not_blamed_for_a_later_error(project, error):
+    done = project.write(ELSEWHERE + NET + LOOP + f"raise {error}").gradwhy("fix", "train.py", "offline")
+    assert (done.status, error[:15] in done.err, "the trial stopped" in done.err) == (1, True, False)
 
 
 def test_a_repair_is_shown_with_the_refusal_that_follows_it(project, web):

@@ -193,9 +193,8 @@ class ContainedRun(ABC):
         edited = set(map(os.path.realpath, self._request.contents))
         names = [short_path(path) for path in paths if path not in edited]
         shown = listed([*names[:3], *[f"{len(names) - 3} more"] * (len(names) > 3)])
-        return [f"on this system, native code that read {shown} may have got the real file, not the trial's"] * bool(
-            names
-        )
+        doubt = f"on this system, native code that read {shown} may have got the real file, not the trial's"
+        return [doubt] if names else []
 
 
 class RepairTrial(ContainedRun):

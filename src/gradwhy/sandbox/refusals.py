@@ -27,15 +27,16 @@ def keep_in(folder: str) -> None:
 
 def refuse(action: str, code: int = errno.EACCES) -> OSError:
     """The error to raise. The refusal is noted too, as the program may swallow it."""
-    return OSError(code, _note(Refusal(action)))
+    return OSError(code, note(Refusal(action)))
 
 
 def refuse_offline(action: str) -> OSError:
     """The same for what `--no-offline` allows."""
-    return _OfflineError(errno.EACCES, _note(Refusal(action, True)))
+    return _OfflineError(errno.EACCES, note(Refusal(action, True)))
 
 
-def _note(refusal: Refusal) -> str:
+def note(refusal: Refusal) -> str:
+    """Returns the words for its error."""
     action = " ".join(refusal.action.split())
     if _path is not None:
         with contextlib.suppress(OSError), real.open(_path, "a", encoding="utf-8", errors="backslashreplace") as stream:
