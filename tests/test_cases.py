@@ -47,7 +47,7 @@ def test_report_is_its_snapshot(program, runs):
     done = runs.watched(program)
     report = done.err[done.err.index("\n\n") :] if done.status and "reported above" not in done.err else done.err
     report = re.sub(r"(?ms)^Traceback .*?(?=^gradwhy: )", "", report).lstrip()
-    report = re.sub(r"(inspected\): the loss (at \S+ )?).*?, and ", r"\1..., and ", report)  # it comes from fitting
+    report = re.sub(r"(?m)^(gradwhy: .* steps?) \([\d,]+ inspected\): .*", r"\1", report)  # the rest comes from fitting
     snapshot = program.with_name("report.txt")
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(report)

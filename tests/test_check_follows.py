@@ -227,7 +227,7 @@ def test_a_loss_with_an_unknown_part_is_checked_in_part(project):
 
 
 def test_the_closing_line_counts_the_files_that_could_not_be_checked(project):
-    assert "no faults found in 1 file; 1 file could not be checked; " in closing_line(project, a="", b="def (")
+    assert "nothing could be checked in 1 file; 1 file could not be checked; " in closing_line(project, a="", b="def (")
 
 
 @pytest.mark.parametrize("words", ["", "# backward()", "def go_backward(): ...", "'from x import Trainer'"])
