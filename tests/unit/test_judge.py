@@ -7,7 +7,7 @@ import pytest
 from gradwhy.model.evidence import Aftermath, Diagnosis, Evidence, Remit
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.places import Frame
-from gradwhy.model.trials import Handling, Loss, Routes, Trial, TrialTerm, Weight
+from gradwhy.model.trials import Handling, Loss, Refusal, Routes, Trial, TrialTerm, Weight
 from gradwhy.repair.judge import Case, judge
 from gradwhy.repair.values_kept import train_alike
 
@@ -82,7 +82,11 @@ TWO = {"fit": BOTH, "penalty": BOTH}
         (trial("timeout", 0), "inconclusive", "raise --timeout"),
         (trial("lost", 0), "inconclusive", "ended abruptly"),
         (replace(trial(), summary=Summary(recording_failed=True, blind_spots=["a bug"])), "inconclusive", "a bug"),
-        (replace(trial("failed", 3, error="OSError: no"), refusals=["running `rm`"]), "inconclusive", "running `rm`"),
+        (
+            replace(trial("failed", 3, error="OSError: no"), refusals=[Refusal("running `rm`")]),
+            "inconclusive",
+            "running `rm`",
+        ),
         (trial("failed", 2, CRASH, error=FREED), "rejected", "the same error comes again"),
         (trial("finished", 30, CRASH), "rejected", "the error goes away, but the fault is still there"),
         (replace(trial("failed", 30, error="NameError: h"), failed_at=(Frame("t.py", 5),)), "rejected", "NameError"),

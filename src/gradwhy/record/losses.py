@@ -19,7 +19,7 @@ _MOST_CALLS = 64
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Course:
+class CallLosses:
     """The losses of one backward call."""
 
     site: Site
@@ -31,7 +31,7 @@ class Course:
 
 class Losses:
     def __init__(self) -> None:
-        self._courses: dict[Site, Course] = {}
+        self._courses: dict[Site, CallLosses] = {}
 
     def note(self, walk: Walk, graph: Graph, roots: tuple[object, ...]) -> None:
         """Before an inspected pass."""
@@ -53,9 +53,9 @@ class Losses:
             course.last = backward.step, value
         elif math.isfinite(value) and len(self._courses) < _MOST_CALLS:
             last = backward.step, value
-            self._courses[backward.site] = Course(backward.site, backward.accumulates, value, last, scaled_at)
+            self._courses[backward.site] = CallLosses(backward.site, backward.accumulates, value, last, scaled_at)
 
-    def main(self, calls: dict[Site, BackwardCall]) -> tuple[Course, bool] | None:
+    def main(self, calls: dict[Site, BackwardCall]) -> tuple[CallLosses, bool] | None:
         """The first call that trains, and whether it is the only one. `calls` has the losses between windows."""
         courses = [course for course in self._courses.values() if course.accumulates] or list(self._courses.values())
         if not courses:

@@ -23,7 +23,7 @@ from gradwhy.record.inspection import Inspection
 from gradwhy.record.interception import step_aside
 from gradwhy.record.lifetimes import Lifetimes
 from gradwhy.record.loaders import watch_loaders
-from gradwhy.record.losses import Course
+from gradwhy.record.losses import CallLosses
 from gradwhy.record.optimizers import Optimizers
 from gradwhy.record.outlet import Outlet
 from gradwhy.record.parameters import Parameters
@@ -160,7 +160,7 @@ class Recorder:
         if not self._finite or self._finite.harm.reported:  # else they have just been seen to be finite
             self.parameters_not_finite = len(spoiled_weights(self.records))
 
-    def main_loss(self) -> tuple[Course, bool] | None:
+    def main_loss(self) -> tuple[CallLosses, bool] | None:
         return self.inspection.losses.main(self._finite.calls if self._finite else {})
 
     @property

@@ -155,7 +155,7 @@ def _same_losses(same: Sameness, before: Trial) -> str:
 
 def _cut_short(trial: Trial) -> str:
     if trial.ending == "timeout":
-        return trial.summary.unchecked[0]
+        return f"it ran out of time after {plural(trial.progress, 'update')}; raise --timeout"
     return "the process ended abruptly" + (f": {trial.error}" if trial.error else "")
 
 

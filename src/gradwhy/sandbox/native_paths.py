@@ -11,14 +11,14 @@ import re
 from typing import NamedTuple
 
 from gradwhy.sandbox import processes, real
-from gradwhy.sandbox.seccomp import AT_CURRENT_FOLDER, Call
+from gradwhy.sandbox.seccomp import AT_CURRENT_FOLDER, StoppedCall
 from gradwhy.sandbox.view import View, ViewEntry
 
 _NO_FOLLOW = 0x100
 _OWN_DESCRIPTOR = re.compile(r"/(?:dev|proc/self|proc/thread-self)/fd/(\d+)(/.*|)")
 
 
-class Named(NamedTuple):
+class NamedFile(NamedTuple):
     entry: ViewEntry
     raw: str  # what the kernel would look up
     follow: bool
@@ -53,17 +53,17 @@ class NativePaths:
         self._view = view
         self._folders: dict[int, str | None] = {}  # by process; None where the kernel's own is right
 
-    def named(self, call: Call, follow: bool | None = None) -> Named:
+    def named(self, call: StoppedCall, follow: bool | None = None) -> NamedFile:
         """The first file of a call."""
         name = "path" if "path" in call.arguments else "name"
         if follow is None:
             follow = name == "path" and not call.integer("options") & _NO_FOLLOW
         return self.find(call, call.text(name), call.integer("at", AT_CURRENT_FOLDER), follow)
 
-    def target(self, call: Call) -> Named:
+    def target(self, call: StoppedCall) -> NamedFile:
         return self.find(call, call.text("target"), call.integer("target_at", AT_CURRENT_FOLDER), False)
 
-    def find(self, call: Call, path: str, at: int = AT_CURRENT_FOLDER, follow: bool = True) -> Named:
+    def find(self, call: StoppedCall, path: str, at: int = AT_CURRENT_FOLDER, follow: bool = True) -> NamedFile:
         raw = path
         if (own := _OWN_DESCRIPTOR.fullmatch(path)) and (follow or own[2]):
             link = call.about(f"fd/{own[1]}")
@@ -76,15 +76,15 @@ class NativePaths:
         entry = self._view.find(path, follow)
         if (folder := _real_folder(entry)) and folder != entry.path:
             self._view.note_folder(os.lstat(folder), entry)  # the kernel knows it by the name that it had before
-        return Named(entry, raw, follow)
+        return NamedFile(entry, raw, follow)
 
-    def getcwd(self, call: Call) -> int:
+    def getcwd(self, call: StoppedCall) -> int:
         text = os.fsencode(self._working_folder(call)) + b"\0"
         if len(text) > call.arguments["size"]:
             raise real.error(errno.ERANGE)
         return call.write("buffer", text)
 
-    def chdir(self, call: Call) -> int | None:
+    def chdir(self, call: StoppedCall) -> int | None:
         named = self.named(call)
         if named.entry.status and not named.entry.is_folder:
             raise real.error(errno.ENOTDIR)
@@ -92,10 +92,10 @@ class NativePaths:
         self._move(call, None if is_direct else named.entry.path)
         return None if is_direct else 0
 
-    def fchdir(self, call: Call) -> None:
+    def fchdir(self, call: StoppedCall) -> None:
         self._move(call, None)
 
-    def _working_folder(self, call: Call) -> str:
+    def _working_folder(self, call: StoppedCall) -> str:
         noted = self._noted(processes.of_thread(call.thread)) if self._folders else None
         return noted or self._view.path_behind(call.about("cwd"))
 
@@ -105,7 +105,7 @@ class NativePaths:
             self._folders[process] = next(inherited, None)
         return self._folders[process]
 
-    def _move(self, call: Call, folder: str | None) -> None:
+    def _move(self, call: StoppedCall, folder: str | None) -> None:
         if folder is None and not self._folders:
             return
         process = processes.of_thread(call.thread)

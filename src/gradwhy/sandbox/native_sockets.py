@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from gradwhy.model.trials import LOOKUP
 from gradwhy.sandbox import network, real, refusals
 from gradwhy.sandbox.native_paths import NativePaths
-from gradwhy.sandbox.seccomp import Call
+from gradwhy.sandbox.seccomp import StoppedCall
 from gradwhy.sandbox.view import View
 
 _MESSAGE_SIZE, _LONGEST_ADDRESS = 64, 128
@@ -28,28 +28,28 @@ class NativeSockets:
         self._view, self._paths, self._offline = view, paths, offline
         self._own: set[int] = set()  # the inodes of the trial's sockets
 
-    def listen(self, call: Call) -> None:
+    def listen(self, call: StoppedCall) -> None:
         self._own.add(os.stat(call.about(f"fd/{call.integer('descriptor')}")).st_ino)
 
-    def bind(self, call: Call) -> None:
+    def bind(self, call: StoppedCall) -> None:
         self.listen(call)
         if path := _path_in(_address(call, call.arguments["address"], call.integer("size"))):
             if not self._view.owns(os.path.realpath(self._paths.find(call, path, follow=False).raw)):
                 raise refusals.refuse(f"native code to make the socket {path} outside `TMPDIR`")
 
-    def connect(self, call: Call) -> None:
+    def connect(self, call: StoppedCall) -> None:
         self.listen(call)  # it may get a port now, to which answers come
         pointer = call.arguments["address" if "address" in call.arguments else "destination"]
         self._check(call, _address(call, pointer, call.integer("size")))
 
-    def send(self, call: Call) -> None:
+    def send(self, call: StoppedCall) -> None:
         for at in range(min(call.integer("count", 1), 1024)):
             pointer, size = struct.unpack("=qi", call.read(call.arguments["messages"] + at * _MESSAGE_SIZE, 12))
             if pointer and size:
                 self.listen(call)
                 self._check(call, _address(call, pointer, size))
 
-    def _check(self, call: Call, address: bytes) -> None:
+    def _check(self, call: StoppedCall, address: bytes) -> None:
         family = struct.unpack_from("=H", address)[0]
         if not self._offline or family in (socket.AF_UNSPEC, socket.AF_NETLINK):
             return
@@ -76,7 +76,7 @@ class NativeSockets:
         if not holders <= self._own:
             raise refusals.refuse_offline(action)
 
-    def _check_path(self, call: Call, path: str) -> None:
+    def _check_path(self, call: StoppedCall, path: str) -> None:
         named = self._paths.find(call, path)
         if self._view.owns(os.path.realpath(named.raw)) or path.startswith(_DIRECTORIES):
             return
@@ -87,7 +87,7 @@ class NativeSockets:
         raise refusals.refuse_offline(f"connecting to the socket {path}")
 
 
-def _address(call: Call, pointer: int, size: int) -> bytes:
+def _address(call: StoppedCall, pointer: int, size: int) -> bytes:
     if not 2 <= size <= _LONGEST_ADDRESS:
         raise real.error(errno.EINVAL)
     return call.read(pointer, size)

@@ -78,7 +78,7 @@ def hurry(listener: int) -> None:
         kernel.control(listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
 
 
-class Call:
+class StoppedCall:
     """A system call whose thread waits for the answer."""
 
     def __init__(self, listener: int) -> None:

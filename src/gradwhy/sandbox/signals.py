@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from gradwhy.sandbox import processes, real, refusals
-from gradwhy.sandbox.seccomp import Call
+from gradwhy.sandbox.seccomp import StoppedCall
 
 started: set[int] = set()  # by this process, for systems that do not tell
 
@@ -27,7 +27,7 @@ def install(server: int) -> None:
 
 
 class NativeSignals:
-    def signal(self, call: Call) -> int | None:
+    def signal(self, call: StoppedCall) -> int | None:
         target, signal = call.integer("process"), call.integer("signal")
         if "descriptor" in call.arguments:
             target = processes.number_in(call.about(f"fdinfo/{call.integer('descriptor')}"), "Pid")
@@ -38,7 +38,7 @@ class NativeSignals:
         _check(target, signal, os.getpid())
         return None
 
-    def steer(self, call: Call) -> None:
+    def steer(self, call: StoppedCall) -> None:
         """Change a process's limits, priority, cores or memory."""
         process = call.integer("process")
         if call.arguments.get("limit", 1) and not _is_own(process, os.getpid()):  # without a limit it only reads

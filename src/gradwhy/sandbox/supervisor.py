@@ -91,7 +91,7 @@ class Supervisor:
 
     def _decide(self, listener: int) -> None:
         try:
-            call = seccomp.Call(listener)
+            call = seccomp.StoppedCall(listener)
         except OSError:  # it was interrupted
             return
         decide = next(getattr(part, call.action) for part in self._parts if hasattr(part, call.action))
@@ -104,7 +104,7 @@ class Supervisor:
             os.close(self._listener)
 
 
-def _answer(call: seccomp.Call, decide: Callable[[], int | Callable[[], int] | None]) -> None:
+def _answer(call: seccomp.StoppedCall, decide: Callable[[], int | Callable[[], int] | None]) -> None:
     try:
         result = decide()
     except OSError as error:
