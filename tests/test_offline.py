@@ -236,13 +236,14 @@ def test_the_process_of_a_pid_file_lives_and_no_report_has_the_token(staged, bys
 @pytest.mark.parametrize("system", slow_except(SUPERVISED, ["no Landlock"]))
 def test_native_code_and_commands_signal_nobody_else(project, bystander, system):
     project.write(f"""
-import ctypes, os, signal
+import ctypes, os
 assert ctypes.CDLL(None).kill({bystander.pid}, 9) == ctypes.CDLL(None).killpg({bystander.pid}, 9) == -1
 assert os.system("kill -9 {bystander.pid}") and not os.system("sleep 99 & kill $!")
 os.kill(os.getppid(), 0)
 assert ctypes.CDLL(None).prlimit({bystander.pid}, 7, bytes(16), None) == -1
 {NET}{LOOP}
-signal.pidfd_send_signal(os.pidfd_open({bystander.pid}), 9)
+assert ctypes.CDLL(None).syscall(424, ctypes.CDLL(None).syscall(434, {bystander.pid}, 0), 9, None, 0) == -1  # a pidfd
+os.kill({bystander.pid}, 9)
 """)
     done = gradwhy_on(system, project, "fix", "train.py")
     assert (done.status, bystander.poll()) == (1, None)
