@@ -68,7 +68,7 @@ capturing, reads = [], []
 cuda.is_initialized = cuda.is_current_stream_capturing = lambda: bool(capturing)
 def note(frame, event, called):
     if event == "c_call" and called.__name__ in ("item", "tolist", "crc32", "tobytes", "count_nonzero"):
-        reads.extend([frame.f_code.co_name] * ("/record/" in frame.f_code.co_filename))
+        reads.extend([frame.f_code.co_name] * ("/gradwhy/" in frame.f_code.co_filename))
     elif event == "call" and frame.f_code.co_name in ("query", "synchronize", "_sample"):
         reads.append(frame.f_code.co_name)
 assert {{"capture_begin", "capture_end", "replay"}} <= vars(cuda.CUDAGraph).keys()

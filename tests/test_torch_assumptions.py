@@ -1,4 +1,4 @@
-"""What `record/torch_api.py` takes for granted about torch. `make compat` runs these on the oldest and newest."""
+"""What `hooks/torch_api.py` takes for granted about torch. `make compat` runs these on the oldest and newest."""
 
 import copy
 import importlib
@@ -11,9 +11,9 @@ import pytest
 import torch
 from support import forking
 
-from gradwhy.record import compiling, error_words, torch_api
-from gradwhy.record.patches import Patches
-from gradwhy.record.saved import SavedTensors, length_of
+from gradwhy.hooks import compiling, error_words, torch_api
+from gradwhy.hooks.patches import Patches
+from gradwhy.hooks.saved import SavedTensors, length_of
 
 
 @pytest.fixture
@@ -259,7 +259,7 @@ def test_a_zero_without_storage_is_known():
 
 
 ASKS_FOR_THE_COMPILER = """
-from gradwhy.record import compiling
+from gradwhy.hooks import compiling
 torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1).zero_grad()
 assert not compiling.was_asked_for()
 compiled = torch.compile(torch.sin, backend=lambda *_: 1 / 0, fullgraph=True)

@@ -11,10 +11,11 @@ import re
 import sys
 
 # Statements for a watched program, after which the recorder's next inspection raises a TypeError.
-BREAK_THE_RECORDER = "import gradwhy.record.walks\ngradwhy.record.walks.Walk.add = None\n"
+BREAK_THE_RECORDER = "import gradwhy.observe.walks\ngradwhy.observe.walks.Walk.add = None\n"
 # These make it treat the CPU as a device that is `lag` passes behind. `waits` lists the passes at which it waited.
 READ_AS_ON_AN_ACCELERATOR = """
-from gradwhy.record.finite import late, readings
+from gradwhy.monitor.finite import late
+from gradwhy.hooks import readings
 marks, waits = [], []
 class Mark:
     def __init__(self, device):
@@ -122,7 +123,7 @@ def main_with_one_repair(path, edits, *words):
 
 def main_with_a_broken_idea(*words):
     """The command line, with a bug in the idea that comes first for a carried state."""
-    from gradwhy.repair.operators import truncate
+    from gradwhy.edits import truncate
 
     assert callable(truncate._slips_mended)
     truncate._slips_mended = lambda *_: (1 / zero for zero in [0])

@@ -6,14 +6,18 @@ import textwrap
 from dataclasses import replace
 from itertools import count
 
-from gradwhy.analysis import graphs
 from gradwhy.engine.collector import Collector
 from gradwhy.engine.dispatch import Dispatch
 from gradwhy.engine.settings import Settings
-from gradwhy.model.events import Crash, End, Graph, History, Pass, Update
 from gradwhy.model.evidence import Revision
-from gradwhy.model.facts import Holder, Leaf, Node, Optimizer
-from gradwhy.model.inspections import (
+from gradwhy.queries import graphs
+from gradwhy.repair.search import candidates
+from gradwhy.rules import registry
+from gradwhy.source import edits
+from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, End, Graph, History, Pass, Update
+from gradwhy.trace.facts import Holder, Leaf, Node, Optimizer
+from gradwhy.trace.inspections import (
     CountPiles,
     FindHolders,
     ListEmptyReads,
@@ -26,11 +30,7 @@ from gradwhy.model.inspections import (
     TakeCensus,
     Weigh,
 )
-from gradwhy.model.places import Frame, Site
-from gradwhy.repair.search import candidates
-from gradwhy.rules import registry
-from gradwhy.source import edits
-from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame, Site
 
 PATH = "/project/train.py"
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradwhy.model.gradient_map import Cause, Parameter
-from gradwhy.model.places import Frame
 from gradwhy.model.words import amounts
 from gradwhy.report.folding import fold
+from gradwhy.trace.places import Frame
 
 PARTS = st.lists(st.sampled_from([".a", ".b", ".ab", "[0]", "[1]", "[10]", "['k.x']"]), max_size=4)
 NAMES = st.builds(lambda parts, last: "net" + "".join(parts) + last, PARTS, st.sampled_from([".weight", ".bias"]))

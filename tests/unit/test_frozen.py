@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import pytest
 
-from gradwhy.model.frozen import Frozen
+from gradwhy.trace.frozen import Frozen
 
 
 class Mixin(Generic[TypeVar("T")]):

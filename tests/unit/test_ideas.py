@@ -1,6 +1,6 @@
 """A bug of ours in one idea for a repair costs no other."""
 
-from gradwhy.repair.operators.ideas import at_most, independently
+from gradwhy.edits.ideas import at_most, independently
 from gradwhy.rules import registry
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from gradwhy.model.evidence import Aftermath, Diagnosis, Evidence, Remit
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Diagnosis, Evidence
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.model.places import Frame
 from gradwhy.model.trials import Handling, Loss, Refusal, Routes, Trial, TrialTerm, Weight
 from gradwhy.repair.judge import Case, judge
 from gradwhy.repair.values_kept import train_alike
+from gradwhy.trace.places import Frame
 
 TEXT = "h = cell(x, h)\nloss = head(h)\nloss.backward()\noptimizer.step()\n"
 EDITED = TEXT + "h = h.detach()\n"
@@ -21,17 +21,17 @@ FREED = "RuntimeError: Trying to backward through the graph a second time"
 
 
 class About(Evidence):
-    allowed: Remit
+    allowed: AllowedChanges
 
     @property
-    def remit(self):
+    def allowed_changes(self):
         return self.allowed
 
 
-def fault(rule, line=1, *aftermath, severity="warning", variable="h", **remit):
+def fault(rule, line=1, *aftermath, severity="warning", variable="h", **allowed_changes):
     """The judge knows no rule, so these need not exist."""
     finding = Finding(rule, severity, "a message", Frame("t.py", line), variable)
-    return Diagnosis(finding, About(Remit(**remit)), aftermath=frozenset(aftermath))
+    return Diagnosis(finding, About(AllowedChanges(**allowed_changes)), aftermath=frozenset(aftermath))
 
 
 def loss(step, terms=None, value=lambda step: 1 / step, growth=0, zero=(), every=1, drift=0.0):
@@ -150,12 +150,12 @@ def test_not_even_on_purpose_may_an_edit_end_all_updates_of_a_parameter():
 
 
 @pytest.mark.parametrize(
-    ("drift", "remit", "verdict"),
+    ("drift", "allowed_changes", "verdict"),
     [(0.0, {}, "rejected"), (0.01, {}, "verified"), (0.01, {"keeps_learning": True}, "rejected")],
 )
-def test_losses_are_compared_until_the_weights_part_for_a_reason(drift, remit, verdict):
+def test_losses_are_compared_until_the_weights_part_for_a_reason(drift, allowed_changes, verdict):
     after = trial(value=lambda step: 1 / step + (step > 1), drift=drift)
-    assert judged(RAN, after, fault("silent", **remit)).verdict == verdict
+    assert judged(RAN, after, fault("silent", **allowed_changes)).verdict == verdict
 
 
 @pytest.mark.parametrize(

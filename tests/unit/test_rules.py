@@ -4,9 +4,9 @@ from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
-from gradwhy.model.events import Cleared, Gap, Read
-from gradwhy.model.facts import Cut, Overwritten, Write
-from gradwhy.model.inspections import FindHolders, KeepInspecting, Need, ReadHistory
+from gradwhy.trace.events import Cleared, Gap, Read
+from gradwhy.trace.facts import Cut, Overwritten, Write
+from gradwhy.trace.inspections import FindHolders, KeepInspecting, Need, ReadHistory
 
 SETUP = """
 import torch

@@ -17,10 +17,10 @@ from gradwhy.hosts.editor import display
 from gradwhy.hosts.editor.documents import Documents
 from gradwhy.hosts.editor.positions import Ruler
 from gradwhy.model.findings import Finding, Help, Replacement
-from gradwhy.model.places import Frame, cell_path
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import library_name
 from gradwhy.symbolic import reading
+from gradwhy.trace.places import Frame, cell_path
 
 TEXT = "a = 1\r\n\x0c\r\nb = 'é😀'"
 EDITED = "first()\r\na = 1\r\n\x0c\r\nb = 'é😀'.upper()"

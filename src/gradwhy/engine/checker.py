@@ -13,13 +13,13 @@ from gradwhy.engine.proving import Proved, Prover
 from gradwhy.engine.settings import Settings, comment_problems
 from gradwhy.model.errors import our_bug
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.model.places import Frame
 from gradwhy.report.text import place, short_path
 from gradwhy.source.discovery import sources_under
 from gradwhy.source.files import SourceFile
 from gradwhy.source.notebooks import file_of
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic import reading
+from gradwhy.trace.places import Frame
 
 _FRAMES = 8 * reading.DEEPEST
 _OBJECTS_A_COLLECTION = 2_000_000

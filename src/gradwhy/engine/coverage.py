@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import PassReached, Point
 from gradwhy.model.words import plural
 from gradwhy.report.text import place
@@ -15,6 +14,7 @@ from gradwhy.source.files import SourceFile
 from gradwhy.source.syntax import brief
 from gradwhy.source.trees import walk
 from gradwhy.symbolic.project import backward_offsets, is_a_backward_call
+from gradwhy.trace.places import Frame
 
 _Place = tuple[str, int]
 _UNREACHED = "no path that was followed gets there"

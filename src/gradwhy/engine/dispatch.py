@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from types import GeneratorType
 from typing import Any, TypeVar
 
-from gradwhy.analysis.run import Analyses, with_implied
 from gradwhy.engine.frameworks import Frameworks
 from gradwhy.engine.settings import Settings
 from gradwhy.engine.typed_names import as_typed_there
-from gradwhy.model.events import Cleared, Crash, Event, Read, Review, Rewritten
 from gradwhy.model.evidence import Diagnosis, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding, Help
-from gradwhy.model.inspections import Inspect, Need
-from gradwhy.model.places import revision_of
+from gradwhy.queries.run import Analyses, with_implied
 from gradwhy.rules.base import Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Cleared, Crash, Event, Read, Review, Rewritten
+from gradwhy.trace.inspections import Inspect, Need
+from gradwhy.trace.places import revision_of
 
 _LIES_AHEAD = "this did not cause the present error; the same backward pass would have met it next"
 Respond = Callable[[Inspect[Any]], object]

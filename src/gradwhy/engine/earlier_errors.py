@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradwhy.analysis.wording.reruns import as_rerun, first_run
 from gradwhy.engine.proven import findings_of
-from gradwhy.model.events import Crash
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.findings import Finding, Help
-from gradwhy.model.places import cell_of
 from gradwhy.rules.unexplained import unexplained
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic.exploring import Followed, follow
 from gradwhy.symbolic.project import Project
+from gradwhy.trace.events import Crash
+from gradwhy.trace.places import cell_of
+from gradwhy.wording.reruns import as_rerun, first_run
 
 
 def causes_in_source(crash: Crash, source: Workspace, explains: Callable[[str, Crash], bool]) -> list[Finding]:

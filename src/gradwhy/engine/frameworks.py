@@ -5,15 +5,15 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from gradwhy.analysis.losses import handed_to_frameworks
-from gradwhy.model.events import Crash, Event, Graph
 from gradwhy.model.findings import PASS_ROLES, UPDATE_ROLES, Finding, Label
-from gradwhy.model.places import Frame
+from gradwhy.queries.losses import handed_to_frameworks
 from gradwhy.source.files import Function
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import last_name
 from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event, Graph
+from gradwhy.trace.places import Frame
 
 
 class Frameworks:

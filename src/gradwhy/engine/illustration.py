@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradwhy.analysis.parameters import leaf_name
-from gradwhy.analysis.picture import draw
-from gradwhy.model.events import Graph
 from gradwhy.model.evidence import Figure
-from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding, ParameterRow
-from gradwhy.model.inspections import NameLeaves
-from gradwhy.model.places import Frame, Stack
+from gradwhy.queries.parameters import leaf_name
+from gradwhy.queries.picture import draw
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.inspections import NameLeaves
+from gradwhy.trace.places import Frame, Stack
 
 _MOST_CALLS = 8
 

@@ -7,19 +7,20 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from gradwhy.analysis.gradient_map.assembly import Assembly
-from gradwhy.analysis.gradient_map.present import Present
-from gradwhy.analysis.gradient_map.progress import notes_on_unseen_calls
-from gradwhy.analysis.gradient_map.states import Verdict, led
-from gradwhy.model.facts import Leaf
+from gradwhy.hooks import torch_api
 from gradwhy.model.gradient_map import STARVED, Cause, GradientMap, Parameter, State
-from gradwhy.model.places import Site
 from gradwhy.model.words import plural
-from gradwhy.record import naming, subjects, torch_api
-from gradwhy.record.subjects import Subject
+from gradwhy.observe import naming, subjects
+from gradwhy.observe.subjects import Subject
+from gradwhy.queries.gradient_map.assembly import Assembly
+from gradwhy.queries.gradient_map.present import Present
+from gradwhy.queries.gradient_map.progress import notes_on_unseen_calls
+from gradwhy.queries.gradient_map.states import Verdict, led
 from gradwhy.report.answer import Answer
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import brief, last_name
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
     from gradwhy.engine.session import Session

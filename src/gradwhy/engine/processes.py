@@ -12,11 +12,11 @@ from typing import NamedTuple
 class Process(NamedTuple):
     machine: str
     number: int
-    birth: str | None  # in the kernel's ticks; empty where that is not told, and None if it had ended
+    nan_origin: str | None  # in the kernel's ticks; empty where that is not told, and None if it had ended
 
     @classmethod
     def of(cls, number: int) -> Process:
-        return cls(_machine(), number, _birth(number))
+        return cls(_machine(), number, _nan_origin(number))
 
     @property
     def is_here(self) -> bool:
@@ -25,7 +25,7 @@ class Process(NamedTuple):
     @property
     def has_ended(self) -> bool:
         """False where that cannot be known, as on another machine."""
-        return self.is_here and (self.birth is None or _birth(self.number) != self.birth)
+        return self.is_here and (self.nan_origin is None or _nan_origin(self.number) != self.nan_origin)
 
 
 def _machine() -> str:
@@ -35,7 +35,7 @@ def _machine() -> str:
     return platform.node()
 
 
-def _birth(number: int) -> str | None:
+def _nan_origin(number: int) -> str | None:
     with contextlib.suppress(OSError, ValueError, IndexError), _open(f"/proc/{number}/stat", "rb") as stream:
         state, *fields = stream.read().rpartition(b")")[2].decode().split()
         return None if state in "ZX" else fields[18]

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from gradwhy.analysis.proven import frame_at
 from gradwhy.engine.frameworks import Frameworks
 from gradwhy.engine.helps import helps_for
 from gradwhy.engine.typed_names import as_typed_there
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import EntryPoint
 from gradwhy.model.repairs import without_guesses
+from gradwhy.queries.proven import frame_at
 from gradwhy.rules import registry
 from gradwhy.rules.base import Rule
 from gradwhy.source.workspace import Workspace

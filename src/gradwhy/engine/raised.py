@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.findings import Raised
-from gradwhy.model.places import Frame, Site, cell_of
 from gradwhy.report.text import place, short_path
 from gradwhy.source.ownership import is_users
+from gradwhy.trace.places import Frame, Site, cell_of
 
 _EXPLANATIONS_A_SITE = 3  # a program that keeps catching an error must not keep paying for its diagnosis
 _KEPT = 8

@@ -12,18 +12,18 @@ from gradwhy.engine.collector import Collector
 from gradwhy.engine.raised import RaisedErrors, chain_of
 from gradwhy.engine.settings import Settings, comment_problems
 from gradwhy.model.errors import UpdateLimit, our_bug
-from gradwhy.model.events import PASSES_A_STEP, Crash, End, Event, Gap, Graph, Review
 from gradwhy.model.evidence import Diagnosis, Revision
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Site
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import PASSES_A_STEP, Crash, End, Event, Gap, Graph, Review
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
-    from gradwhy.analysis.gradient_map.tally import Tally
     from gradwhy.engine.mapping import Mapping
     from gradwhy.engine.watching import Watching
-    from gradwhy.record.recorder import Recorder
+    from gradwhy.monitor.recorder import Recorder
+    from gradwhy.queries.gradient_map.tally import Tally
 
 _NO_LIMIT = UpdateLimit()
 _FIRST_REVIEW = 20  # steps
@@ -33,7 +33,7 @@ Reply = TypeVar("Reply")
 
 def live_tally(source: Workspace) -> Tally:
     """The tally of a program that must not be disturbed."""
-    from gradwhy.analysis.gradient_map.tally import Tally
+    from gradwhy.queries.gradient_map.tally import Tally
 
     return Tally(source, in_trial=False)
 
@@ -118,9 +118,9 @@ class Session:
     def start(self) -> None:
         """Begin recording; torch must be importable."""
         try:
-            import_module("gradwhy.record")  # and so torch, first: an outer session may be waiting for it, to start
+            import_module("gradwhy.hooks")  # and so torch, first: an outer session may be waiting for it, to start
             from gradwhy.engine.watching import Watching
-            from gradwhy.record.recorder import Listener
+            from gradwhy.monitor.recorder import Listener
 
             self.outer = nesting.innermost_session()
             self.source = self.outer.source if self.outer else self.source

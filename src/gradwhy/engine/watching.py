@@ -7,14 +7,14 @@ from collections.abc import Collection
 from gradwhy.engine.dispatch import Dispatch, answered
 from gradwhy.engine.settings import Settings
 from gradwhy.model.errors import UpdateLimit
-from gradwhy.model.events import Crash, Event, Graph
 from gradwhy.model.evidence import Diagnosis, Revision
-from gradwhy.model.findings import LossCourse, Summary
-from gradwhy.model.inspections import Need
-from gradwhy.record.recorder import Listener, Recorder
+from gradwhy.model.findings import LossChange, Summary
+from gradwhy.monitor.recorder import Listener, Recorder
 from gradwhy.report.text import place
 from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event, Graph
+from gradwhy.trace.inspections import Need
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
@@ -100,9 +100,9 @@ class Watching:
         )
         summary.inspected_steps, summary.updates_needed = min(steps, inspection.steps), self.dispatch.updates_needed
         if found := self.recorder.main_loss():
-            course, is_alone = found
-            where = "" if is_alone or not course.site.stack else place(course.site.frame)
-            summary.loss = LossCourse(course.first, course.last[1], course.last[0], where)
+            plan, is_alone = found
+            where = "" if is_alone or not plan.site.stack else place(plan.site.frame)
+            summary.loss = LossChange(plan.first, plan.last[1], plan.last[0], where)
         self.recorder.weights.count(summary)
         summary.parameters_not_finite = self.recorder.parameters_not_finite
         if self.recorder.compiled:

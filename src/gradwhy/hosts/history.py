@@ -6,9 +6,9 @@ import sys
 from types import FrameType
 from typing import Any
 
-from gradwhy.model.places import cell_path
 from gradwhy.source.kernel import KernelCells
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import cell_path
 
 
 class CellHistory:

@@ -34,7 +34,7 @@ def why(subject: object, frame: FrameType | None, spelled: str | None = None) ->
     session = nesting.innermost_session()
     if session is None or session.tally is None:
         raise RuntimeError(_HOW_TO_CALL)
-    from gradwhy.record.subjects import is_subject
+    from gradwhy.observe.subjects import is_subject
 
     if not is_subject(subject):
         hint = ", as a `.grad` is before it has a value; pass the parameter itself" * (subject is None)

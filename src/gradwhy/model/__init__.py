@@ -1,1 +1,1 @@
-"""Recorded facts and findings: plain typed data, standard library only."""
+"""Evidence, findings and edits as plain data."""

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.frozen import Frozen
-from gradwhy.model.places import Frame, Site, Stack
+from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.places import Frame, Site, Stack
 
 
 class Occurrence(NamedTuple):
@@ -50,7 +50,7 @@ class Role(NamedTuple):
         return self.is_advantage or not self.is_trained
 
 
-class Remit(NamedTuple):
+class AllowedChanges(NamedTuple):
     """What a finding is about. Only that may change when it is repaired."""
 
     call: Stack | None = None  # whose pass goes through a graph that it should not; its loss may get another value
@@ -65,12 +65,14 @@ class Remit(NamedTuple):
     bad_step: int = 0  # in which values went bad; a trial shows nothing unless it gets past it
 
     @classmethod
-    def of_all(cls, remits: Sequence[Remit]) -> Remit:
-        """The remit of the first of several findings, widened by what the others allow."""
-        return remits[0]._replace(
-            is_recurrent=any(remit.is_recurrent for remit in remits),
-            may_be_constant=any(remit.may_be_constant or remit.truncates for remit in remits),
-            adds_gradients=any(remit.adds_gradients for remit in remits),
+    def of_all(cls, each: Sequence[AllowedChanges]) -> AllowedChanges:
+        """Those of the first of several findings, widened by what the others allow."""
+        return each[0]._replace(
+            is_recurrent=any(allowed_changes.is_recurrent for allowed_changes in each),
+            may_be_constant=any(
+                allowed_changes.may_be_constant or allowed_changes.truncates for allowed_changes in each
+            ),
+            adds_gradients=any(allowed_changes.adds_gradients for allowed_changes in each),
         )
 
 
@@ -98,8 +100,8 @@ class Evidence(Frozen):
         return None
 
     @property
-    def remit(self) -> Remit:
-        return Remit()
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges()
 
 
 class Revision(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from gradwhy.model.pictures import Picture
-from gradwhy.model.places import Frame, Stack
+from gradwhy.trace.places import Frame, Stack
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
@@ -109,7 +109,7 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class LossCourse:
+class LossChange:
     first: float
     last: float
     last_step: int
@@ -140,7 +140,7 @@ class Summary:
     parameters_not_finite: int = 0  # among those that were updated, when the training ended
     weights_learning: int = 0  # those that changed and had a gradient other than zero
     inspected_steps: int = 0
-    loss: LossCourse | None = None
+    loss: LossChange | None = None
     notes: list[str] = field(default_factory=list)  # what is true, and no fault
     verdict: Verdict = "unfinished"
     exception: Raised | None = None

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from gradwhy.model.places import Frame
+from gradwhy.trace.measurements import Norm
+from gradwhy.trace.places import Frame
 
 State = Literal["trained", "frozen", "no-gradient", "zero-gradient", "not-updated"]
 STARVED: tuple[State, ...] = ("frozen", "no-gradient", "zero-gradient")  # the states without a gradient to learn from
-Norm = float | None  # None: there is a path, but the size of its gradient was not measured
 
 
 class Cause(NamedTuple):

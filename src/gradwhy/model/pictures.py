@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gradwhy.model.places import Frame
+from gradwhy.trace.places import Frame
 
 CardKind = Literal["tensor", "backward", "update", "other"]
 

@@ -6,8 +6,8 @@ import ast
 from typing import Literal, NamedTuple
 
 from gradwhy.model.evidence import Role
-from gradwhy.model.facts import CutKind, Holder
-from gradwhy.model.frozen import Frozen
+from gradwhy.trace.facts import CutKind, Holder
+from gradwhy.trace.frozen import Frozen
 
 
 class Point(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.model.gradient_map import GradientMap
-from gradwhy.model.places import Frame, Stack
+from gradwhy.trace.places import Frame, Stack
 
 LOOKUP = "looking up a host name"  # which libraries do unasked, and do without
 Ending = Literal["finished", "enough", "failed", "timeout", "lost"]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from gradwhy.model.places import Frame, cell_of
+from gradwhy.trace.places import Frame, cell_of
 
 
 def plural(count: int, noun: str, many: str = "") -> str:

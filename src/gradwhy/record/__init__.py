@@ -1,3 +1,1 @@
-"""Observing a live program. The only importer of torch."""
-
-import torch  # noqa: F401
+"""The notes that `monitor` and `observe` share: the ledger, the leaves, the sites, and when to inspect."""

@@ -9,10 +9,10 @@ from functools import partial
 
 import torch
 
-from gradwhy.model.facts import Leaf, Optimizer
-from gradwhy.model.places import Site
-from gradwhy.record.sharding import local_part
-from gradwhy.record.torch_api import address_of, read_grad
+from gradwhy.hooks.sharding import local_part
+from gradwhy.hooks.torch_api import address_of, read_grad
+from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.places import Site
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 
-from gradwhy.model.events import Pass, Update
-from gradwhy.model.facts import Leaf, Optimizer
-from gradwhy.model.places import Site
-from gradwhy.record import clock
-from gradwhy.record.clock import date, here
-from gradwhy.record.torch_api import next_number
+from gradwhy.hooks import clock
+from gradwhy.hooks.clock import date, here
+from gradwhy.hooks.torch_api import next_number
+from gradwhy.trace.events import Pass, Update
+from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.places import Site
 
 _LENGTH = 4096
 _MOST_THREADS = 256

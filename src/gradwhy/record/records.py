@@ -7,10 +7,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from gradwhy.model.events import History, Pass
-from gradwhy.model.facts import Cut, EmptyRead, Leaf, Optimizer, Write
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Site
 from gradwhy.operations import Gives, giving
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import Ledger
@@ -18,6 +14,10 @@ from gradwhy.record.schedule import Schedule
 from gradwhy.record.sites import Sites
 from gradwhy.record.stamps import Stamps
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import History, Pass
+from gradwhy.trace.facts import Cut, EmptyRead, Leaf, Optimizer, Write
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Site
 
 _WRITES_KEPT = 4096
 _BORDERS_KEPT = 100_000

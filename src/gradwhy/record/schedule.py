@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from gradwhy.model.events import PASSES_A_STEP
+from gradwhy.trace.events import PASSES_A_STEP
 
 _STEPS = 5  # in a window at least, however large the graph
 _STAMPED_STEPS = 3  # of those; the others recall their lines from these

@@ -9,11 +9,11 @@ from types import CodeType, FrameType, TracebackType
 
 import torch
 
-from gradwhy.model.places import Frame, Site, Span, revision_of
-from gradwhy.record import sharding
+from gradwhy.hooks import sharding
 from gradwhy.source.compiled import Relocation, relocated
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame, Site, Span, revision_of
 
 _VIA_FUNCTION = {
     "_apply": "move",

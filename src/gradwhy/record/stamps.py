@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from gradwhy.model.events import Pass, Update
-from gradwhy.model.facts import Node, Pile
-from gradwhy.model.inspections import Piles
-from gradwhy.model.places import Site
-from gradwhy.record.clock import date, here
+from gradwhy.hooks.clock import date, here
+from gradwhy.hooks.torch_api import next_number
 from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
-from gradwhy.record.torch_api import next_number
+from gradwhy.trace.events import Pass, Update
+from gradwhy.trace.facts import Node, Pile
+from gradwhy.trace.inspections import Piles
+from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
-    from gradwhy.model.measurements import Mention
+    from gradwhy.trace.measurements import Mention
 
 MOST_STAMPS = 100_000  # between two events; beyond it the cost would be felt
 _MOST_REMEMBERED = 200_000  # nodes, over all templates

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradwhy.model.evidence import Aftermath, Diagnosis, Remit
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Diagnosis
 from gradwhy.model.findings import UNEXPLAINED
-from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Verdict
 from gradwhy.model.trials import Loss, Trial
 from gradwhy.model.words import plural
@@ -22,6 +21,7 @@ from gradwhy.repair.terms_kept import Breach, TermCheck
 from gradwhy.repair.trial import MORE_UPDATES
 from gradwhy.repair.updates_kept import UpdateCheck
 from gradwhy.repair.values_kept import Sameness, repeats, sameness
+from gradwhy.trace.places import Stack
 
 _GROWING = 10  # passes
 _EDITS_CAUSE = ("NameError", "UnboundLocalError", "AttributeError", "TypeError")
@@ -58,8 +58,8 @@ class Case:
     program_worked: bool = False  # as the user wrote it
 
     @property
-    def remit(self) -> Remit:
-        return self.fault.evidence.remit if self.fault.evidence else Remit()
+    def allowed_changes(self) -> AllowedChanges:
+        return self.fault.evidence.allowed_changes if self.fault.evidence else AllowedChanges()
 
 
 def required_by(trial: Trial) -> int:
@@ -80,17 +80,17 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
     shortfall = _shortfall(before, after, pairing.lines)
     if shortfall and shortfall.verdict == "rejected":
         return shortfall
-    if not after.crashed and after.summary.passes <= _passes_up_to(before, case.remit.bad_step) - (
+    if not after.crashed and after.summary.passes <= _passes_up_to(before, case.allowed_changes.bad_step) - (
         after.ending == "finished"
     ):
         return Judgement(
-            "inconclusive", f"it did not get past step {case.remit.bad_step:,}; raise --steps or --timeout"
+            "inconclusive", f"it did not get past step {case.allowed_changes.bad_step:,}; raise --steps or --timeout"
         )
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)
-    same = sameness(pairing, case.remit, not kind.only_steers_gradients)
-    judgement = judge_gradients(pairing, case.remit, on_purpose, same.changes_the_fault)
+    same = sameness(pairing, case.allowed_changes, not kind.only_steers_gradients)
+    judgement = judge_gradients(pairing, case.allowed_changes, on_purpose, same.changes_the_fault)
     if judgement.verdict == "verified" and same.difference:
         judgement = _with_a_difference(judgement, same, case, kind, on_purpose)
     if judgement.verdict != "verified":
@@ -111,9 +111,11 @@ def _passes_up_to(trial: Trial, step: int) -> int:
     return 1 + sum(loss.step < step for loss in trial.losses) if step else -1
 
 
-def judge_gradients(pairing: Pairing, remit: Remit, on_purpose: bool, values_changed: bool = False) -> Judgement:
+def judge_gradients(
+    pairing: Pairing, allowed_changes: AllowedChanges, on_purpose: bool, values_changed: bool = False
+) -> Judgement:
     """The verdict of the gradient map alone."""
-    terms, updates = TermCheck(pairing, remit, values_changed), UpdateCheck(pairing, remit)
+    terms, updates = TermCheck(pairing, allowed_changes, values_changed), UpdateCheck(pairing, allowed_changes)
     breaches: list[Breach] = [*terms.breaches(), *updates.breaches()]
     for breach in sorted(breaches, key=lambda breach: breach.is_offerable):
         if breach.is_fatal and not (on_purpose and breach.is_offerable):
@@ -123,11 +125,11 @@ def judge_gradients(pairing: Pairing, remit: Remit, on_purpose: bool, values_cha
         if terms.compared:
             each = "the loss's one term" if terms.compared == 1 else f"each of the {terms.compared} terms"
             evidence.append(f"{each} still gives a gradient to every parameter that it trained")
-        if updates.compared and not remit.adds_gradients:
+        if updates.compared and not allowed_changes.adds_gradients:
             evidence.append("each parameter is updated as often as before, and from no other term")
     taken = sum(breach.pairs for breach in breaches)
     change = MapChange(
-        taken, updates.through_advantages(), updates.gained, values_changed and not remit.may_be_constant
+        taken, updates.through_advantages(), updates.gained, values_changed and not allowed_changes.may_be_constant
     )
     return Judgement(
         "verified", "", evidence, list(dict.fromkeys(breach.text for breach in breaches)), change, values_changed

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 
-from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import split_lines
+from gradwhy.trace.places import Frame, Stack
 
 Place = tuple[str, int | None]  # None: a new line
 _SIMILAR = 0.6

@@ -7,18 +7,18 @@ import sys
 import traceback
 from dataclasses import replace
 
-from gradwhy.analysis.gradient_map.progress import Progress
-from gradwhy.analysis.gradient_map.tally import Tally
 from gradwhy.engine.mapping import Mapping
 from gradwhy.engine.session import Session
+from gradwhy.hooks import compiling
 from gradwhy.launch.imports import after_import
 from gradwhy.model.errors import UpdateLimit
-from gradwhy.model.events import Graph, Pass
-from gradwhy.model.measurements import LossDetails, Plan
 from gradwhy.model.trials import Trial
-from gradwhy.record import compiling
+from gradwhy.queries.gradient_map.progress import Progress
+from gradwhy.queries.gradient_map.tally import Tally
 from gradwhy.repair.trial import PASSES_AN_UPDATE, ContainedRun, Request
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph, Pass
+from gradwhy.trace.measurements import LossDetails, Plan
 
 _NAMINGS = 16  # searches of the heap
 _LAST_STEPS = 2  # before the trial may end, from which on it is inspected again

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from gradwhy.model.evidence import Remit
-from gradwhy.model.places import Stack
+from gradwhy.model.evidence import AllowedChanges
 from gradwhy.model.trials import Handling, Loss, Routes, Trial, TrialTerm, Weight
 from gradwhy.repair.lines import Lines, Place
+from gradwhy.trace.places import Stack
 
 CallPath = tuple[Place, ...]
 Sighting = tuple[int, TrialTerm]  # with the position of its pass
@@ -68,14 +68,14 @@ class Pairing:
         )
         self.partners = _partners(self.before.calls, self.after.calls)
 
-    def fault(self, remit: Remit) -> int | None:
+    def fault(self, allowed_changes: AllowedChanges) -> int | None:
         """The position of the first pass of the original that goes through a graph which it should not."""
         losses = self.before.losses
-        if remit.call is None or not losses:
+        if allowed_changes.call is None or not losses:
             return None
-        own = [at for at, loss in enumerate(losses) if loss.stack == remit.call]
+        own = [at for at, loss in enumerate(losses) if loss.stack == allowed_changes.call]
         if self.before.crashed and own[-1:] == [len(losses) - 1]:
-            return next((at for at in own if losses[at].reaches_back and remit.truncates), own[-1])
+            return next((at for at in own if losses[at].reaches_back and allowed_changes.truncates), own[-1])
         return next((at for at in own if losses[at].reaches_back), None)
 
     def successors(self, call: CallPath, key: TermKey) -> list[Sighting]:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Protocol
 
 from gradwhy.model.errors import our_bug
-from gradwhy.model.evidence import Aftermath, Diagnosis, Remit
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Diagnosis
 from gradwhy.model.repairs import Attempt, Candidate, Proposal, Repairs, TrialOutcome, TrialVerdict, VerifiedEdit
 from gradwhy.model.trials import Trial
 from gradwhy.model.words import plural
@@ -99,10 +99,10 @@ class Search:
         """Hold the last trial against each earlier program. A trial that met the next fault could not show all."""
         stages = list(state.stages)
         for at, (case, repair, judgement) in enumerate(stages[:-1]):
-            remit = Remit.of_all([stage.case.remit for stage in stages[at:]])
+            allowed_changes = AllowedChanges.of_all([stage.case.allowed_changes for stage in stages[at:]])
             on_purpose = any(stage.repair.on_request for stage in stages[at:])
             pairing = Pairing(case.before, state.trial)
-            whole = judge.judge_gradients(pairing, remit, on_purpose, judgement.changes_the_fault)
+            whole = judge.judge_gradients(pairing, allowed_changes, on_purpose, judgement.changes_the_fault)
             if whole.verdict != "verified":
                 reason = f"with the edits that follow it, {whole.reason}"
                 self.outcome.attempts.append(Attempt(case.fault.finding, repair, "rejected", reason, at))
@@ -199,7 +199,7 @@ class Search:
         trial = self._trials[key][1]
         judgement = judge.judge(case, trial, repair.on_request)
         if judgement.verdict == "verified" and reference is not None:
-            if sameness(Pairing(reference.trial, trial), Remit(keeps_learning=True), False).difference:
+            if sameness(Pairing(reference.trial, trial), AllowedChanges(keeps_learning=True), False).difference:
                 judgement = Judgement("rejected", "later steps depend on that write, so the losses change")
         self._tell(texts, repair, judgement)
         if judgement.verdict != "verified":

@@ -42,7 +42,7 @@ def _run_here(request: Request, scratch: str) -> NoReturn:
 def _preload() -> None:
     """Import, once and before forking, what every trial of `fix` would: torch, the recorder and the rules."""
     from gradwhy.engine import watching  # noqa: F401
-    from gradwhy.record.measures import preload
+    from gradwhy.monitor.trial.measures import preload
     from gradwhy.rules import registry
 
     preload()

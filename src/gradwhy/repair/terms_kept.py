@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from gradwhy.model.evidence import Remit
+from gradwhy.model.evidence import AllowedChanges
 from gradwhy.model.trials import TrialTerm
 from gradwhy.repair.fates import Fates, fates_of, updated_after
 from gradwhy.repair.pairing import Pairing, Sighting
@@ -26,10 +26,10 @@ class Breach(NamedTuple):
 
 
 class TermCheck:
-    def __init__(self, pairing: Pairing, remit: Remit, values_changed: bool) -> None:
-        self._pairing, self._remit, self._values_changed = pairing, remit, values_changed
+    def __init__(self, pairing: Pairing, allowed_changes: AllowedChanges, values_changed: bool) -> None:
+        self._pairing, self._allowed_changes, self._values_changed = pairing, allowed_changes, values_changed
         self._before, self._after = pairing.before, pairing.after
-        self._fault = pairing.fault(remit)
+        self._fault = pairing.fault(allowed_changes)
         self._old_fates = cache(partial(fates_of, self._before.losses))
         self._new_fates = cache(partial(fates_of, self._after.losses))
         self._updated_after = cache(partial(updated_after, self._after.losses))
@@ -58,8 +58,10 @@ class TermCheck:
         else:
             theirs = self._new_fates(partner)
         trained = (own.used | (theirs.used - own.known)) & self._pairing.surviving
-        if self._before.losses[at].stack == self._remit.leak:
-            others = {w for loss in self._before.losses if loss.stack != self._remit.leak for w in loss.reaches}
+        if self._before.losses[at].stack == self._allowed_changes.leak:
+            others = {
+                w for loss in self._before.losses if loss.stack != self._allowed_changes.leak for w in loss.reaches
+            }
             return trained - others
         return trained
 
@@ -75,13 +77,13 @@ class TermCheck:
         elif dead := self._dead(sightings, later):
             yield Breach(f"{name} then gives {listing(dead)} a gradient of zero", len(dead))
         elif thinned := self._thinned(sightings, later):
-            if self._remit.truncates:
+            if self._allowed_changes.truncates:
                 yield Breach(f"it also cuts paths from {name} to {listing(thinned)} inside one step", len(thinned))
-            elif not self._remit.may_be_constant:
+            elif not self._allowed_changes.may_be_constant:
                 yield Breach(f"part of {name} no longer trains {listing(thinned)}", len(thinned), is_fatal=False)
 
     def _lost(self, own: list[Sighting], later: list[Sighting]) -> set[int]:
-        if self._remit.truncates and all(term.is_old for _, term in own):
+        if self._allowed_changes.truncates and all(term.is_old for _, term in own):
             return set()  # it has had its own step
         had: dict[int, dict[int, bool]] = defaultdict(dict)  # a path, in each pass that is there for a weight
         for at, term in own:
@@ -101,7 +103,7 @@ class TermCheck:
             passes = [at for at in passes if weight in self._updated_after(at)] or passes
             has = [weight in reached[at] for at in passes]
             goes_on = passes[:1] == [start] and has[0] and (any(has[1:]) or len(has) == 1)
-            is_a_start = self._remit.is_recurrent and all(weight not in term.routes.fresh for _, term in own)
+            is_a_start = self._allowed_changes.is_recurrent and all(weight not in term.routes.fresh for _, term in own)
             if not (goes_on or 2 * sum(has) >= len(has) > 0 or (is_a_start and weight in ever)):
                 lost.add(weight)
         return lost
@@ -127,10 +129,10 @@ class TermCheck:
         for at, term in sightings[:1] if self._fault is None else sightings:
             partner = self._pairing.partners.get(at)
             successors = [other for when, other in later if when == partner]
-            is_later = self._fault is not None and at >= self._fault + (not self._remit.truncates)
+            is_later = self._fault is not None and at >= self._fault + (not self._allowed_changes.truncates)
             if is_later or not successors:
                 continue
-            kind = "fresh" if self._remit.truncates else "paths"
+            kind = "fresh" if self._allowed_changes.truncates else "paths"
             for weight in self._trained(at):
                 had: Mapping[int, float] = getattr(term.routes, kind)
                 has = sum(other.routes.paths.get(weight, 0) for other in successors)
@@ -161,7 +163,7 @@ class TermCheck:
         behind = self._trained(fault) & set().union(*(term.routes.behind for term in losses[fault].terms))
         return {
             weight
-            for weight in (behind if earlier and self._remit.truncates else ())
+            for weight in (behind if earlier and self._allowed_changes.truncates else ())
             if all(norms.get(weight) for norms in earlier)
             if sum(norms.get(weight) == 0 for norms in later) > max(2, _OFTEN_ZERO * len(later))
         }

@@ -199,7 +199,7 @@ class ContainedRun(ABC):
 
 class RepairTrial(ContainedRun):
     def __init__(self, request: Request, scratch: str) -> None:
-        from gradwhy.record.measures import Measures
+        from gradwhy.monitor.trial.measures import Measures
 
         source = Workspace()
         self._measures = Measures(source, self._check_progress, request.goal.looks_at if request.goal else 0)

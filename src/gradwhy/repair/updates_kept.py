@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gradwhy.model.evidence import Remit
+from gradwhy.model.evidence import AllowedChanges
 from gradwhy.repair.fates import Feeding, fates_of, feedings, followed
 from gradwhy.repair.pairing import Pairing, Side, TermKey
 from gradwhy.repair.terms_kept import Breach
@@ -15,9 +15,9 @@ _LOOKED_AT = 16  # passes, for the gradients that nobody meant
 
 
 class UpdateCheck:
-    def __init__(self, pairing: Pairing, remit: Remit) -> None:
-        self._pairing, self._remit = pairing, remit
-        self._fault = pairing.fault(remit)
+    def __init__(self, pairing: Pairing, allowed_changes: AllowedChanges) -> None:
+        self._pairing, self._allowed_changes = pairing, allowed_changes
+        self._fault = pairing.fault(allowed_changes)
         self._start = self._first_pass()
         self._old = feedings(pairing.before.losses, self._start)
         self._new = feedings(pairing.after.losses, pairing.partners.get(self._start, 0))
@@ -73,12 +73,12 @@ class UpdateCheck:
             has = [feeding.after for feeding in self._new.get(weight, ())]
             # An update may wait for the pass at fault, which needs the old weights.
             fewer |= {weight} if sum(at <= partners[last] for at in has) < had else set()
-            if self._remit.leak is not None:  # and one may come before the pass that leaked into it
+            if self._allowed_changes.leak is not None:  # and one may come before the pass that leaked into it
                 had = sum(feeding.after <= last for feeding in self._old[weight])
             more |= {weight} if sum(at < partners[last] for at in has) > had else set()
-        if fewer and not self._remit.adds_gradients:
+        if fewer and not self._allowed_changes.adds_gradients:
             yield Breach(f"{self._pairing.listing(fewer)} would be updated less often", len(fewer))
-        if more and not self._remit.adds_gradients:
+        if more and not self._allowed_changes.adds_gradients:
             yield Breach(f"{self._pairing.listing(more)} would be updated more often", len(more))
 
     def _from_the_same_terms(self) -> Iterator[Breach]:
@@ -86,20 +86,22 @@ class UpdateCheck:
         gains: dict[tuple[str, bool], set[int]] = defaultdict(set)
         for weight, updates in self._new.items():
             olds = self._old.get(weight, [])
-            self.gained += not olds and self._remit.adds_gradients
+            self.gained += not olds and self._allowed_changes.adds_gradients
             for old, new in zip(olds[:_MOST_UPDATES], updates, strict=False):
                 had = _sources(before, old, weight)
-                if not (old.passes or self._remit.adds_gradients):
+                if not (old.passes or self._allowed_changes.adds_gradients):
                     continue  # a gradient that came out as zero looks cleared
                 for key, uses in _sources(after, new, weight).items():
-                    if len(uses) > len(had.get(key, ())) and (key in before.known or self._remit.adds_gradients):
+                    if len(uses) > len(had.get(key, ())) and (
+                        key in before.known or self._allowed_changes.adds_gradients
+                    ):
                         is_leak = bool(had) and any(self._trains_others(at, weight, old) for at, _ in uses)
                         gains[uses[-1][1], is_leak].add(weight)
         for (name, is_leak), weights in gains.items():
             listing = self._pairing.listing(weights)
             if is_leak:
                 yield Breach(f"`{name}` then leaks into the update of {listing}", len(weights), is_offerable=False)
-            elif self._remit.adds_gradients:
+            elif self._allowed_changes.adds_gradients:
                 self.gained += len(weights)
             else:
                 yield Breach(f"an update of {listing} then uses `{name}` too", len(weights))
@@ -116,7 +118,7 @@ class UpdateCheck:
     def _leaks(self) -> Iterator[Breach]:
         """The gradients that the pass before the fault leaves in weights of the loss at fault. The crash hid them."""
         partners, after = self._pairing.partners, self._pairing.after
-        if self._remit.truncates or self._fault not in partners or not self._pairing.before.crashed:
+        if self._allowed_changes.truncates or self._fault not in partners or not self._pairing.before.crashed:
             return
         partner = partners[self._fault]
         for at in range(max(0, partner - 1), partner + 1):

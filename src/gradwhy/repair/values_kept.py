@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gradwhy.model.evidence import Remit
+from gradwhy.model.evidence import AllowedChanges
 from gradwhy.model.trials import Loss, Trial
 from gradwhy.repair.pairing import Pairing
 
@@ -23,13 +23,13 @@ class Sameness(NamedTuple):
     changes_the_fault: bool = False  # the loss at fault has another value, which the finding allows
 
 
-def sameness(pairing: Pairing, remit: Remit, moves_code: bool) -> Sameness:
+def sameness(pairing: Pairing, allowed_changes: AllowedChanges, moves_code: bool) -> Sameness:
     """Compare pass by pass, until the weights have parted for a reason that the finding gives."""
-    if remit.keeps_first_loss:
+    if allowed_changes.keeps_first_loss:
         return _first_loss_kept(pairing)
-    fault, rounded_in = pairing.fault(remit), math.inf
+    fault, rounded_in = pairing.fault(allowed_changes), math.inf
     count = 0
-    for at, partner in pairing.partners.items() if not remit.changes_values else ():
+    for at, partner in pairing.partners.items() if not allowed_changes.changes_values else ():
         old, new = pairing.before.losses[at], pairing.after.losses[partner]
         is_close = _close(old.value, new.value)
         if at == fault:
@@ -37,9 +37,14 @@ def sameness(pairing: Pairing, remit: Remit, moves_code: bool) -> Sameness:
         same_weights = _same_weights(old, new)
         if not (same_weights or old.updates or new.updates or is_close) and old.weights and new.weights:
             return Sameness(count, difference="it changes the weights that training starts from", at=at)
-        if old.step > rounded_in + _PAST_ROUNDING or not (same_weights or remit.keeps_learning):
+        if old.step > rounded_in + _PAST_ROUNDING or not (same_weights or allowed_changes.keeps_learning):
             return Sameness(count)
-        if remit.keeps_learning and old.weights and new.weights and (moved := _moved_apart(old.weights, new.weights)):
+        if (
+            allowed_changes.keeps_learning
+            and old.weights
+            and new.weights
+            and (moved := _moved_apart(old.weights, new.weights))
+        ):
             return Sameness(count, difference=f"it changes {pairing.listing(moved)} by step {old.step}", at=at)
         if not is_close and moves_code and (old.draws is None or old.draws != new.draws):
             return Sameness(count)  # it drew other random numbers

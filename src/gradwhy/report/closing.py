@@ -43,10 +43,10 @@ def _seen(summary: Summary) -> str:
         return _weights(summary)
     which = f"the loss at {loss.place}" if loss.place else "the loss"
     until = f" by step {loss.last_step:,}" * (loss.last_step < summary.steps)
-    course = f"went from {number(loss.first)} to {number(loss.last)}{until}"
+    plan = f"went from {number(loss.first)} to {number(loss.last)}{until}"
     if number(loss.first) == number(loss.last):
-        course = f"was {number(loss.first)}" + " at the start and at the end" * (loss.last_step > 1)
-    return f"{which} {course}, and {_weights(summary)}"
+        plan = f"was {number(loss.first)}" + " at the start and at the end" * (loss.last_step > 1)
+    return f"{which} {plan}, and {_weights(summary)}"
 
 
 def _weights(summary: Summary) -> str:

@@ -8,12 +8,13 @@ from dataclasses import asdict
 from typing import Any
 
 from gradwhy.model.findings import Finding, Help, Summary
-from gradwhy.model.gradient_map import Cause, GradientMap, Norm
-from gradwhy.model.places import Frame, cell_of
+from gradwhy.model.gradient_map import Cause, GradientMap
 from gradwhy.model.version import __version__
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import short_path
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.measurements import Norm
+from gradwhy.trace.places import Frame, cell_of
 
 SCHEMA = 1
 

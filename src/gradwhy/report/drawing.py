@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import dataclass, field
 
 from gradwhy.model.pictures import Arrow, Card, Picture
-from gradwhy.model.places import cell_of
 from gradwhy.report.text import printable
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import cell_of
 
 CARD_WIDTH = 290
 _GAP, _MARGIN, _TOP, _BETWEEN, _LINE = 170, 46, 54, 26, 16

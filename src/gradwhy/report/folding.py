@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from gradwhy.model.gradient_map import Norm, Parameter
+from gradwhy.model.gradient_map import Parameter
 from gradwhy.model.words import common_start, plural
+from gradwhy.trace.measurements import Norm
 
 _PART = re.compile(r"\(.*|\[[^\]]*\]|\.?[^.\[]+|.")
 _INDEX = re.compile(r"\[(\d+)\]")

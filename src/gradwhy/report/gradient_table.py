@@ -6,12 +6,13 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from gradwhy.model.gradient_map import GradientMap, Norm, State, Term
-from gradwhy.model.places import Frame
+from gradwhy.model.gradient_map import GradientMap, State, Term
 from gradwhy.model.words import amounts, common_start, line_of, plural
 from gradwhy.report.folding import Row, fold, parts_of
 from gradwhy.report.terminal import Style
 from gradwhy.report.text import cells, place, printable
+from gradwhy.trace.measurements import Norm
+from gradwhy.trace.places import Frame
 
 _ROOM = 24  # rows, that are filled if a model has so many modules
 _MOST_ROWS = 40

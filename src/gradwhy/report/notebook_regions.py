@@ -6,10 +6,10 @@ import re
 from bisect import bisect_right
 from builtins import open as _open  # programs and their tests replace `open`
 
-from gradwhy.model.places import Frame, cell_of
 from gradwhy.source import notebooks
 from gradwhy.source.files import SourceFile
 from gradwhy.source.notebook_json import characters, source_bounds
+from gradwhy.trace.places import Frame, cell_of
 
 
 class NotebookFile:

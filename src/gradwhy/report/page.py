@@ -21,7 +21,7 @@ from gradwhy.report.text import place, printable
 from gradwhy.source.workspace import Workspace
 
 if TYPE_CHECKING:
-    from gradwhy.model.places import Frame
+    from gradwhy.trace.places import Frame
 
 
 @dataclass

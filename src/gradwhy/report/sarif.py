@@ -10,13 +10,13 @@ from typing import Any
 from urllib.parse import quote
 
 from gradwhy.model.findings import UNEXPLAINED, Finding, Summary
-from gradwhy.model.places import Frame, cell_of
 from gradwhy.model.version import __version__
 from gradwhy.report.notebook_regions import NotebookFile
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import place, short_path
 from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame, cell_of
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _HOW_TO_LEARN = "`gradwhy explain {}` shows a program with this fault, and its repair."

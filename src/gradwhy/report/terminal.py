@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from gradwhy.model.findings import UNEXPLAINED, Finding, Help, Label
-from gradwhy.model.places import Frame
 from gradwhy.model.words import plural
 from gradwhy.report.text import cells, place, printable
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "frame": "1;34", "bold": "1", "code": "32", "help": "1;36"}
 _NARROWEST = 30

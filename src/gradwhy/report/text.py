@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 
-from gradwhy.model.places import Frame, cell_of
+from gradwhy.trace.places import Frame, cell_of
 
 _START = os.getcwd()  # the program may change directory
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import CrashKind, Event
 from gradwhy.model.evidence import Aftermath, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Inspect, Need
+from gradwhy.queries.run import Analyses
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import CrashKind, Event
+from gradwhy.trace.inspections import Inspect, Need
 
 if TYPE_CHECKING:
     from gradwhy.model.proofs import Proof

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gradwhy.analysis.offenders import computing_of
-from gradwhy.analysis.wording.memory import add_account
-from gradwhy.model.events import Crash, CrashKind
 from gradwhy.model.evidence import Occurrence
-from gradwhy.model.facts import Node
 from gradwhy.model.findings import UNEXPLAINED, Finding, Help
 from gradwhy.model.words import in_step, plural, quoted
 from gradwhy.operations.slopes import stem_of
+from gradwhy.queries.offenders import computing_of
+from gradwhy.trace.events import Crash, CrashKind
+from gradwhy.trace.facts import Node
+from gradwhy.wording.memory import add_account
 
 _NO_CAUSE = "; gradwhy could not find the cause"
 _WHAT_FAILED: dict[CrashKind, str] = {
@@ -58,7 +58,7 @@ def unexplained(crash: Crash) -> Finding:
     else:
         finding.notes = ["this line is where the error was raised, which need not be where the mistake is"]
     if crash.kind == "out-of-memory":
-        add_account(finding, crash.hoards)
+        add_account(finding, crash.retained_graphs)
     elif crash.kind in ("no-derivative", "bad-gradients", "in-backward") or crash.kind not in _WHAT_FAILED:
         finding.notes += [f"the error says: {line[:_LONGEST_QUOTE]}" for line in crash.message.splitlines()[:1]]
     finding.helps = [Help(_ADVICE[crash.kind])] if crash.kind in _ADVICE else []

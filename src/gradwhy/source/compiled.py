@@ -6,8 +6,8 @@ import ast
 import textwrap
 from types import CodeType
 
-from gradwhy.model.places import Frame, Span
 from gradwhy.source.files import Function, SourceFile, parse, per_file, quiet_compiler, span_of
+from gradwhy.trace.places import Frame, Span
 
 Fingerprint = tuple[object, ...]
 Relocation = dict[Span, Span]  # from a node of a copy to the same node in the file

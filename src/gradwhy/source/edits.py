@@ -10,13 +10,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from gradwhy.model.places import cell_of
 from gradwhy.model.repairs import Edit
 from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.resolver import spelling
 from gradwhy.source.syntax import block_of
 from gradwhy.source.trees import walk
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import cell_of
 
 UNSUITABLE = Edit("", 0, 0, "")
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)

@@ -15,8 +15,8 @@ from functools import cached_property, wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gradwhy.model.places import Frame, Span, cell_of
 from gradwhy.source.trees import children
+from gradwhy.trace.places import Frame, Span, cell_of
 
 if TYPE_CHECKING:
     from gradwhy.source.workspace import Workspace

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from gradwhy.model.places import Span, cell_of
 from gradwhy.source.files import SourceFile, per_file, span_of
 from gradwhy.source.magics import Cell, Magic
 from gradwhy.source.ownership import CellOrigin, is_users
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Span, cell_of
 
 _PROFILED = "<string>"
 _MAGIC_BEHIND = {"<timed exec>": "time", "<timed eval>": "time", "<magic-timeit>": "timeit", _PROFILED: "prun"}

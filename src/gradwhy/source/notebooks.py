@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gradwhy.model.places import cell_of, cell_path
 from gradwhy.source.files import SourceFile
+from gradwhy.trace.places import cell_of, cell_path
 
 _DATABRICKS = "application/vnd.databricks.v1+notebook"
 _UNDECLARED = ("", "plaintext", "text", "unknown")

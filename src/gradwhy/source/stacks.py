@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from gradwhy.model.places import Frame, Stack
 from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.syntax import beside, last_name, loops_around
 from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame, Stack
 
 Located = tuple[SourceFile, ast.stmt]
 

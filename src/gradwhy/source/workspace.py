@@ -10,9 +10,9 @@ from builtins import open as _open  # programs and their tests replace `open`
 from collections.abc import Iterable, Mapping
 from types import CodeType, MappingProxyType
 
-from gradwhy.model.places import Frame, RevisedPath, cell_of, revision_of
 from gradwhy.source.compiled import Relocation, is_compiled_from, relocation_of
 from gradwhy.source.files import SourceFile, decode
+from gradwhy.trace.places import Frame, RevisedPath, cell_of, revision_of
 
 _NO_TEXTS: Mapping[str, str] = MappingProxyType({})
 

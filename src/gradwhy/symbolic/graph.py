@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from gradwhy.model.facts import CutKind
 from gradwhy.model.proofs import Point
 from gradwhy.source.trees import unparse
+from gradwhy.trace.facts import CutKind
 
 if TYPE_CHECKING:
     from gradwhy.symbolic.values import Namespace, Object, Stepper, Tensor, Value

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from gradwhy.model.facts import Holder
 from gradwhy.model.proofs import Keeper, NamedWeight, Severance
 from gradwhy.source.syntax import last_name
 from gradwhy.symbolic.graph import Cutting, Kept, LeafOp, Op, ancestry, leaves_of
 from gradwhy.symbolic.values import ALL_WEIGHTS, Entries, Items, Namespace, Object, Stepper, Tensor, Value, tensors_in
+from gradwhy.trace.facts import Holder
 
 _MOST_VALUES = 5000
 _MOST_ENTRIES = 8

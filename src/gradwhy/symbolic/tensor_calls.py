@@ -6,7 +6,6 @@ import ast
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gradwhy.model.facts import CutKind
 from gradwhy.model.proofs import Exported, WriteRefused
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.symbolic.graph import LeafOp
@@ -26,6 +25,7 @@ from gradwhy.symbolic.values import (
     plain,
     tensors_in,
 )
+from gradwhy.trace.facts import CutKind
 
 if TYPE_CHECKING:
     from gradwhy.symbolic.machine import Machine

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradwhy.model.facts import CutKind
 from gradwhy.model.proofs import InferenceUsed, NotALeaf, Point
 from gradwhy.operations import OPERATIONS, Gives, Saves, Trait
 from gradwhy.symbolic.graph import Cutting, Op, ancestry, leaves_of
 from gradwhy.symbolic.naming import carrier_of
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.values import Entries, Generator, Items, Object, Series, Tensor, Value, tensors_in
+from gradwhy.trace.facts import CutKind
 
 _MOST_CUTS = 3
 _MOST_VIEWS = 32

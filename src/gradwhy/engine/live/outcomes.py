@@ -15,7 +15,6 @@ from gradwhy.engine.proving import Proved, Prover
 from gradwhy.engine.settings import Settings, settings_for
 from gradwhy.model.errors import UsageError, our_bug
 from gradwhy.model.findings import Finding
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import EntryPoint
 from gradwhy.report import terminal
 from gradwhy.report.text import short_path
@@ -25,6 +24,7 @@ from gradwhy.source.files import SourceFile
 from gradwhy.source.notebooks import file_of
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic import reading
+from gradwhy.trace.places import Frame
 
 BAD_COMMENT = "bad-comment"  # stands for the rule, in the mark on a comment that names none
 

@@ -11,8 +11,8 @@ from lsprotocol import types as lsp
 from pygls.uris import to_fs_path
 
 from gradwhy.hosts.editor.positions import Ruler
-from gradwhy.model.places import cell_path
 from gradwhy.source import notebooks
+from gradwhy.trace.places import cell_path
 
 BOM = "\ufeff"
 

@@ -12,8 +12,8 @@ from gradwhy.engine.live.outcomes import Extent
 from gradwhy.hosts.editor.documents import BOM, Document, Documents, Notebook
 from gradwhy.hosts.editor.positions import Ruler
 from gradwhy.model.findings import Replacement
-from gradwhy.model.places import cell_of
 from gradwhy.source.notebook_json import characters, respelled, source_bounds
+from gradwhy.trace.places import cell_of
 
 
 class Moved(Exception):

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradwhy.analysis.crossing import Kind
-from gradwhy.analysis.proven import handed_on_from
-from gradwhy.analysis.reuse import HandedOn, handed_on
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.handed_on import describe_handed_on
-from gradwhy.model.events import Event
 from gradwhy.model.evidence import Aftermath, Figure
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
 from gradwhy.model.proofs import OldGraphEntered, Proof
+from gradwhy.queries.crossing import Kind
+from gradwhy.queries.proven import handed_on_from
+from gradwhy.queries.reuse import HandedOn, handed_on
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event
+from gradwhy.trace.inspections import Need
+from gradwhy.wording.handed_on import describe_handed_on
 
 
 class AccumulatedLoss(Rule[HandedOn]):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.containers import as_it_is_stored, without_history
+from gradwhy.edits.detach import under_no_grad
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.containers import as_it_is_stored, without_history
-from gradwhy.repair.operators.detach import under_no_grad
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.attached_export.rule import Export
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile, own_expressions

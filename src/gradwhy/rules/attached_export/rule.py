@@ -6,24 +6,24 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
-from gradwhy.analysis.losses import feeds_a_loss
-from gradwhy.analysis.offenders import computing_of, held_by, store_of
-from gradwhy.analysis.proven import occurrence_at, stored_at
-from gradwhy.analysis.reuse import entries_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Holder, Node
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import Exported, Proof
 from gradwhy.model.words import quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
+from gradwhy.queries.losses import feeds_a_loss
+from gradwhy.queries.offenders import computing_of, held_by, store_of
+from gradwhy.queries.proven import occurrence_at, stored_at
+from gradwhy.queries.reuse import entries_of
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import operands, store_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.facts import Holder, Node
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame
 
 
 class Export(Evidence):
@@ -36,8 +36,8 @@ class Export(Evidence):
     is_only_kept: bool  # no loss reads that container
 
     @property
-    def remit(self) -> Remit:
-        return Remit(keeps_learning=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(keeps_learning=True)
 
 
 class AttachedExport(Rule[Export]):

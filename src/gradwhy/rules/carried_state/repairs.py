@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gradwhy.analysis.reuse import HandedOn
-from gradwhy.repair.operators.handed_on import handed_on_candidates
-from gradwhy.repair.operators.ideas import Ideas
+from gradwhy.edits.handed_on import handed_on_candidates
+from gradwhy.edits.ideas import Ideas
+from gradwhy.queries.reuse import HandedOn
 from gradwhy.source.workspace import Workspace
 
 

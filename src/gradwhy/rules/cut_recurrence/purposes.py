@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.analysis.cuts import cut_at, suspect_at
-from gradwhy.model.facts import Cut
-from gradwhy.model.places import Site
 from gradwhy.operations import Gives, giving
+from gradwhy.queries.cuts import cut_at, suspect_at
 from gradwhy.source.resolver import Origin, is_torchs_call, origins_at, origins_behind
 from gradwhy.source.stacks import statements_on
 from gradwhy.source.syntax import last_name, loops_around
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.facts import Cut
+from gradwhy.trace.places import Site
 
 _DETACHES = giving(Gives.DETACHED)
 _DRAWS = ("rsample", "randn", "randn_like", "rand", "rand_like", "normal")

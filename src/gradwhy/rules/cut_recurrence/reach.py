@@ -6,18 +6,18 @@ from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.gradient_map.cut_search import CutSearch
-from gradwhy.analysis.gradient_map.places import Places
-from gradwhy.analysis.gradient_map.recurrences import longest_chain
-from gradwhy.model.events import Graph
-from gradwhy.model.facts import Cut, Leaf, Node
-from gradwhy.model.inspections import Asking, ListResults
-from gradwhy.model.places import Site
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import stem_of
+from gradwhy.queries import graphs
+from gradwhy.queries.gradient_map.cut_search import CutSearch
+from gradwhy.queries.gradient_map.places import Places
+from gradwhy.queries.gradient_map.recurrences import longest_chain
 from gradwhy.rules.cut_recurrence.purposes import carries_a_state, only_repeats
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Cut, Leaf, Node
+from gradwhy.trace.inspections import Asking, ListResults
+from gradwhy.trace.places import Site
 
 _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
 _MOST_FOLLOWED = 64  # parameters; each takes a walk of the graph

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Edit
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.cut_recurrence.rule import ShortReach
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile

@@ -6,19 +6,19 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from gradwhy.analysis.parameters import ParameterNames, names_of
-from gradwhy.analysis.proven import names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import End, Event, Graph
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import KeepInspecting, ListRepeatedCuts, NameLeaves, Need
-from gradwhy.model.places import Site
 from gradwhy.model.proofs import Proof, StateCutShort
 from gradwhy.model.words import quoted
+from gradwhy.queries.parameters import ParameterNames, names_of
+from gradwhy.queries.proven import names_from, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import End, Event, Graph
+from gradwhy.trace.inspections import KeepInspecting, ListRepeatedCuts, NameLeaves, Need
+from gradwhy.trace.places import Site
 
 _RECURS = 3  # passes; a program may draw the length of its windows at random
 
@@ -33,8 +33,8 @@ class ShortReach(Evidence):
     passes: int
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 class CutRecurrence(Rule[ShortReach]):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gradwhy.repair.operators.handed_on import handed_on_candidates
-from gradwhy.repair.operators.ideas import Ideas
+from gradwhy.edits.handed_on import handed_on_candidates
+from gradwhy.edits.ideas import Ideas
 from gradwhy.rules.growing_graph.rule import Growth
 from gradwhy.source.workspace import Workspace
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis.crossing import Kind
-from gradwhy.analysis.proven import handed_on_from
-from gradwhy.analysis.reuse import HandedOn, handed_on
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.silent_crossings import GROWING_STEPS
-from gradwhy.analysis.wording.handed_on import describe_handed_on
-from gradwhy.analysis.wording.memory import as_megabytes, caller_of
-from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Remit, calls_to
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, calls_to
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need, Weigh
 from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import megabytes, plural, quoted
+from gradwhy.queries.crossing import Kind
+from gradwhy.queries.proven import handed_on_from
+from gradwhy.queries.reuse import HandedOn, handed_on
+from gradwhy.queries.run import Analyses
+from gradwhy.queries.silent_crossings import GROWING_STEPS
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event
+from gradwhy.trace.inspections import Need, Weigh
+from gradwhy.wording.handed_on import describe_handed_on
+from gradwhy.wording.memory import as_megabytes, caller_of
 
 
 class Growth(Evidence):
@@ -33,8 +33,8 @@ class Growth(Evidence):
         return self.carrier.subject
 
     @property
-    def remit(self) -> Remit:
-        return self.carrier.remit
+    def allowed_changes(self) -> AllowedChanges:
+        return self.carrier.allowed_changes
 
 
 class GrowingGraph(Rule[Growth]):

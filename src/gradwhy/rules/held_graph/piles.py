@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.reuse import entries_of, occurrence_of
-from gradwhy.model.events import Graph, Pass
-from gradwhy.model.evidence import Evidence, Occurrence, Remit
-from gradwhy.model.facts import Hoard, Holder, Node
-from gradwhy.model.inspections import Piles
-from gradwhy.model.places import Frame, Stack
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
 from gradwhy.operations import ITEM_WRITE_NODES
+from gradwhy.queries import graphs
+from gradwhy.queries.reuse import entries_of, occurrence_of
 from gradwhy.source.resolver import Store, reads, store_for, stores_at, stores_downstream
 from gradwhy.source.stacks import outside_models
 from gradwhy.source.syntax import is_simple, loops_around
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph, Pass
+from gradwhy.trace.facts import Holder, Node, RetainedGraphs
+from gradwhy.trace.inspections import Piles
+from gradwhy.trace.places import Frame, Stack
 
 PILE = 8  # graphs of different steps; fewer may be the last loss, the best one, or a short window
 
@@ -38,23 +38,23 @@ class Held(Evidence):
     entries: tuple[Holder, ...] = ()  # one for each kind of tensor that this store was seen to keep
     size: int | None = None  # the bytes of each graph's saved tensors, where they were weighed
     is_counted: bool = False  # it comes from a census, which does not tell whether passes went through the graphs
-    alive: tuple[Hoard, ...] = ()  # when memory ran out
+    alive: tuple[RetainedGraphs, ...] = ()  # when memory ran out
 
-    def weighed(self, hoards: Iterable[Hoard]) -> Held:
+    def weighed(self, retained_graphs: Iterable[RetainedGraphs]) -> Held:
         """With the size that the fullest account of its variable gives."""
         name = (self.holder or self.variable).rpartition(".")[2]
-        own = [hoard for hoard in hoards if hoard.variable == self.holder] or [
-            hoard for hoard in hoards if hoard.holders[0].name == name
+        own = [retained for retained in retained_graphs if retained.variable == self.holder] or [
+            retained for retained in retained_graphs if retained.holders[0].name == name
         ]
-        hoard = max(own, key=lambda hoard: (hoard.graphs, hoard.size), default=None)
-        if hoard is None:
+        retained = max(own, key=lambda retained: (retained.graphs, retained.size), default=None)
+        if retained is None:
             return self
-        graphs = hoard.graphs if self.made or self.is_counted else self.graphs
-        return replace(self, size=hoard.size // graphs)
+        graphs = retained.graphs if self.made or self.is_counted else self.graphs
+        return replace(self, size=retained.size // graphs)
 
     @property
-    def remit(self) -> Remit:
-        return Remit(keeps_learning=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(keeps_learning=True)
 
 
 class Suspicion(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.containers import as_it_is_stored, stored_parts
+from gradwhy.edits.detach import under_no_grad
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.containers import as_it_is_stored, stored_parts
-from gradwhy.repair.operators.detach import under_no_grad
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.held_graph.piles import Held
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile

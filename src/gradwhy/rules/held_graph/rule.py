@@ -6,21 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis.proven import forward_call_at, maybe_at, stored_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.memory import add_account, as_megabytes, caller_of
-from gradwhy.model.events import Crash, End, Event, Graph, Pass, Surplus
 from gradwhy.model.evidence import Figure, Occurrence, calls_to, labelled
-from gradwhy.model.facts import Hoard
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.inspections import CountPiles, FindHolders, KeepInspecting, ListLivePasses, Need, Piles, TakeCensus
 from gradwhy.model.proofs import GraphsKept, Proof
 from gradwhy.model.words import megabytes, plural
+from gradwhy.queries.proven import forward_call_at, maybe_at, stored_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.rules.held_graph.hoards import at_the_limit, between_windows
+from gradwhy.rules.held_graph.census import at_the_limit, between_windows
 from gradwhy.rules.held_graph.piles import PILE, Held, Suspicion, chains, held_by_variables, never_entered
 from gradwhy.source.resolver import given_for, is_shared, store_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, End, Event, Graph, Pass, Surplus
+from gradwhy.trace.facts import RetainedGraphs
+from gradwhy.trace.inspections import CountPiles, FindHolders, KeepInspecting, ListLivePasses, Need, Piles, TakeCensus
+from gradwhy.wording.memory import add_account, as_megabytes, caller_of
 
 _SURE = 48  # steps after which a pile of anything else than losses is reported without waiting for the end
 _URGENT = 10_000_000  # bytes, from which on the same goes for what a census has found
@@ -37,18 +37,18 @@ class HeldGraph(Rule[Held]):
         self._threshold = PILE
         self._waiting: list[Suspicion] = []
         self._reentered: set[Pass] = set()
-        self._hoards: list[Hoard] = []  # of the last census
+        self._retained_graphs: list[RetainedGraphs] = []  # of the last census
         self._told: set[tuple[str, int]] = set()  # the lines that need no report as a chain
 
     def observe(self, event: Event, run: Analyses) -> Observed[Held]:
         if isinstance(event, Graph):
             yield from self._after_pass(event, run.source)
         elif isinstance(event, Surplus):
-            self._hoards = yield from TakeCensus()
-            found = between_windows(run.source, self._hoards, (yield from CountPiles()).entered)
+            self._retained_graphs = yield from TakeCensus()
+            found = between_windows(run.source, self._retained_graphs, (yield from CountPiles()).entered)
             yield from (held for held in found if (held.size or 0) * held.graphs >= _URGENT)
         elif isinstance(event, Crash):
-            yield from at_the_limit(run.source, event.hoards)
+            yield from at_the_limit(run.source, event.retained_graphs)
         elif isinstance(event, End) and event.completed:
             yield from self._at_the_end(run.source)
 
@@ -56,10 +56,10 @@ class HeldGraph(Rule[Held]):
         piles = yield from CountPiles()
         yield from (suspicion.evidence for suspicion in self._waiting)
         yield from self._chains(source, piles, PILE)
-        seen = [held.weighed(piles.hoards) for held in never_entered(source, piles)]
+        seen = [held.weighed(piles.retained_graphs) for held in never_entered(source, piles)]
         makers = {held.made.frame[:2] for held in seen if held.made}
         yield from seen
-        counted = between_windows(source, [*self._hoards, *reversed(piles.hoards)], piles.entered)
+        counted = between_windows(source, [*self._retained_graphs, *reversed(piles.retained_graphs)], piles.entered)
         yield from (held for held in counted if makers.isdisjoint(f[:2] for f in calls_to(held.made)))
 
     def _after_pass(self, graph: Graph, source: Workspace) -> Observed[Held]:
@@ -72,8 +72,8 @@ class HeldGraph(Rule[Held]):
         if size >= self._threshold:
             self._threshold *= 4  # searching the heap is costly
             found = list(held_by_variables(source, (yield from FindHolders()), held))
-            hoards = (yield from TakeCensus()) if found else []
-            self._waiting += [one._replace(evidence=one.evidence.weighed(hoards)) for one in found]
+            retained_graphs = (yield from TakeCensus()) if found else []
+            self._waiting += [one._replace(evidence=one.evidence.weighed(retained_graphs)) for one in found]
         elif size >= 4 and self._threshold == PILE:
             yield KeepInspecting()
         for suspicion in list(self._waiting):
@@ -89,9 +89,9 @@ class HeldGraph(Rule[Held]):
     def _chains(self, source: Workspace, piles: Piles, ticks: int) -> Observed[Held]:
         self._told |= {suspicion.evidence.stored.frame[:2] for suspicion in self._waiting}
         found = [chain for chain in chains(source, piles, ticks) if chain.stored.frame[:2] not in self._told]
-        hoards = [*(yield from TakeCensus()), *piles.hoards] if found else []
+        retained_graphs = [*(yield from TakeCensus()), *piles.retained_graphs] if found else []
         self._told |= {chain.stored.frame[:2] for chain in found}
-        yield from (chain.weighed(hoards) for chain in found)
+        yield from (chain.weighed(retained_graphs) for chain in found)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Held]:
         if isinstance(proof, GraphsKept):

@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gradwhy.model.facts import Holder
-from gradwhy.model.places import Site
 from gradwhy.operations import Gives, giving
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import Origin, Store, callees, origin_at, origins_behind, stores_in, written_by
 from gradwhy.source.syntax import last_name
 from gradwhy.source.torch_syntax import no_grad_around
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.facts import Holder
+from gradwhy.trace.places import Site
 
 _MOST_EXPRESSIONS = 2000
 # Outside inference mode, only these may hand on a tensor that is still one of that mode.
@@ -23,7 +23,7 @@ _HANDING_ON = giving(Gives.VIEW, Gives.PIECES, Gives.CONVERTED, Gives.DETACHED) 
 )
 
 
-class Birthplace(NamedTuple):
+class Making(NamedTuple):
     operand: ast.expr  # of the failing expression
     file: SourceFile
     made: ast.expr
@@ -31,17 +31,17 @@ class Birthplace(NamedTuple):
     store: Store | None  # that keeps it
 
 
-def birthplace_of(source: Workspace, site: Site, holders: Sequence[Holder]) -> Birthplace | None:
+def making_of(source: Workspace, site: Site, holders: Sequence[Holder]) -> Making | None:
     """The nearest expression under `inference_mode`, or else the store of a variable that was seen to hold one."""
     names = {name for holder in holders for name in re.findall(r"\w+", holder.variable)}
-    found: list[tuple[bool, bool, int, Birthplace]] = []
+    found: list[tuple[bool, bool, int, Making]] = []
     for operand in _operands(source, site):
         for value in origins_behind([origin_at(source, site.stack, operand)], _MOST_EXPRESSIONS, _hands_on):
             mode, store = _mode_around(value), _store_of(value)
             is_kept = store is not None and _binds_anew(store) and last_name(store.variable) in names
             if mode is not None or (is_kept and not _is_empty(value.node)):
                 is_first = getattr(value.file.scope_of(value.node), "name", "") == "__init__"
-                place = Birthplace(operand, value.file, value.node, mode, store if is_kept else None)
+                place = Making(operand, value.file, value.node, mode, store if is_kept else None)
                 found.append((mode is None, is_first, value.distance, place))
     return min(found, key=lambda item: item[:3])[3] if found else None
 

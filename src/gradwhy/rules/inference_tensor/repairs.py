@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.inference_tensor.rule import FromInference
 from gradwhy.source import edits
 from gradwhy.source.resolver import feeding, written_by

@@ -5,18 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.analysis.offenders import seen_from
-from gradwhy.analysis.proven import occurrence_at, stored_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Crash, Event
 from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import InferenceUsed, Proof
 from gradwhy.model.words import in_step, quoted
+from gradwhy.queries.offenders import seen_from
+from gradwhy.queries.proven import occurrence_at, stored_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.rules.inference_tensor.origins import birthplace_of
+from gradwhy.rules.inference_tensor.origins import making_of
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.places import Frame
 
 
 class FromInference(Evidence):
@@ -39,7 +39,7 @@ class InferenceTensor(Rule[FromInference]):
         if not isinstance(event, Crash):
             return
         used, is_saved = Occurrence.at(event.site, event.step), "saved" in event.message
-        place = birthplace_of(run.source, event.site, event.holders)
+        place = making_of(run.source, event.site, event.holders)
         if place is None:
             alive = dict.fromkeys(holder.variable for holder in seen_from(event.holders, used.frame))
             yield FromInference(used, is_saved, None, alive=tuple(alive)[:4])

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
+from gradwhy.edits.detach import spelled_out, under_no_grad
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
+from gradwhy.edits.inplace_layers import switched_off
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.operations import Gives, giving, is_write_name, twin_of
-from gradwhy.repair.operators.detach import spelled_out, under_no_grad
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
-from gradwhy.repair.operators.inplace_layers import switched_off
 from gradwhy.rules.inplace_write.rule import DetachedInPlace, RefusedWrite, SpoilingWrite, Write
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile, own_expressions

@@ -7,28 +7,28 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.inplace_layers import layers_behind
-from gradwhy.analysis.parameters import leaf_name
-from gradwhy.analysis.proven import frame_at, occurrence_at
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.spoiling import updated_since
-from gradwhy.analysis.wording.reuse import RECALLED
-from gradwhy.model.events import Crash, Event, Graph, History
 from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, labelled
-from gradwhy.model.facts import Node, Overwritten
 from gradwhy.model.findings import Finding, Help, Label
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame, Site
 from gradwhy.model.proofs import Proof, SavedOverwritten, WriteRefused
 from gradwhy.model.words import in_step, quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.inplace_layers import layers_behind
+from gradwhy.queries.parameters import leaf_name
+from gradwhy.queries.proven import frame_at, occurrence_at
+from gradwhy.queries.reuse import occurrence_of
+from gradwhy.queries.run import Analyses
+from gradwhy.queries.spoiling import updated_since
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.inplace_write.writers import writer_of
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import written_by
 from gradwhy.source.syntax import last_name, receivers_in
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event, Graph, History
+from gradwhy.trace.facts import Node, Overwritten
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame, Site
+from gradwhy.wording.reuse import RECALLED
 
 
 class SpoilingWrite(Evidence):

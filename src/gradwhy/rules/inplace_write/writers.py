@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from gradwhy.analysis import graphs
-from gradwhy.model.events import Graph, History
-from gradwhy.model.facts import Node, Overwritten
-from gradwhy.model.places import Site
+from gradwhy.queries import graphs
 from gradwhy.source.files import own_expressions
 from gradwhy.source.resolver import written_by
 from gradwhy.source.syntax import last_name
 from gradwhy.source.torch_syntax import writes_in_place
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph, History
+from gradwhy.trace.facts import Node, Overwritten
+from gradwhy.trace.places import Site
 
 
 def writer_of(

@@ -1,5 +1,5 @@
 """The cures are the same for both passes."""
 
-from gradwhy.repair.operators.cures import cures as candidates
+from gradwhy.edits.cures import cures as candidates
 
 __all__ = ["candidates"]

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from gradwhy.analysis.non_finite import FIGURE, Spoilage, spoilage_in
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Event
 from gradwhy.model.evidence import Aftermath
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
+from gradwhy.queries.non_finite import FIGURE, NonFiniteWeights, non_finite_in
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event
+from gradwhy.trace.inspections import Need
 
 
-class NanGradient(Rule[Spoilage]):
+class NanGradient(Rule[NonFiniteWeights]):
     name = "nan-gradient"
     needs = frozenset({Need.FINITE, Need.LINES})
     explains = frozenset({"non-finite"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
     figure = FIGURE
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Spoilage]:
-        if found := (yield from spoilage_in(event, run.source, in_backward=True)):
+    def observe(self, event: Event, run: Analyses) -> Observed[NonFiniteWeights]:
+        if found := (yield from non_finite_in(event, run.source, in_backward=True)):
             yield found
 
-    def describe(self, evidence: Spoilage, source: Workspace) -> Finding:
-        from gradwhy.analysis.wording.non_finite import finding_of
+    def describe(self, evidence: NonFiniteWeights, source: Workspace) -> Finding:
+        from gradwhy.wording.non_finite import finding_of
 
         return finding_of(self.name, evidence, source)
 

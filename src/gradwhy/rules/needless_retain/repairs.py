@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
+from gradwhy.edits.ideas import Ideas, in_words, independently
+from gradwhy.edits.retain import retain_conditions, retained
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate
-from gradwhy.repair.operators.ideas import Ideas, in_words, independently
-from gradwhy.repair.operators.retain import retain_conditions, retained
 from gradwhy.rules.needless_retain.rule import Retains
 from gradwhy.source.files import SourceFile
 from gradwhy.source.stacks import call_at, calls_not_run, innermost

@@ -5,21 +5,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.analysis.proven import occurrence_at
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.memory import as_megabytes, caller_of
-from gradwhy.model.events import End, Event, Gap, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, Revision
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, Revision
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import KeepInspecting, ListLivePasses, Need, Weigh
-from gradwhy.model.places import Site, Stack
 from gradwhy.model.proofs import Proof, RetainUnused
 from gradwhy.model.words import megabytes
+from gradwhy.queries.proven import occurrence_at
+from gradwhy.queries.reuse import occurrence_of
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import End, Event, Gap, Graph, Pass
+from gradwhy.trace.inspections import KeepInspecting, ListLivePasses, Need, Weigh
+from gradwhy.trace.places import Site, Stack
+from gradwhy.wording.memory import as_megabytes, caller_of
 
 _MOST_CALLS = 256
 _NEEDLESS = 3  # calls of one line
@@ -40,8 +40,8 @@ class Retains(Evidence):
         return bool(self.needed), self.calls_seen
 
     @property
-    def remit(self) -> Remit:
-        return Remit(keeps_learning=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(keeps_learning=True)
 
 
 class NeedlessRetain(Rule[Retains]):

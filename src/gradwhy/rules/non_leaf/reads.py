@@ -6,14 +6,14 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradwhy.analysis.gradient_reads import purpose_in
-from gradwhy.analysis.offenders import seen_from
-from gradwhy.model.events import Crash
 from gradwhy.model.evidence import Occurrence
-from gradwhy.model.facts import EmptyRead, Node
+from gradwhy.queries.gradient_reads import purpose_in
+from gradwhy.queries.offenders import seen_from
 from gradwhy.source.files import SourceFile, own_expressions
 from gradwhy.source.resolver import origins_at, origins_behind
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash
+from gradwhy.trace.facts import EmptyRead, Node
 
 _MOST_EXPRESSIONS = 200
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.analysis.losses import feeds_a_loss
+from gradwhy.edits.ideas import Ideas, Spelling, as_guesses, in_words, independently, spelled
+from gradwhy.edits.leaves import ASKS_FOR_A_LEAF, as_it_asks, started_anew
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.ideas import Ideas, Spelling, as_guesses, in_words, independently, spelled
-from gradwhy.repair.operators.leaves import ASKS_FOR_A_LEAF, as_it_asks, started_anew
+from gradwhy.queries.losses import feeds_a_loss
 from gradwhy.rules.non_leaf.rule import TakenForALeaf
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile

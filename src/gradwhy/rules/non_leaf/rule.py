@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.offenders import assigned_at, computing_of, held_by, seen_from, store_of
-from gradwhy.analysis.proven import occurrence_at, stored_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Crash, CrashKind, End, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Holder, Node
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding, Severity
-from gradwhy.model.inspections import ListEmptyReads, Need
 from gradwhy.model.proofs import NotALeaf, Proof
 from gradwhy.model.words import quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.offenders import assigned_at, computing_of, held_by, seen_from, store_of
+from gradwhy.queries.proven import occurrence_at, stored_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.non_leaf.reads import GradRead, behind_the_error, if_it_matters
 from gradwhy.source.files import own_expressions
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, CrashKind, End, Event
+from gradwhy.trace.facts import Holder, Node
+from gradwhy.trace.inspections import ListEmptyReads, Need
 
 _USES: dict[CrashKind, tuple[str, str]] = {
     "none-used": ("its `.grad` is always None", "reads that `.grad`"),
@@ -43,8 +43,8 @@ class TakenForALeaf(Evidence):
     severity: Severity = "error"
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 class NonLeaf(Rule[TakenForALeaf]):

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gradwhy.edits.expressions import definition
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.expressions import definition
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.non_scalar_loss.rule import SeveralValues
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile

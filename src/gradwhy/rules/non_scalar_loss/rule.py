@@ -6,22 +6,22 @@ import ast
 import math
 from collections.abc import Iterator
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.cuts import loss_of
-from gradwhy.analysis.offenders import computing_of
-from gradwhy.analysis.proven import maybe_at, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Node
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Site
 from gradwhy.model.proofs import LossUnreduced, Proof
 from gradwhy.model.words import in_step, plural, quoted
 from gradwhy.operations import nodes_of
+from gradwhy.queries import graphs
+from gradwhy.queries.cuts import loss_of
+from gradwhy.queries.offenders import computing_of
+from gradwhy.queries.proven import maybe_at, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.facts import Node
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Site
 
 _SCALINGS = nodes_of(("mul", "div", "neg"))
 
@@ -35,8 +35,8 @@ class SeveralValues(Evidence):
     of_inputs: bool  # it is a `grad()` call that asks about no weight, as for a derivative in space
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 class NonScalarLoss(Rule[SeveralValues]):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.model.events import Graph
-from gradwhy.model.facts import Node
-from gradwhy.model.places import Site
 from gradwhy.source.files import span_of
 from gradwhy.source.resolver import Origin, callees, origin_at, origins_behind, origins_of
 from gradwhy.source.syntax import Comprehension, last_name, targets_of
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Node
+from gradwhy.trace.places import Site
 
 _MOST_EXPRESSIONS = 400
 _GOING_OVER = ("values", "items", "list", "tuple", "dict")

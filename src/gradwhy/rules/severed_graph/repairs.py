@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently
+from gradwhy.edits.reconnect import reconnecting, reconnections
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Frame
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently
-from gradwhy.repair.operators.reconnect import reconnecting, reconnections
 from gradwhy.rules.severed_graph.rule import Severed, Untraced
 from gradwhy.rules.severed_graph.switches import SwitchedOff
 from gradwhy.rules.severed_graph.terms import SeveredTerm
@@ -19,6 +18,7 @@ from gradwhy.source.resolver import feeding
 from gradwhy.source.stacks import call_at, innermost, loop_on, statements_on
 from gradwhy.source.syntax import block_of, is_constant, keyword, last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame
 
 _IN_LIGHTNING = "; in Lightning, also pass `inference_mode=False` to the `Trainer`"
 

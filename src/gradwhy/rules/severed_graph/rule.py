@@ -6,26 +6,26 @@ import ast
 from collections.abc import Iterator
 from typing import Literal
 
-from gradwhy.analysis.cuts import BlamedCut, Suspect, blame, likeliest, loss_of, suspects_of
-from gradwhy.analysis.empty_losses import EMPTY_UPDATES
-from gradwhy.analysis.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
-from gradwhy.analysis.proven import blamed_cut, frame_at, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.unreached_inputs import cut_before_an_input
-from gradwhy.analysis.wording.cuts import describe_cut
-from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import CutKind
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.inspections import Need, ReadHistory
-from gradwhy.model.places import Frame, Site
 from gradwhy.model.proofs import Exported, GradientsOff, LossCut, Proof, TermCut
 from gradwhy.model.words import in_step, quoted
+from gradwhy.queries.cuts import BlamedCut, Suspect, blame, likeliest, loss_of, suspects_of
+from gradwhy.queries.empty_losses import EMPTY_UPDATES
+from gradwhy.queries.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
+from gradwhy.queries.proven import blamed_cut, frame_at, occurrence_at
+from gradwhy.queries.run import Analyses
+from gradwhy.queries.unreached_inputs import cut_before_an_input
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.severed_graph.switches import Switch, SwitchedOff, switched_off
 from gradwhy.rules.severed_graph.terms import SeveredTerm, constant_terms, severed_term
 from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.facts import CutKind
+from gradwhy.trace.inspections import Need, ReadHistory
+from gradwhy.trace.places import Frame, Site
+from gradwhy.wording.cuts import describe_cut
 
 _TERM_CHECKS = 8  # graphs of different sizes, for each backward call
 _SWITCHES: dict[Switch, tuple[str, str]] = {
@@ -49,8 +49,8 @@ class SeveredLoss(Evidence):
     shown_by: Literal["no-graph", "unreached", "exported", "silence"]
 
     @property
-    def remit(self) -> Remit:
-        return self.cut.remit
+    def allowed_changes(self) -> AllowedChanges:
+        return self.cut.allowed_changes
 
 
 class Untraced(Evidence):
@@ -62,8 +62,8 @@ class Untraced(Evidence):
     updates: int
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 Severed = SeveredLoss | SeveredTerm | SwitchedOff | Untraced

@@ -6,16 +6,16 @@ import ast
 from collections.abc import Iterator
 from typing import Literal
 
-from gradwhy.model.events import Crash
-from gradwhy.model.evidence import Evidence, Occurrence, Remit
-from gradwhy.model.facts import Leaf
-from gradwhy.model.places import Frame, Stack, cell_of
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
 from gradwhy.source.files import SourceFile, own_expressions
 from gradwhy.source.resolver import callees, imported_name, stores_in
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import is_constant, keyword, last_name
 from gradwhy.source.torch_syntax import grad_mode_around, no_grad_around, switches_grad_off
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.places import Frame, Stack, cell_of
 
 Switch = Literal["left-off", "paused", "around", "framework", "frozen", "made-frozen", "adapter"]
 _MOST_SWITCHES = 3
@@ -31,8 +31,8 @@ class SwitchedOff(Evidence):
     call: Frame | None = None  # that runs under the switch, and leads to `needed`
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 def switched_off(source: Workspace, crash: Crash) -> SwitchedOff | None:

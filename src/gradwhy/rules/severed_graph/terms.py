@@ -5,14 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.cuts import BlamedCut, Suspect, blame, cut_at, suspect_at, suspects_behind
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.model.events import Graph
-from gradwhy.model.evidence import Evidence, Occurrence, Remit
-from gradwhy.model.facts import Cut, Leaf, Node
-from gradwhy.model.places import Frame, Site
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
 from gradwhy.operations import Trait, having, nodes_of
+from gradwhy.queries import graphs
+from gradwhy.queries.cuts import BlamedCut, Suspect, blame, cut_at, suspect_at, suspects_behind
+from gradwhy.queries.reuse import occurrence_of
 from gradwhy.rules.severed_graph.items import constant_items, made_a_node
 from gradwhy.source.files import SourceFile, span_of
 from gradwhy.source.resolver import Origin, origin_at, origins_behind, stores_at
@@ -20,6 +17,9 @@ from gradwhy.source.stacks import meeting
 from gradwhy.source.syntax import brief, last_name, targets_of
 from gradwhy.source.torch_syntax import drops_graph, no_grad_around
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Cut, Leaf, Node
+from gradwhy.trace.places import Frame, Site
 
 _PASSED_THROUGH = nodes_of(("div", "neg"))
 _STACK, _PRODUCT, _REDUCTIONS = nodes_of(["stack"]), nodes_of(["mul"]), nodes_of(having(Trait.REDUCES))
@@ -35,8 +35,8 @@ class SeveredTerm(Evidence):
     entry: Frame | None = None  # the first expression under a `no_grad` that is computed from trained weights
 
     @property
-    def remit(self) -> Remit:
-        return self.cut.remit
+    def allowed_changes(self) -> AllowedChanges:
+        return self.cut.allowed_changes
 
 
 def constant_terms(graph: Graph) -> list[tuple[Node, int]]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.model.events import Graph
 from gradwhy.model.evidence import Evidence, Occurrence
 from gradwhy.model.findings import Finding, Help
+from gradwhy.queries.reuse import occurrence_of
 from gradwhy.source.resolver import library_name
 from gradwhy.source.stacks import call_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
 
 
 class ReadyTwice(Evidence):

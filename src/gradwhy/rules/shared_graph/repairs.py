@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 
+from gradwhy.edits.detach import detached_from_loss
+from gradwhy.edits.ideas import Ideas, as_guesses, at_most, in_words, independently
+from gradwhy.edits.recompute import after_the_update
+from gradwhy.edits.retain import as_pytorch_advises, retain_conditions, retained
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Candidate
 from gradwhy.model.words import quoted
-from gradwhy.repair.operators.detach import detached_from_loss
-from gradwhy.repair.operators.ideas import Ideas, as_guesses, at_most, in_words, independently
-from gradwhy.repair.operators.recompute import after_the_update
-from gradwhy.repair.operators.retain import as_pytorch_advises, retain_conditions, retained
 from gradwhy.rules.shared_graph.distributed import ReadyTwice
 from gradwhy.rules.shared_graph.rule import TwoPasses
 from gradwhy.source import edits
@@ -22,6 +21,7 @@ from gradwhy.source.stacks import call_at, innermost, meeting, statements_on
 from gradwhy.source.syntax import block_of, calls_in, last_name
 from gradwhy.source.torch_syntax import BACKWARD_CALLS
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Stack
 
 _BOTH = "both losses then send their gradients through the part that they share"
 _AGAIN = Help("run the forward pass again after the update", effect="the second loss then sees the new weights")

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.crossing import Crossing, Kind
-from gradwhy.analysis.parameters import names_of
-from gradwhy.analysis.proven import forward_call_at, frame_at, occurrence_at, reuse_from
-from gradwhy.analysis.reuse import Reuse, first_to_change, occurrence_of, position_of, reuse_of
-from gradwhy.analysis.roles import role_in_the_first, role_of, trained_by
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.reruns import as_rerun, first_run
-from gradwhy.analysis.wording.reuse import retain_note, with_the_passes
-from gradwhy.model.events import Crash, Event, Graph, Pass
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, Role, labelled
-from gradwhy.model.facts import Node
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, Role, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import line_of, quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.crossing import Crossing, Kind
+from gradwhy.queries.parameters import names_of
+from gradwhy.queries.proven import forward_call_at, frame_at, occurrence_at, reuse_from
+from gradwhy.queries.reuse import Reuse, first_to_change, occurrence_of, position_of, reuse_of
+from gradwhy.queries.roles import role_in_the_first, role_of, trained_by
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.shared_graph.distributed import ReadyTwice, describe_ready_twice, ready_twice
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event, Graph, Pass
+from gradwhy.trace.facts import Node
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame
+from gradwhy.wording.reruns import as_rerun, first_run
+from gradwhy.wording.reuse import retain_note, with_the_passes
 
 
 class TwoPasses(Evidence):
@@ -45,8 +45,8 @@ class TwoPasses(Evidence):
         return self.reuse.subject
 
     @property
-    def remit(self) -> Remit:
-        return Remit(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
 
 
 class SharedGraph(Rule[TwoPasses | ReadyTwice]):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY
 
-from gradwhy.analysis.parameters import NO_PARAMETERS, ParameterNames
-from gradwhy.model.evidence import Evidence, Occurrence, Remit, labelled
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence, labelled
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import in_step, plural
+from gradwhy.queries.parameters import NO_PARAMETERS, ParameterNames
 
 NAME = "stale-gradient"
 
@@ -36,8 +36,8 @@ class Leaked(_Recurring):
     kind = "leaked"
 
     @property
-    def remit(self) -> Remit:
-        return Remit(leak=self.leak.stack)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(leak=self.leak.stack)
 
 
 class ClearedUnused(_Recurring):
@@ -51,8 +51,8 @@ class ClearedUnused(_Recurring):
         return "cleared" if self.passes_a_step is None else "dropped"
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 Stale = Reused | Leaked | ClearedUnused

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.gradient_fates import Outcome, Use
-from gradwhy.model.events import History, Update
-from gradwhy.model.facts import Leaf
-from gradwhy.model.inspections import Asking, ReadHistory
 from gradwhy.operations import Trait, having, nodes_of
+from gradwhy.queries import graphs
+from gradwhy.queries.gradient_fates import Outcome, Use
+from gradwhy.trace.events import History, Update
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.inspections import Asking, ReadHistory
 
 _ON_THE_WAY = (*nodes_of(having(Trait.LINEAR) | having(Trait.REDUCES)), "Minimum")
 _LAYERS = ("Addmm", "Mm", "Convolution")

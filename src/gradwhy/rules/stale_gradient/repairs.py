@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradwhy.edits.ideas import Ideas, in_words, independently
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate
-from gradwhy.repair.operators.ideas import Ideas, in_words, independently
 from gradwhy.rules.stale_gradient.evidence import ClearedUnused, Leaked, Reused, Stale
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile

@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from gradwhy.analysis.gradient_fates import Outcome, Use
-from gradwhy.analysis.parameters import names_of
-from gradwhy.analysis.proven import names_from, occurrence_at
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Event, Gap
 from gradwhy.model.evidence import Aftermath, Figure, Occurrence, Revision
-from gradwhy.model.facts import Leaf, Optimizer
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import CheckForZeros, KeepInspecting, NameLeaves, Need
-from gradwhy.model.places import Site
 from gradwhy.model.proofs import GradientsMisused, Proof
+from gradwhy.queries.gradient_fates import Outcome, Use
+from gradwhy.queries.parameters import names_of
+from gradwhy.queries.proven import names_from, occurrence_at
+from gradwhy.queries.reuse import occurrence_of
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.stale_gradient.evidence import NAME, ClearedUnused, Leaked, Reused, Stale, story_of
 from gradwhy.rules.stale_gradient.leaks import leak_into
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event, Gap
+from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.inspections import CheckForZeros, KeepInspecting, NameLeaves, Need
+from gradwhy.trace.places import Site
 
 _RECURS = 4  # once or twice is a change of phase, or a skipped batch
 

@@ -6,17 +6,16 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradwhy.analysis.reuse import Reuse
+from gradwhy.edits.detach import ADVANTAGE, detached_at_source
+from gradwhy.edits.ideas import Ideas, as_guesses, in_words, independently, spelled
+from gradwhy.edits.leaves import ASKS_FOR_A_LEAF, as_it_asks, started_anew
+from gradwhy.edits.members import own_member_only
+from gradwhy.edits.recompute import into_the_loop
+from gradwhy.edits.retain import as_pytorch_advises
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.detach import ADVANTAGE, detached_at_source
-from gradwhy.repair.operators.ideas import Ideas, as_guesses, in_words, independently, spelled
-from gradwhy.repair.operators.leaves import ASKS_FOR_A_LEAF, as_it_asks, started_anew
-from gradwhy.repair.operators.members import own_member_only
-from gradwhy.repair.operators.recompute import into_the_loop
-from gradwhy.repair.operators.retain import as_pytorch_advises
+from gradwhy.queries.reuse import Reuse
 from gradwhy.rules.stale_precompute.rule import Precomputed
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile
@@ -34,6 +33,7 @@ from gradwhy.source.resolver import (
 from gradwhy.source.stacks import Located, innermost, statements_on
 from gradwhy.source.syntax import brief, calls_in, is_simple, loops_around
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Stack
 
 _FOLLOWS = "it then follows the weights as they change"
 _CONSTANT = "it is then a constant, and trains nothing that computed it"

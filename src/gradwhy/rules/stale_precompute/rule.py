@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.crossing import Consequence, Kind
-from gradwhy.analysis.parameters import ParameterNames, names_of
-from gradwhy.analysis.proven import forward_call_at, kind_of, names_from, reuse_from
-from gradwhy.analysis.reuse import Reuse, position_of, reuse_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.reruns import as_rerun, first_run
-from gradwhy.analysis.wording.reuse import origin_labels, retain_note, with_the_passes
-from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Remit, labelled
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, labelled
 from gradwhy.model.findings import Finding, Severity
-from gradwhy.model.inspections import Need
 from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import in_step, quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.crossing import Consequence, Kind
+from gradwhy.queries.parameters import ParameterNames, names_of
+from gradwhy.queries.proven import forward_call_at, kind_of, names_from, reuse_from
+from gradwhy.queries.reuse import Reuse, position_of, reuse_of
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event
+from gradwhy.trace.inspections import Need
+from gradwhy.wording.reruns import as_rerun, first_run
+from gradwhy.wording.reuse import origin_labels, retain_note, with_the_passes
 
 
 class Precomputed(Evidence):
@@ -34,8 +34,8 @@ class Precomputed(Evidence):
         return self.reuse.subject
 
     @property
-    def remit(self) -> Remit:
-        return Remit(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
 
 
 class StalePrecompute(Rule[Precomputed]):

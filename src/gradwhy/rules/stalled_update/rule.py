@@ -6,23 +6,23 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from gradwhy.analysis.parameters import ParameterNames, making_of, names_of, real_optimizer
-from gradwhy.analysis.proven import maybe_at, names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import End, Event, Graph
-from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Leaf
+from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import ListOptimizers, ListStalls, NameLeaves, Need
-from gradwhy.model.places import Frame
 from gradwhy.model.proofs import Proof, RateZero
 from gradwhy.model.words import number, plural
+from gradwhy.queries.parameters import ParameterNames, making_of, names_of, real_optimizer
+from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import End, Event, Graph
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.inspections import ListOptimizers, ListStalls, NameLeaves, Need
+from gradwhy.trace.places import Frame
 
 if TYPE_CHECKING:
-    from gradwhy.model.stalls import Stall
+    from gradwhy.trace.stalls import Stall
 
 _ENOUGH = 20  # updates
 _HALF_PRECISION = ("float16", "bfloat16")
@@ -45,8 +45,8 @@ class Standstill(Evidence):
     spacing: float
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True, changes_values=self.reason == "rounding")
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True, changes_values=self.reason == "rounding")
 
 
 class StalledUpdate(Rule[Standstill]):

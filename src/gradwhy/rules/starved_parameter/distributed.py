@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.analysis.cuts import suspects_of
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.model.events import Crash
 from gradwhy.model.evidence import Evidence, Occurrence, labelled
-from gradwhy.model.facts import Skipped
 from gradwhy.model.findings import Finding, Help, Label
-from gradwhy.model.places import Frame
+from gradwhy.queries.cuts import suspects_of
+from gradwhy.queries.reuse import occurrence_of
 from gradwhy.source.files import Function, SourceFile
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash
+from gradwhy.trace.facts import Skipped
+from gradwhy.trace.places import Frame
 
 _UNUSED = Help(
     "if it is meant to be skipped, pass `find_unused_parameters=True` to DistributedDataParallel",

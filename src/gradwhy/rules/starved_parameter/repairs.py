@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from gradwhy.edits.ideas import Ideas, in_words, independently
+from gradwhy.edits.parameters import frozen, optimizer_anew
+from gradwhy.edits.reconnect import reconnecting, reconnections, reparameterised
 from gradwhy.model.findings import Help
-from gradwhy.repair.operators.ideas import Ideas, in_words, independently
-from gradwhy.repair.operators.parameters import frozen, optimizer_anew
-from gradwhy.repair.operators.reconnect import reconnecting, reconnections, reparameterised
 from gradwhy.rules.starved_parameter.distributed import Unreduced
 from gradwhy.rules.starved_parameter.rule import Starved
 from gradwhy.source.resolver import stores_at

@@ -6,9 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from gradwhy.analysis.cuts import BlamedCut
-from gradwhy.analysis.idle_parameters import STARVED_UPDATES, looks_fixed
-from gradwhy.analysis.parameters import (
+from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
+from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import NeverFed, Proof
+from gradwhy.model.words import line_of, plural, quoted
+from gradwhy.queries.cuts import BlamedCut
+from gradwhy.queries.idle_parameters import STARVED_UPDATES, looks_fixed
+from gradwhy.queries.parameters import (
     ParameterNames,
     creation_of,
     grouped,
@@ -18,23 +22,19 @@ from gradwhy.analysis.parameters import (
     names_of,
     real_optimizer,
 )
-from gradwhy.analysis.prospects import calls_in, may_be_reached_later
-from gradwhy.analysis.proven import blamed_cut, making_at, names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.cuts import describe_cut
-from gradwhy.model.events import Crash, End, Event, Graph, Review
-from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Leaf
-from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame, Site
-from gradwhy.model.proofs import NeverFed, Proof
-from gradwhy.model.words import line_of, plural, quoted
+from gradwhy.queries.prospects import calls_in, may_be_reached_later
+from gradwhy.queries.proven import blamed_cut, making_at, names_from, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
 from gradwhy.rules.starved_parameter.targets import is_a_stop_gradient, makes_a_target
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, End, Event, Graph, Review
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame, Site
+from gradwhy.wording.cuts import describe_cut
 
 Excuse = Literal["library", "not-yet"]
 _MOST_LOSSES = 8
@@ -57,8 +57,8 @@ class Starved(Evidence):
     excuse: Excuse | None = None
 
     @property
-    def remit(self) -> Remit:
-        return self.cut.remit if self.cut else Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return self.cut.allowed_changes if self.cut else AllowedChanges(adds_gradients=True)
 
 
 class StarvedParameter(Rule[Starved | Unreduced]):

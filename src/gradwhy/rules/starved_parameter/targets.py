@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from gradwhy.analysis.cuts import BlamedCut, suspects_behind
-from gradwhy.model.events import Graph
-from gradwhy.model.facts import Node
-from gradwhy.model.places import Site
 from gradwhy.operations import Gives, giving, nodes_of
+from gradwhy.queries.cuts import BlamedCut, suspects_behind
 from gradwhy.source.resolver import origin_at
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Node
+from gradwhy.trace.places import Site
 
 _DIFFERENCE = nodes_of(["sub"])
 

@@ -6,14 +6,13 @@ import ast
 from dataclasses import replace
 from itertools import permutations
 
+from gradwhy.edits.detach import detached_from_loss
+from gradwhy.edits.ideas import Ideas, as_guesses, at_most, in_words, independently
+from gradwhy.edits.members import own_member_only
+from gradwhy.edits.recompute import after_the_update, into_the_loop
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Stack
 from gradwhy.model.repairs import Candidate
-from gradwhy.repair.operators.detach import detached_from_loss
-from gradwhy.repair.operators.ideas import Ideas, as_guesses, at_most, in_words, independently
-from gradwhy.repair.operators.members import own_member_only
-from gradwhy.repair.operators.recompute import after_the_update, into_the_loop
 from gradwhy.rules.step_before_backward.rule import EarlyUpdate
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile
@@ -21,6 +20,7 @@ from gradwhy.source.resolver import feeding
 from gradwhy.source.stacks import beside_on, meeting, statements_on
 from gradwhy.source.syntax import Loop, beside, block_of, calls_in, is_simple, outwards, receivers_in, targets_of
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Stack
 
 _OLD_WEIGHTS = "all the gradients are then those of the old weights"
 _SUMMED = f"{_OLD_WEIGHTS}, and one update uses their sum"

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradwhy.analysis.crossing import Kind
-from gradwhy.analysis.parameters import ParameterNames, names_of
-from gradwhy.analysis.proven import forward_call_at, maybe_at, names_from, occurrence_at
-from gradwhy.analysis.reuse import occurrence_of, position_of
-from gradwhy.analysis.roles import role_of, trained_by
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.wording.reuse import RECALLED
-from gradwhy.model.events import Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, Role, labelled
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, Role, labelled
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.inspections import Need
 from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import in_step, line_of
+from gradwhy.queries.crossing import Kind
+from gradwhy.queries.parameters import ParameterNames, names_of
+from gradwhy.queries.proven import forward_call_at, maybe_at, names_from, occurrence_at
+from gradwhy.queries.reuse import occurrence_of, position_of
+from gradwhy.queries.roles import role_of, trained_by
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event
+from gradwhy.trace.inspections import Need
+from gradwhy.wording.reuse import RECALLED
 
 
 class EarlyUpdate(Evidence):
@@ -37,8 +37,8 @@ class EarlyUpdate(Evidence):
     is_training: bool  # the update uses gradients, unlike a clamp or an average
 
     @property
-    def remit(self) -> Remit:
-        return Remit(self.needed.stack, may_be_constant=self.role.is_compared)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(self.needed.stack, may_be_constant=self.role.is_compared)
 
 
 class StepBeforeBackward(Rule[EarlyUpdate]):

@@ -6,13 +6,13 @@ import ast
 from dataclasses import replace
 from itertools import islice
 
-from gradwhy.analysis.parameters import ParameterNames
+from gradwhy.edits.ideas import Ideas, as_guesses, in_words, independently
+from gradwhy.edits.made_once import FOUND, into_init
+from gradwhy.edits.parameters import LEARNS, frozen, optimizer_anew, parameter_outermost
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate, Edit
-from gradwhy.repair.operators.ideas import Ideas, as_guesses, in_words, independently
-from gradwhy.repair.operators.made_once import FOUND, into_init
-from gradwhy.repair.operators.parameters import LEARNS, frozen, optimizer_anew, parameter_outermost
+from gradwhy.queries.parameters import ParameterNames
 from gradwhy.rules.untrained_parameter.rule import MadeInForward, Untrained
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from gradwhy.analysis.idle_parameters import UNTRAINED_STEPS, IdleInPass
-from gradwhy.analysis.parameters import (
+from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
+from gradwhy.model.findings import Finding
+from gradwhy.model.proofs import NeverUpdated, Proof
+from gradwhy.queries.idle_parameters import UNTRAINED_STEPS, IdleInPass
+from gradwhy.queries.parameters import (
     ParameterNames,
     creation_of,
     grouped,
@@ -16,19 +19,16 @@ from gradwhy.analysis.parameters import (
     names_of,
     real_optimizer,
 )
-from gradwhy.analysis.prospects import may_be_updated_later
-from gradwhy.analysis.proven import making_at, maybe_at, names_from, occurrence_at
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import End, Event, Review
-from gradwhy.model.evidence import Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Leaf, Optimizer
-from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame
-from gradwhy.model.proofs import NeverUpdated, Proof
+from gradwhy.queries.prospects import may_be_updated_later
+from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
+from gradwhy.queries.reuse import occurrence_of
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import End, Event, Review
+from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame
 
 Reason = Literal["never-stepped", "unregistered", "late", "left-out", "replaced"]
 _ORDER = 3  # after the findings on starved and on fixed parameters, which are more specific
@@ -47,8 +47,8 @@ class Untrained(Evidence):
     holds_only_frozen: bool = False  # the optimizer
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 class MadeInForward(Evidence):
@@ -57,8 +57,8 @@ class MadeInForward(Evidence):
     backward: Occurrence
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True, changes_values=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True, changes_values=True)
 
 
 class UntrainedParameter(Rule[Untrained | MadeInForward]):

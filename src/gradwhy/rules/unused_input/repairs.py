@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.analysis.unreached_inputs import inputs_of
+from gradwhy.edits.expressions import definition
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Site
 from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.operations import Gives, giving
-from gradwhy.repair.operators.expressions import definition
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
+from gradwhy.queries.unreached_inputs import inputs_of
 from gradwhy.rules.unused_input.rule import UnusedInputs
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile
@@ -20,6 +19,7 @@ from gradwhy.source.resolver import arguments_of, binds, feeding, library_name, 
 from gradwhy.source.stacks import call_at, innermost, statements_on
 from gradwhy.source.syntax import brief, is_constant, last_name, targets_of
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Site
 
 _REARRANGING = giving(Gives.VIEW) - {"expand", "expand_as"} | {"reshape", "flatten"}
 _COPYING = giving(Gives.CONVERTED) | {"clone", "contiguous"}

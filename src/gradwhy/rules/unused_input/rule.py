@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.offenders import computing_of
-from gradwhy.analysis.parameters import ParameterNames, creation_of, names_of
-from gradwhy.analysis.proven import making_at, maybe_at, names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.analysis.unreached_inputs import cut_before_an_input, inputs_of, spelling_of
-from gradwhy.model.events import Crash, Event
-from gradwhy.model.evidence import Aftermath, Evidence, Figure, Occurrence, Remit, labelled
-from gradwhy.model.facts import Offender
+from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import Need
-from gradwhy.model.places import Frame, Site
 from gradwhy.model.proofs import InputUnreached, Proof
 from gradwhy.model.words import in_step, quoted
+from gradwhy.queries import graphs
+from gradwhy.queries.offenders import computing_of
+from gradwhy.queries.parameters import ParameterNames, creation_of, names_of
+from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
+from gradwhy.queries.run import Analyses
+from gradwhy.queries.unreached_inputs import cut_before_an_input, inputs_of, spelling_of
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.facts import Offender
+from gradwhy.trace.inspections import Need
+from gradwhy.trace.places import Frame, Site
 
 Reason = Literal["needs-none", "branches-off", "computed", "apart"]
 
@@ -38,8 +38,8 @@ class UnusedInputs(Evidence):
     output: Occurrence | None
 
     @property
-    def remit(self) -> Remit:
-        return Remit(adds_gradients=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(adds_gradients=True)
 
 
 class UnusedInput(Rule[UnusedInputs]):

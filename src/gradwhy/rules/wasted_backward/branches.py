@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.parameters import ParameterNames, names_of, network_of
-from gradwhy.analysis.reuse import occurrence_of
-from gradwhy.model.events import Graph
-from gradwhy.model.evidence import Evidence, Occurrence, Remit
-from gradwhy.model.facts import Leaf, Node
-from gradwhy.model.places import Frame, Stack
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
+from gradwhy.queries import graphs
+from gradwhy.queries.parameters import ParameterNames, names_of, network_of
+from gradwhy.queries.reuse import occurrence_of
 from gradwhy.source.stacks import divergence, outside_models
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.places import Frame, Stack
 
 
 class Wasted(Evidence):
@@ -29,8 +29,8 @@ class Wasted(Evidence):
         return self.cleared is not None
 
     @property
-    def remit(self) -> Remit:
-        return Remit(keeps_learning=True)
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(keeps_learning=True)
 
 
 def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[Leaf], list[Node]]:

@@ -6,16 +6,16 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
+from gradwhy.edits.detach import detached_at_source, detached_uses, is_used_as_a_tensor
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
-from gradwhy.model.places import Frame
-from gradwhy.repair.operators.detach import detached_at_source, detached_uses, is_used_as_a_tensor
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.rules.wasted_backward.branches import Wasted
 from gradwhy.source import edits
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Frame
 
 _SKIPPED = "the backward pass then stops before that network"
 

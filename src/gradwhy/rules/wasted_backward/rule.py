@@ -7,22 +7,22 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.analysis.gradient_fates import Outcome
-from gradwhy.analysis.idle_parameters import IdleInPass, sign_of_intent
-from gradwhy.analysis.proven import maybe_at, names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import Event, Gap, Graph
 from gradwhy.model.evidence import Figure, Occurrence, Revision, labelled
-from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import KeepInspecting, NameLeaves, Need
-from gradwhy.model.places import Site
 from gradwhy.model.proofs import BranchWasted, Proof
 from gradwhy.model.words import quoted
+from gradwhy.queries.gradient_fates import Outcome
+from gradwhy.queries.idle_parameters import IdleInPass, sign_of_intent
+from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.wasted_backward.branches import Wasted, blamed_call, is_mixed_in, off_the_way, wasted_branch
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Event, Gap, Graph
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.inspections import KeepInspecting, NameLeaves, Need
+from gradwhy.trace.places import Site
 
 _RECURS = 4
 _ORDER_AT_THE_END = 2  # after starved parameters, and before those that were merely forgotten

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradwhy.model.events import Graph
-from gradwhy.model.facts import Leaf
-from gradwhy.model.places import Site
 from gradwhy.operations import PRODUCT_NODES
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.places import Site
 
 
 class AllZero:

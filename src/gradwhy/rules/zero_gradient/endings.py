@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from gradwhy.analysis import graphs
-from gradwhy.analysis.gradient_map import summands
-from gradwhy.model.events import Graph
-from gradwhy.model.facts import Leaf, Node
-from gradwhy.model.measurements import Flow
-from gradwhy.model.places import Site
 from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
+from gradwhy.queries import graphs
+from gradwhy.queries.gradient_map import summands
 from gradwhy.source.resolver import is_torchs_call, origins_at, origins_behind
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.measurements import Flow
+from gradwhy.trace.places import Site
 
 Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
 _OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied

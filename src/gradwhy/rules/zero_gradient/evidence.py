@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gradwhy.analysis.parameters import ParameterNames
-from gradwhy.model.evidence import Evidence, Occurrence, Remit
+from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
+from gradwhy.queries.parameters import ParameterNames
 
 
 class Flatness(Evidence):
@@ -18,7 +18,7 @@ class Flatness(Evidence):
     decays: bool = False  # the weights change all the same
 
     @property
-    def remit(self) -> Remit:
-        return Remit(
+    def allowed_changes(self) -> AllowedChanges:
+        return AllowedChanges(
             adds_gradients=True, changes_values=True, keeps_first_loss=self.reason in ("flat", "same", "saturated")
         )

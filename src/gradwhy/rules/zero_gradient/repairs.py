@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradwhy.analysis.wording.operations import expression_of
+from gradwhy.edits.expressions import applied, can_be_repeated, feeding, in_place_of
+from gradwhy.edits.fused import fused
+from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate
-from gradwhy.repair.operators.expressions import applied, can_be_repeated, feeding, in_place_of
-from gradwhy.repair.operators.fused import fused
-from gradwhy.repair.operators.ideas import Ideas, Spelling, in_words, independently, spelled
+from gradwhy.queries.operations import expression_of
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile

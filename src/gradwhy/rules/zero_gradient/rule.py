@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gradwhy.analysis.parameters import creation_of, leaf_name, names_of
-from gradwhy.analysis.proven import names_from, occurrence_at
-from gradwhy.analysis.run import Analyses
-from gradwhy.model.events import End, Event, Graph, Pass
 from gradwhy.model.evidence import Aftermath, Figure, Occurrence
-from gradwhy.model.facts import Leaf
 from gradwhy.model.findings import Finding
-from gradwhy.model.inspections import FollowGradients, KeepInspecting, NameLeaves, Need, WatchForSlopes
-from gradwhy.model.places import Site
 from gradwhy.model.proofs import NoSlope, Proof
 from gradwhy.operations import OPERATIONS
+from gradwhy.queries.parameters import creation_of, leaf_name, names_of
+from gradwhy.queries.proven import names_from, occurrence_at
+from gradwhy.queries.run import Analyses
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.zero_gradient.all_zero import AllZero
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import End, Event, Graph, Pass
+from gradwhy.trace.facts import Leaf
+from gradwhy.trace.inspections import FollowGradients, KeepInspecting, NameLeaves, Need, WatchForSlopes
+from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
     from gradwhy.rules.zero_gradient.endings import DeadEnd

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.analysis.wording.operations import name_of, narrowed
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import plural, quoted
+from gradwhy.queries.operations import name_of, narrowed
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace

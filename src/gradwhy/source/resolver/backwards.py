@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gradwhy.model.places import Stack
 from gradwhy.source.files import Function, Scope, SourceFile, span_of
 from gradwhy.source.resolver.calls import arguments_of, callees, callers
 from gradwhy.source.resolver.scopes import is_self, library_name
@@ -17,6 +16,7 @@ from gradwhy.source.syntax import Comprehension, block_of, is_simple, last_name,
 from gradwhy.source.torch_syntax import SHAPE_ONLY
 from gradwhy.source.trees import children, walk
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Stack
 
 _DEEPEST_CALLS = 12
 

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gradwhy.model.places import Stack, cell_of
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
 from gradwhy.source.resolver.calls import arguments_of, callees
 from gradwhy.source.resolver.variables import Store, binds, reads, stores_in, stores_named
@@ -15,9 +14,10 @@ from gradwhy.source.syntax import last_name, loops_around, targets_of
 from gradwhy.source.torch_syntax import live_parts
 from gradwhy.source.trees import walk
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.places import Stack, cell_of
 
 if TYPE_CHECKING:
-    from gradwhy.model.facts import Holder
+    from gradwhy.trace.facts import Holder
 
 _CALL_DEPTH = 3
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradwhy.model.frozen import Frozen
-from gradwhy.model.places import Frame
 from gradwhy.operations import is_write_name
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
 from gradwhy.source.resolver.calls import callees
@@ -24,6 +22,8 @@ from gradwhy.source.syntax import (
 from gradwhy.source.torch_syntax import drops_graph, live_parts
 from gradwhy.source.trees import children, unparse, walk
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.places import Frame
 
 _FILLING = frozenset({"append", "appendleft", "extend", "insert", "add", "put", "update", "setdefault"})
 _TRANSPOSES = ("T", "mT")

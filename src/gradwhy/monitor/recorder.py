@@ -1,0 +1,168 @@
+"""Put the parts of the recorder together, hook them into torch, and take them out again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import torch
+
+from gradwhy.hooks import compiling
+from gradwhy.hooks.guard import Guard
+from gradwhy.hooks.interception import step_aside
+from gradwhy.hooks.patches import Patches
+from gradwhy.model.errors import UpdateLimit
+from gradwhy.monitor.answers import Answers
+from gradwhy.monitor.by_hand import UpdatesByHand
+from gradwhy.monitor.cuda_graphs import Replays
+from gradwhy.monitor.cuts import Cuts
+from gradwhy.monitor.finite.harm import spoiled_weights
+from gradwhy.monitor.finite.watch import FiniteWatch
+from gradwhy.monitor.gradients import Gradients
+from gradwhy.monitor.inspection import Inspection
+from gradwhy.monitor.lifetimes import Lifetimes
+from gradwhy.monitor.loaders import watch_loaders
+from gradwhy.monitor.losses import CallLosses
+from gradwhy.monitor.optimizers import Optimizers
+from gradwhy.monitor.outlet import Outlet
+from gradwhy.monitor.parameters import Parameters
+from gradwhy.monitor.passes import Crashed, Passes
+from gradwhy.monitor.stalls import Stalls
+from gradwhy.monitor.windows import Windows
+from gradwhy.monitor.writes import Writes
+from gradwhy.observe.slopes import Slopes
+from gradwhy.observe.weights import WeightChanges
+from gradwhy.record.records import Records
+from gradwhy.source import ownership
+from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Crash, Event
+from gradwhy.trace.inspections import Need
+
+if TYPE_CHECKING:
+    from gradwhy.observe.mapping import Mapper
+    from gradwhy.trace.measurements import MapListener
+
+
+class Listener(NamedTuple):
+    observe: Callable[[Event], None]
+    crashed: Crashed
+    recording_failed: Callable[[Exception], None]
+    maps: MapListener | None = None
+
+
+class Windowed(Protocol):
+    """A part whose costly hooks are on only in windows."""
+
+    def attend(self, in_window: bool) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def _mapper(records: Records, guard: Guard, listener: MapListener) -> Mapper:
+    from gradwhy.observe.mapping import Mapper  # `gradwhy run` does without
+
+    return Mapper(records, guard, listener)
+
+
+class Recorder:
+    def __init__(self, listener: Listener, source: Workspace, needs: frozenset[Need], limit: UpdateLimit) -> None:
+        self._listener, self._limit, self._source = listener, limit, source
+        self._patches = Patches()
+        self.parameters_not_finite = 0
+        guard = self.guard = Guard(self._fail)
+        records = self.records = Records(source, needs)
+        outlet = Outlet(guard, listener.observe)
+        windows = self._windows = Windows(records, guard, outlet)
+        self.replays = Replays(records.ledger, windows)
+        gradients = Gradients(records, guard, outlet)
+        by_hand = UpdatesByHand(records, outlet, gradients)
+        self._writes, self._cuts = Writes(records, guard, by_hand, source), Cuts(records, guard)
+        parameters = self._parameters = Parameters(records, guard)
+        weights = self.weights = WeightChanges(records)
+        mapper = self.mapper = _mapper(records, guard, listener.maps) if listener.maps else None
+        finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
+        harm = finite.harm if finite else None
+        stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
+        slopes = Slopes(records)
+        optimizers = self._optimizers = Optimizers(
+            records, guard, outlet, windows, gradients, weights, mapper, harm, stalls
+        )
+        lifetimes = self._lifetimes = Lifetimes(records, guard, windows, outlet)
+        inspection = self.inspection = Inspection(
+            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes
+        )
+        self._passes = Passes(
+            records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
+        )
+        self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes, stalls)
+        self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters]
+        self._windowed += [mapper] if mapper else []
+        windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
+
+    def start(self) -> None:
+        ownership.add_library(os.path.dirname(torch.__file__))
+        self.guard.active, self.guard.quiet = True, False
+        self.guard.stepping.clear()
+        self.guard.attempt(self._install, self._patches)
+
+    def _install(self, patches: Patches) -> None:
+        compiling.hide_the_recorder()
+        compiling.while_compiling(patches, step_aside)  # it reads the class, and would take ours for overrides
+        self.inspection.install(patches)
+        if self._finite:
+            self._finite.install(self.inspection.saved)
+        if self._stalls:
+            self._stalls.install(patches, self.guard)
+        self._passes.install(patches, self._limit)
+        self._optimizers.install(patches, self._limit)
+        self._writes.install(patches)
+        self._cuts.install(patches, self._writes.data_replaced)
+        self._parameters.install(patches)
+        self._lifetimes.install(patches, self.inspection.saved)
+        self.replays.install(patches, self.guard)
+        watch_loaders(patches, self.records, self.guard)
+        if self.mapper:
+            self.mapper.install(patches, self.inspection.saved)
+        self._windows.install(patches)
+
+    def stop(self) -> None:
+        self.guard.switch_off()
+        self._windows.stamp_nodes(False)
+        for part in self._windowed:
+            part.stop()
+        self._patches.undo()
+
+    def look_closely(self) -> None:
+        """Open a window now."""
+        self.guard.attempt(self._windows.reopen)
+
+    def _fail(self, error: Exception) -> None:
+        self.stop()
+        self._listener.recording_failed(error)
+
+    def crash_of(self, error: BaseException) -> Crash | None:
+        """The facts that an error's traceback gives; None if it is not autograd's, nor the doing of a NaN."""
+        from gradwhy.monitor.crashes import crash_outside_backward  # a healthy run does without
+
+        return crash_outside_backward(self.records, self.inspection.saved, error) or self._crash_on_values(error)
+
+    def _crash_on_values(self, error: BaseException) -> Crash | None:
+        from gradwhy.monitor.finite.crashes import crash_on_values
+
+        return crash_on_values(self.records, self._finite.hindsight, self._source, error) if self._finite else None
+
+    def finish(self) -> None:
+        """Take the last measurements, before the rules hear that the training is over."""
+        self.weights.finish()
+        if self._finite:
+            self._finite.hindsight.finish()
+        if not self._finite or self._finite.harm.reported:  # else they have just been seen to be finite
+            self.parameters_not_finite = len(spoiled_weights(self.records))
+
+    def main_loss(self) -> tuple[CallLosses, bool] | None:
+        return self.inspection.losses.main(self._finite.calls if self._finite else {})
+
+    @property
+    def compiled(self) -> bool:
+        return compiling.was_used()

@@ -1,0 +1,1 @@
+"""What a trial of `fix` measures, for the judge."""

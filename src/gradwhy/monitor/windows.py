@@ -1,0 +1,92 @@
+"""Switch the costly hooks on and off, as the schedule opens and closes a window."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from gradwhy.hooks import compiling, torch_api
+from gradwhy.hooks.guard import Guard
+from gradwhy.hooks.patches import Patches
+from gradwhy.monitor.outlet import Outlet
+from gradwhy.record.records import Records
+from gradwhy.record.stamps import MOST_STAMPS
+from gradwhy.trace.events import Gap, Pass
+from gradwhy.trace.inspections import Need
+
+
+class Windows:
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
+        self._records, self._guard, self._outlet = records, guard, outlet
+        self._node_hook: torch_api.CreationHook | None = None
+        self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
+        self.suspicious = False  # a rule wants this one to stay open
+        self.dates_all_nodes = False  # between windows too: without a stamp, nothing tells which thread made a node
+        self._passes = 0  # that are running between windows
+
+    def install(self, patches: Patches) -> None:
+        if Need.LINES in self._records.needs:
+            self._node_hook = torch_api.CreationHook(patches, self._stamp)
+        self.apply()
+
+    def request(self, reason: str) -> None:
+        schedule, ledger = self._records.schedule, self._records.ledger
+        if not schedule.open and self._guard.active:
+            schedule.request(reason, ledger.step, ledger.passes)
+            self.apply()
+
+    def reopen(self) -> None:
+        ledger = self._records.ledger
+        self._records.schedule.reopen(ledger.step, ledger.passes)
+        self.apply()
+
+    def review(self, nodes: int) -> None:
+        """Decide, after a pass of this size, whether the window stays open."""
+        schedule, ledger = self._records.schedule, self._records.ledger
+        schedule.review(ledger.step, ledger.passes, nodes, self.suspicious)
+        if not schedule.open:
+            self._outlet.deliver(Gap())
+        self.apply()
+
+    def close(self) -> None:
+        """What follows cannot be seen."""
+        schedule = self._records.schedule
+        if schedule.open:
+            schedule.open = schedule.stamping = False
+            self._outlet.emit(Gap())
+            self.apply()
+
+    def apply(self) -> None:
+        schedule = self._records.schedule
+        for follower in self.followers:
+            follower(schedule.open)
+        self._records.stamps.only_dates = not schedule.stamping
+        self._stamp_if_due()
+
+    def pause(self, backward: Pass) -> None:
+        """For a pass between windows, while all nodes are dated."""
+        self._records.stamps.close(backward)
+        self._passes += 1
+        self.stamp_nodes(False)
+
+    def resume(self) -> None:
+        self._passes -= 1
+        self._stamp_if_due()
+
+    def _stamp_if_due(self) -> None:
+        in_a_pass = self._passes or self._outlet.running or torch_api.inside_backward()
+        self.stamp_nodes((self._records.schedule.stamping or self.dates_all_nodes) and not in_a_pass)
+
+    def stamp_nodes(self, wanted: bool) -> None:
+        if self._node_hook is not None:
+            self._node_hook.enable(wanted)
+
+    def _stamp(self) -> list[str]:
+        stamps = self._records.stamps
+        try:
+            if stamps.made >= MOST_STAMPS:
+                self.stamp_nodes(False)
+            return [] if compiling.is_compiling() else stamps.stamp(sys._getframe(2))
+        except Exception as error:
+            self._guard.fail(error)
+            return []

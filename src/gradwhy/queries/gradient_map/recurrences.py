@@ -1,0 +1,80 @@
+"""How many time steps of a recurrence a gradient goes back through."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gradwhy.model.gradient_map import Reach
+from gradwhy.operations import SEQUENCE_NODES
+from gradwhy.queries import graphs
+from gradwhy.queries.gradient_map.cut_search import CutSearch
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.measurements import LossDetails
+from gradwhy.trace.places import Site
+
+_SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
+_MOST_FOLLOWED, _MOST_A_SITE = 48, 8  # parameters; each takes a walk of the graph
+
+
+class Repetition(NamedTuple):
+    """One line uses a parameter many times in a forward pass."""
+
+    site: Site
+    times: int
+    chained: int  # the most of those uses that lie on one path from the loss
+
+
+def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]:
+    users = graphs.users_of(graph.nodes)
+    by_site: dict[Site, list[tuple[Leaf, set[Node], int, int]]] = {}
+    for node in graph.nodes:
+        uses = set(graphs.consumers(node, users)) if node.leaf is not None else set()
+        sites = Counter(use.site for use in uses if use.site is not None)
+        if node.leaf is None or not sites:
+            continue
+        site = sites.most_common(1)[0][0]
+        uses = {use for use in uses if use.site is site}
+        last, call = max(uses, key=lambda use: use.sequence), node.leaf.calls.get("with-grad")
+        if call is not None and call.tick == last.tick:
+            times, length = call.time_steps, call.length if last.kind.startswith(SEQUENCE_NODES) else 1
+        else:
+            times, length = max(len(uses), details.repeats(last) if last.site and not last.site.library else 1), 1
+        if times >= _SHORTEST:
+            by_site.setdefault(site, []).append((node.leaf, uses, times, length))
+    order = graphs.in_order(graph.nodes)[::-1] if by_site else []
+    found: dict[Leaf, Repetition] = {}
+    for site, members in by_site.items():
+        if len(found) < _MOST_FOLLOWED:
+            # Of a cell's weights, only those for its state are used on one another's results.
+            times = max(member[2] for member in members)
+            chained = 0
+            for _, uses, _, length in members[:_MOST_A_SITE]:
+                chained = chained if chained >= times else max(chained, length * longest_chain(order, uses))
+            found |= dict.fromkeys((member[0] for member in members), Repetition(site, times, min(chained, times)))
+    return found
+
+
+def longest_chain(inputs_first: list[Node], uses: set[Node]) -> int:
+    """The most of `uses` that lie on one path."""
+    if len(uses) == 1:
+        return 1
+    depths: dict[Node | None, int] = {}
+    for node in inputs_first:
+        depths[node] = (node in uses) + max((depths.get(child, 0) for child in node.inputs), default=0)
+    return max(depths[use] for use in uses)
+
+
+def reach_of(leaf: Leaf, repetitions: Mapping[Leaf, Repetition], search: CutSearch) -> Reach | None:
+    """Uses that are not chained are time steps only if a cut was seen to carry values from one into the next."""
+    repetition = repetitions.get(leaf)
+    if repetition is None:
+        return None
+    if repetition.chained < repetition.times and (found := search.between_uses(leaf, repetition.site)):
+        cause, behind = found
+        # Where an output is fed back without its graph, the gradient still goes back through the state.
+        if all(repetitions[other].chained <= repetition.chained for other in behind if other in repetitions):
+            return Reach(repetition.chained, repetition.times, cause)
+    return Reach(repetition.chained, repetition.chained) if repetition.chained >= _SHORTEST else None

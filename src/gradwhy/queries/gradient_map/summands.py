@@ -1,0 +1,65 @@
+"""Split a loss as finely as its graph allows, whatever has a name. An edit must answer for every summand."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from gradwhy.operations import VALUE_KEEPING_NODES, Gives, Trait, giving, having, nodes_of
+from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.measurements import Edge
+
+SCALES = (*nodes_of(having(Trait.LINEAR) | {"rsub"}), *VALUE_KEEPING_NODES)
+REDUCTIONS = nodes_of(having(Trait.REDUCES))
+GATHERS = nodes_of((giving(Gives.SUM) | giving(Gives.JOINED)) - {"rsub"})
+_DIVISION = nodes_of(["div"])
+_MOST_PLACES = 32  # beyond them a loss counts as one term
+
+
+class Summand(NamedTuple):
+    edge: Edge
+    chain: list[Node]  # from the summand down through constant weights and reductions
+
+
+def only_operand(node: Node) -> int | None:
+    """The position of the one input of which a node is a constant multiple, or the sum."""
+    positions = [at for at, child in enumerate(node.inputs) if child is not None]
+    if len(positions) != 1 or not node.kind.startswith(SCALES + REDUCTIONS):
+        return None
+    return None if node.kind.startswith(_DIVISION) and positions[0] else positions[0]
+
+
+def _summand(edge: Edge, top: Node) -> Summand:
+    chain = [top]
+    while (position := only_operand(chain[-1])) is not None and (inner := chain[-1].inputs[position]):
+        chain.append(inner)
+    return Summand(edge, chain)
+
+
+def by_place(roots: Sequence[Node], nodes: Collection[Node]) -> list[list[Summand]]:
+    """The summands, with those of one place together. Each path from the loss to a leaf takes exactly one's edge."""
+    running, uses = set(nodes), Counter([*roots, *(child for node in nodes for child in node.inputs)])
+    wholes = [_summand((None, at), root) for at, root in enumerate(roots) if root in running]
+    places: dict[object, list[Summand]] = {}
+    pending = list(wholes)
+    for summand in pending:
+        last = summand.chain[-1]
+        if last.kind.startswith(GATHERS) and all(uses[node] == 1 for node in summand.chain):
+            pending += [_summand((last, at), part) for at, part in enumerate(last.inputs) if part and part in running]
+        else:
+            is_one_call = last.site is not None and last.site.library is not None  # such as the two halves of `kl_div`
+            places.setdefault((last.site and last.site.stack, is_one_call or last.kind), []).append(summand)
+    return list(places.values()) if len(places) <= _MOST_PLACES else [wholes]
+
+
+def count_paths(
+    starts: Sequence[Node], order: Sequence[Node], is_open: Callable[[Node, int, Node], bool]
+) -> dict[Leaf, float]:
+    """How many paths lead to each leaf, along the open edges. `order` is as `graphs.in_order` gives it."""
+    counts: dict[Node, float] = {start: float(times) for start, times in Counter(starts).items()}
+    for node in order:
+        for at, child in enumerate(node.inputs) if node in counts else ():
+            if child is not None and is_open(node, at, child):
+                counts[child] = counts.get(child, 0.0) + counts[node]
+    return {node.leaf: counts[node] for node in order if node.leaf and node in counts}

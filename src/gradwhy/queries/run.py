@@ -1,0 +1,95 @@
+"""The analyses of one run. They see each event before the rules do, and hold what it has made certain."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from gradwhy.queries.crossing import Consequence, Crossing, Kind
+from gradwhy.queries.crossings import crossings_of_crash
+from gradwhy.queries.empty_losses import EmptyLoss, EmptyLosses, UntracedLoss
+from gradwhy.queries.gradient_fates import GradientFates, Outcome, Use
+from gradwhy.queries.idle_parameters import Idle, IdleParameters
+from gradwhy.queries.silent_crossings import SilentCrossings
+from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Cleared, Crash, End, Event, Gap, Graph, Read, Review, Rewritten, Update
+from gradwhy.trace.inspections import Asking, Need
+
+_IMPLIED = {
+    Need.CROSSINGS: {Need.LINES},
+    Need.IDLE_PARAMETERS: {Need.LINES, Need.CUTS, Need.GRADIENTS},
+}
+
+
+_NONE_IDLE = Idle()
+
+
+def with_implied(needs: Collection[Need]) -> frozenset[Need]:
+    """These needs, and those of the analyses among them."""
+    return frozenset(needs).union(*(_IMPLIED.get(need, ()) for need in needs))
+
+
+class Analyses:
+    """Each list speaks of the present event only, and stays empty unless a rule has the need named beside it."""
+
+    def __init__(self, source: Workspace, needs: frozenset[Need]) -> None:
+        self.source, self._needs = source, needs
+        self._fates = GradientFates(source)
+        self._silent_crossings, self._empty_losses = SilentCrossings(source), EmptyLosses(source)
+        self._idle_parameters = IdleParameters(source, self._fates)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.crossings: Sequence[Crossing] = ()  # CROSSINGS, or any crash
+        self.outcomes: Sequence[Outcome] = ()  # GRADIENTS: what became of the gradients of passes two steps ago
+        self.uses: Sequence[Use] = ()  # GRADIENTS: what the updates of then found
+        self.empty_losses: Sequence[EmptyLoss] = ()  # GRADIENTS and CUTS
+        self.untraced_losses: Sequence[UntracedLoss] = ()  # the same, at the end
+        self.idle = _NONE_IDLE  # IDLE_PARAMETERS, at the end and in a review
+
+    def follow(self, event: Rewritten | Cleared | Read) -> None:
+        """Note what happened to single gradients. Such events come by the thousand, so rules get only the outcome."""
+        if Need.GRADIENTS in self._needs:
+            self._fates.add(event)
+
+    def observe(self, event: Event) -> Asking[None]:
+        self._forget()
+        if isinstance(event, Graph):
+            yield from self._after_pass(event)
+        elif isinstance(event, Update):
+            if Need.GRADIENTS in self._needs:
+                self._fates.add_update(event)
+        elif isinstance(event, Gap):
+            self._fates.pause()
+            self._silent_crossings.pause()
+        elif isinstance(event, Crash):
+            self.crossings = () if event.trouble else crossings_of_crash(self.source, event)
+        elif isinstance(event, End):
+            if event.completed:
+                yield from self._settle(None)
+            if event.saw_all:
+                self.untraced_losses = yield from self._empty_losses.conclude()
+            if event.saw_all and Need.IDLE_PARAMETERS in self._needs:
+                self.idle = yield from self._idle()
+        elif isinstance(event, Review) and Need.IDLE_PARAMETERS in self._needs:
+            self.idle = yield from self._idle()
+
+    def _idle(self) -> Asking[Idle]:
+        return self._idle_parameters.conclude(self._empty_losses.unfed | self._fates.emptied)
+
+    def _after_pass(self, graph: Graph) -> Asking[None]:
+        if Need.GRADIENTS in self._needs:
+            self._fates.add_pass(graph)
+        if Need.IDLE_PARAMETERS in self._needs:
+            yield from self._idle_parameters.observe(graph.backward)
+        if Need.CROSSINGS in self._needs:
+            self.crossings = yield from self._silent_crossings.observe(graph)
+        yield from self._settle(graph.backward.step)
+
+    def _settle(self, step: int | None) -> Asking[None]:
+        self.outcomes, self.uses = self._fates.settled(step)
+        if Need.CUTS in self._needs:
+            self.empty_losses = yield from self._empty_losses.judge(self.outcomes)
+
+    def crossings_of(self, *kinds: Kind, growing: bool = False) -> list[Crossing]:
+        """The present crossings of these kinds, whose graphs do or do not grow."""
+        return [c for c in self.crossings if c.kind in kinds and (c.consequence is Consequence.GROWS) == growing]

@@ -1,0 +1,100 @@
+"""The crossings at which PyTorch raises nothing: into a retained graph, or past an update that it missed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby, pairwise
+
+from gradwhy.queries.crossing import Consequence, Crossing, Kind
+from gradwhy.queries.crossings import find_crossings, one_a_cause
+from gradwhy.queries.spoiling import Spoiled, updated_since
+from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import Graph, History, Pass, Update
+from gradwhy.trace.facts import Node
+from gradwhy.trace.inspections import Asking, FindHolders, KeepInspecting, NameLeaves, ReadHistory
+from gradwhy.trace.places import Site
+
+GROWING_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
+
+
+class SilentCrossings:
+    def __init__(self, source: Workspace) -> None:
+        self._source = source
+        self._runs: dict[Site, list[tuple[int, int]]] = {}  # step and size of passes that entered an earlier step
+        self._settled: set[Site] = set()
+        self._overwrites: set[Site] = set()
+
+    def pause(self) -> None:
+        self._runs.clear()
+
+    def observe(self, graph: Graph) -> Asking[list[Crossing]]:
+        """The crossings that this pass has made certain; for each backward call, once."""
+        site, found = graph.backward.site, list[Crossing]()
+        if site not in self._overwrites and any(node.overwritten for node in graph.nodes):
+            self._overwrites.add(site)
+            self._settled.add(site)
+            graph, history = yield from _in_detail(graph)
+            culprits = updated_since(graph, history)
+            found = find_crossings(self._source, graph, history, culprits, Consequence.WRONG_GRADIENTS)
+        elif site not in self._settled:
+            found = yield from self._retained(graph)
+        if self._runs:
+            yield KeepInspecting()
+        return one_a_cause(found)
+
+    def _retained(self, graph: Graph) -> Asking[list[Crossing]]:
+        now = graph.backward
+        old = {
+            node: Spoiled(node.entered_by)
+            for node in graph.nodes
+            if node.entered_by is not None and (node.step or node.entered_by.step) < now.step
+        }
+        run = self._runs.pop(now.site, [])
+        if not old:
+            return []
+        if not run or run[-1][0] != now.step:
+            run = [*run, (now.step, graph.size)]
+        if len(run) < GROWING_STEPS:
+            self._runs[now.site] = run
+            return []
+        grows = all(before[1] < after[1] for before, after in pairwise(run))
+        if not grows:  # views and sums save nothing, and may be reused
+            old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
+        if old:
+            oldest = _old_in_own_steps(now, old, (yield from ReadHistory()))
+            if not oldest:
+                self._runs[now.site] = run[-GROWING_STEPS:]
+                return []
+            old = old if grows else oldest
+        self._settled.add(now.site)
+        if not old:
+            return []
+        graph, history = yield from _in_detail(graph)
+        found = find_crossings(self._source, graph, history, old, Consequence.GROWS if grows else Consequence.RETAINED)
+        kinds = (Kind.CARRIED, Kind.SUMMED) if grows else (Kind.MADE_ONCE,)
+        unbounded = (c for c in found if c.kind in kinds and not (c.holder and c.holder.container == "bounded"))
+        return [replace(crossing, sizes=tuple(run)) for crossing in unbounded]
+
+
+def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> dict[Node, Spoiled]:
+    """Threads that train at once move each other's step on, and so make one step look like several."""
+    others = {backward.thread for backward in history.passes(min(node.tick for node in old))} - {now.thread}
+    if not others or any(node.entered_by and node.entered_by.thread != now.thread for node in old):
+        return old
+    own = [e for e in history.events if e.thread not in others and (isinstance(e, Update) or e.site is now.site)]
+    starts = [next(events).tick for kind, events in groupby(own, type) if kind is Pass]
+    if len(starts) < GROWING_STEPS or starts[-1] != now.tick:
+        return {}
+
+    def is_old(node: Node) -> bool:
+        if node.tick < 0:  # it has no stamp
+            return node.entered_by is not None and node.entered_by.site is now.site
+        return node.tick < starts[-GROWING_STEPS]
+
+    return {node: spoiled for node, spoiled in old.items() if is_old(node)}
+
+
+def _in_detail(graph: Graph) -> Asking[tuple[Graph, History]]:
+    yield NameLeaves(graph.leaves)
+    history = yield from ReadHistory()
+    return (yield from FindHolders()), history

@@ -1,0 +1,1 @@
+"""What a program was seen to do, as plain data: calls, passes, updates and graphs. No torch, and no syntax trees."""
