@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 
 from gradwhy.engine.collector import Collector
-from gradwhy.engine.dispatch import Dispatch
+from gradwhy.engine.dispatch import Dispatch, needs_of
 from gradwhy.engine.settings import Settings
 from gradwhy.model.evidence import Revision
 from gradwhy.queries import graphs
@@ -15,38 +15,29 @@ from gradwhy.repair.search import candidates
 from gradwhy.rules import registry
 from gradwhy.source import edits
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Crash, End, Graph, History, Pass, Update
-from gradwhy.trace.facts import Holder, Leaf, Node, Optimizer
-from gradwhy.trace.inspections import (
-    CountPiles,
-    FindHolders,
-    ListEmptyReads,
-    ListLivePasses,
-    ListOptimizers,
-    ListRepeatedCuts,
-    ListStalls,
-    Piles,
-    ReadHistory,
-    TakeCensus,
-    Weigh,
-)
+from gradwhy.trace.calls import Call, Trace, Value
+from gradwhy.trace.events import Crash, End, Graph, History
+from gradwhy.trace.facts import Holder, Node
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
 from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.recording import Piles
 
 PATH = "/project/train.py"
 
 
 class Script:
-    """Stands in for the recorder: it makes events, shows them to the real rules, and answers their requests."""
+    """Stands in for the recorder: it makes events, shows them to the real rules, and is what they read."""
 
     def __init__(self, text, select=None):
         self.source = Workspace({PATH: textwrap.dedent(text).lstrip("\n")})
         self.file = self.source.file(PATH)
         settings = Settings(select and frozenset(select))
-        self.dispatch = Dispatch([registry.create(name) for name in registry.NAMES], settings, self.source)
-        self.announced, self.requests = [], []
+        rules = [registry.create(name) for name in registry.NAMES]
+        self.dispatch = Dispatch(rules, settings, self.source, self, needs_of(rules, settings))
+        self.announced, self.searches, self.trace = [], 0, None
         self.collector = Collector(settings, self.announced.append)
-        self.step, self.events, self.optimizers = 1, [], []
-        self.writes, self.cuts, self.holders, self.alive = [], [], [], []
+        self.step, self.events, self._optimizers = 1, [], []
+        self.writes, self.holders, self.alive = [], [], []
         self._sites, self._last_run, self._sequence, self._graph = {}, {}, count(), None
 
     def site(self, code):
@@ -62,16 +53,27 @@ class Script:
         return Leaf((2, 2), True, site, name, name.partition(".")[0], in_module=True, **fields)
 
     def optimizer(self, name, made_by, *leaves):
-        self.optimizers.append(Optimizer("SGD", self.site(made_by), list(leaves), name))
+        self._optimizers.append(Optimizer("SGD", self.site(made_by), list(leaves), name))
         for leaf in leaves:
-            leaf.optimizers.append(self.optimizers[-1])
-        return self.optimizers[-1]
+            leaf.optimizers.append(self._optimizers[-1])
+        return self._optimizers[-1]
 
     def node(self, code, *inputs, kind="MmBackward0", saves=True):
         inputs = [Node("AccumulateGrad", -1, leaf=part) if isinstance(part, Leaf) else part for part in inputs]
         site, tick = self.site(code), len(self.events)
         self._last_run[site] = tick
         return Node(kind, next(self._sequence), inputs, site=site, tick=tick, step=self.step, saves=saves)
+
+    def value(self, code, name, *inputs):
+        """The result of a traced call. The last one is the loss."""
+        inputs = [
+            Value(None, part.shape, "float32", False, part, True) if isinstance(part, Leaf) else part for part in inputs
+        ]
+        call = Call(name, self.site(code), tuple(inputs), len(self.events), next(self._sequence))
+        has_graph = name != "detach" and any(part.is_attached for part in inputs)
+        loss = Value(call, (), "float32", has_graph, None, has_graph)
+        self.trace = Trace((loss,), (), 0)
+        return loss
 
     def hold(self, variable, node, container=None):
         """Let a global variable, or an entry of one, hold a node."""
@@ -93,7 +95,7 @@ class Script:
         nodes = tuple(sorted(graphs.below([root] if root else []), key=lambda node: -node.sequence))
         leaves = frozenset(node.leaf for node in nodes if node.leaf)
         reentered = frozenset(node.entered_by for node in nodes if node.entered_by and node.saves)
-        return Graph(self.events[-1], (root,) if root else (), nodes, leaves, reentered)
+        return Graph(self.events[-1], (root,) if root else (), nodes, leaves, reentered, trace=self.trace)
 
     def backward(self, code, root, retains=False):
         graph = self._graph = self._begin(code, root, retains)
@@ -118,39 +120,45 @@ class Script:
 
     def crash(self, kind, code, root=None, message="", **fields):
         graph = replace(self._begin(code, root, False), holders=tuple(self.holders))
-        crash = Crash(kind, message, self.site(code), self.step, self._history(), graph, **fields)
-        for cause in self.dispatch.diagnose(crash, self._answer):
+        crash = Crash(kind, message, self.site(code), self.step, self.history(), graph, **fields)
+        for cause in self.dispatch.diagnose(crash):
             self.collector.add(cause, self.source)
 
     def end(self, completed=True):
         self.show(End(completed, True))
 
     def show(self, event):
-        for item in self.dispatch.observe(event, self._answer):
+        for item in self.dispatch.observe(event):
             if isinstance(item, Revision):
                 self.collector.revise(item, self.dispatch.diagnosis)
             else:
                 self.collector.add(item, self.source)
 
-    def _history(self):
+    def history(self):
+        self.searches += 1
         inspected = frozenset(event for event in self.events if isinstance(event, Pass))
-        return History(tuple(self.events), inspected, tuple(self.writes), tuple(self.cuts), dict(self._last_run))
+        return History(tuple(self.events), inspected, tuple(self.writes), dict(self._last_run))
 
-    def _answer(self, request):
-        self.requests.append(type(request))
-        answers = {
-            ReadHistory: self._history,
-            ListOptimizers: lambda: self.optimizers,
-            FindHolders: lambda: replace(self._graph, holders=tuple(self.holders)),
-            ListLivePasses: lambda: self.alive,
-            ListRepeatedCuts: list,
-            ListStalls: list,
-            ListEmptyReads: list,
-            TakeCensus: list,
-            Weigh: int,
-            CountPiles: lambda: Piles({}, []),
-        }
-        return answers.get(type(request), lambda: None)()
+    def with_holders(self):
+        self.searches += 1
+        return replace(self._graph, holders=tuple(self.holders))
+
+    def optimizers(self):
+        return self._optimizers
+
+    def live_passes(self, own_step=False):
+        return self.alive
+
+    def piles(self):
+        return Piles({}, [])
+
+    def saved_bytes(self, nodes):
+        return 0
+
+    def find_names(self, leaves):
+        assert all(leaf.name for leaf in leaves)
+
+    stalls = empty_reads = retained_graphs = staticmethod(list)
 
     @property
     def findings(self):

@@ -245,9 +245,6 @@ TRAITS = {
     Trait.LITERAL: lambda name, r, x, y: is_plain(named(name)(*[x] * hasattr(x, name), [1])),
     Trait.INTEGER: lambda name, r, x, y: r.dtype == torch.int64,
     Trait.IN_CHAINS: lambda name, r, x, y: has_graph(r) and torch.equal(r, x),
-    Trait.INTERCEPTED: lambda name, r, x, y: (
-        hasattr(inspect.getattr_static(torch.Tensor, name), "__get__") and not has_graph(r)
-    ),
     Trait.IN_OPTIMIZERS: is_called_by_adam_or_sgd,
     Trait.OF_DISTRIBUTIONS: lambda name, r, x, y: hasattr(torch.distributions.Normal, name) and not hasattr(x, name),
 }

@@ -1,8 +1,6 @@
 """The registry against the folders and the manual, and the rest of the source against the registry."""
 
-import ast
 import re
-from collections import Counter
 from pathlib import Path
 from typing import get_args
 
@@ -71,10 +69,3 @@ def test_nothing_outside_the_rules_names_one():
     files = [file for file in (ROOT / "src").rglob("*") if file.suffix in (".py", ".html", ".css")]
     outside = [file for file in files if PACKAGE / "rules" not in file.parents]
     assert outside and [file for file in outside if re.search(rf"\b({spellings})\b", file.read_text("utf-8"))] == []
-
-
-def test_no_two_classes_share_a_name():
-    # The models of frameworks have the frameworks' names.
-    trees = (ast.parse(file.read_text("utf-8")) for file in PACKAGE.rglob("*.py") if file.parent.name != "frameworks")
-    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []

@@ -4,9 +4,10 @@ from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
+from gradwhy.trace.calls import Value
 from gradwhy.trace.events import Cleared, Gap, Read
-from gradwhy.trace.facts import Cut, Overwritten, Write
-from gradwhy.trace.inspections import FindHolders, KeepInspecting, Need, ReadHistory
+from gradwhy.trace.facts import Overwritten, Write
+from gradwhy.trace.recording import Need
 
 SETUP = """
 import torch
@@ -111,7 +112,7 @@ def test_growing_graph_needs_eight_steps_of_unbroken_growth(script, steps, pause
         if step == pause:
             run.show(Gap())
     assert run.blamed == [("growing-graph", "h = net(h)")] * found
-    assert KeepInspecting in run.requests and (FindHolders in run.requests) == found
+    assert bool(run.searches) == found and run.dispatch.is_undecided != found
     if found:
         assert run.findings[0].evidence["nodes_per_step"] == 2 and run.repaired()[0] == ["h = h.detach()"]
 
@@ -155,8 +156,10 @@ def test_a_write_to_a_leaf_is_hidden_from_autograd(script):
 @pytest.mark.parametrize("seen", [True, False])
 def test_severed_graph_blames_only_a_cut_that_was_seen(script, seen):
     run = script(loop("y = net(x).detach()", "loss = (y - x.detach()).sum()", "loss.backward()"))
-    run.cuts = [Cut(run.site("net(x).detach"), "detach", leaves=frozenset([with_net(run)[0]]), times=1)] * seen
-    run.crash("no-graph", "loss.backward()", in_window=True)
+    data = Value(None, (2,))
+    result = run.value("net(x)", "linear", data, with_net(run)[0] if seen else data)
+    run.value("(y - x.detach()).sum()", "sum", run.value("net(x).detach()", "detach", result))
+    run.crash("no-graph", "loss.backward()")
     assert run.blamed == [("severed-graph", "y = net(x).detach()") if seen else ("unexplained", "loss.backward()")]
     assert run.repaired() == [["y = net(x)"]] * seen
 
@@ -201,7 +204,8 @@ def test_starved_parameter_needs_sixteen_updates(script, steps, found):
     run = script(loop("opt.zero_grad()", "net(other(x).detach()).backward()", "opt.step()"))
     weight, starved = run.parameter("net.weight"), run.parameter("other.weight")
     optimizer = run.optimizer("opt", SGD, weight, starved)
-    run.cuts = [Cut(run.site("other(x).detach"), "detach", leaves=frozenset([starved]), times=steps)]
+    cut = run.value("other(x).detach()", "detach", run.value("other(x)", "linear", starved))
+    run.value("net(other(x).detach())", "linear", cut, weight)
     for _ in run.steps(steps):
         clear(run, weight)
         run.backward("net(other(x).detach()).backward()", run.node("net(other(x).detach())", weight))
@@ -217,7 +221,7 @@ def train_without_clearing(run, decay=None):
         run.backward("net(x).backward()", run.node("net(x)", weight))
         run.update("opt.step()", optimizer)
         if decay:
-            run.show(Read(weight, run.site(decay)))
+            run.show(Read(weight, run.site(decay), purpose="change"))
     run.end()
     return run
 
@@ -268,7 +272,7 @@ def test_a_healthy_loop_asks_for_nothing_costly(script):
         run.backward("net(x).backward()", run.node("net(x)", weight))
         run.update("opt.step()", optimizer)
     run.end()
-    assert run.findings == [] and {FindHolders, ReadHistory, KeepInspecting}.isdisjoint(run.requests)
+    assert run.findings == [] and not run.searches and not run.dispatch.is_undecided
 
 
 def test_only_the_needs_of_selected_rules_are_recorded(script):

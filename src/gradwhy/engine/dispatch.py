@@ -1,42 +1,31 @@
-"""Show each event to the analyses and the rules, pass their requests to the recorder, and describe what they find."""
+"""Show each event to the queries and the rules, and describe what they find."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from types import GeneratorType
-from typing import Any, TypeVar
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from gradwhy.engine.frameworks import Frameworks
 from gradwhy.engine.settings import Settings
 from gradwhy.engine.typed_names import as_typed_there
 from gradwhy.model.evidence import Diagnosis, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding, Help
-from gradwhy.queries.run import Analyses, with_implied
+from gradwhy.queries.run import Queries, with_implied
 from gradwhy.rules.base import Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Cleared, Crash, Event, Read, Review, Rewritten
-from gradwhy.trace.inspections import Inspect, Need
 from gradwhy.trace.places import revision_of
+from gradwhy.trace.recording import Need, Recording
 
 _LIES_AHEAD = "this did not cause the present error; the same backward pass would have met it next"
-Respond = Callable[[Inspect[Any]], object]
-Yielded = TypeVar("Yielded")
 
 
-def answered(observation: Iterable[Yielded | Inspect[Any]], respond: Respond) -> list[Yielded]:
-    """All that an observer yields but its requests. It gets the answer to each of those before it goes on."""
-    found: list[Yielded] = []
-    items, answer = iter(observation), None
-    while True:
-        try:
-            item = items.send(answer) if isinstance(items, GeneratorType) else next(items)
-        except StopIteration:
-            return found
-        if isinstance(item, Inspect):
-            answer = respond(item)
-        else:
-            found.append(item)
-            answer = None
+def selected(rules: Sequence[Rule[Any]], settings: Settings) -> list[Rule[Any]]:
+    return [rule for rule in rules if any(map(settings.selects, (rule.name, *rule.supersedes)))]
+
+
+def needs_of(rules: Sequence[Rule[Any]], settings: Settings, extra: Collection[Need] = ()) -> frozenset[Need]:
+    return with_implied({*extra, *(need for rule in selected(rules, settings) for need in rule.needs)})
 
 
 class Dispatch:
@@ -47,35 +36,43 @@ class Dispatch:
     """
 
     def __init__(
-        self, rules: Sequence[Rule[Any]], settings: Settings, source: Workspace, extra: Collection[Need] = ()
+        self,
+        rules: Sequence[Rule[Any]],
+        settings: Settings,
+        source: Workspace,
+        recording: Recording,
+        needs: frozenset[Need],
     ) -> None:
         self._rules, self._source = {rule.name: rule for rule in rules}, source
-        self._running = [rule for rule in rules if any(map(settings.selects, (rule.name, *rule.supersedes)))]
-        self.needs = with_implied({*extra, *(need for rule in self._running for need in rule.needs)})
+        self._running, self.needs = selected(rules, settings), needs
         wanted = (rule for rule in rules if settings.selects(rule.name) and rule.name not in settings.ignore)
         self.updates_needed = {rule.name: rule.updates_needed for rule in wanted}
-        self._analyses = Analyses(source, self.needs)
+        self._queries = Queries(source, recording, needs)
         self.frameworks = Frameworks(source)
         self._known_helps: dict[object, list[Help]] = {}
 
-    def observe(self, event: Event, respond: Respond) -> list[Diagnosis | Revision]:
+    @property
+    def is_undecided(self) -> bool:
+        return self._queries.is_undecided or any(rule.is_undecided for rule in self._running)
+
+    def observe(self, event: Event) -> list[Diagnosis | Revision]:
         """What an event has made certain, in the order in which to report it."""
         if isinstance(event, (Rewritten, Cleared, Read)):
-            self._analyses.follow(event)
+            self._queries.follow(event)
             return []
         if not isinstance(event, Review):
             self.frameworks.observe(event)
-        answered(self._analyses.observe(event), respond)
+        self._queries.observe(event)
         rules = self._explaining(event) if isinstance(event, Crash) else self._running
         if isinstance(event, Review):
             rules = [rule for rule in rules if rule.reports_early]
-        found = [(rule, item) for rule in rules for item in answered(rule.observe(event, self._analyses), respond)]
+        found = [(rule, item) for rule in rules for item in rule.observe(event, self._queries)]
         found.sort(key=lambda pair: _position(pair[1]))
         return [item if isinstance(item, Revision) else self.diagnosis(rule.name, item) for rule, item in found]
 
-    def diagnose(self, crash: Crash, respond: Respond) -> list[Diagnosis]:
+    def diagnose(self, crash: Crash) -> list[Diagnosis]:
         """Every cause of a crash, or first what is known of it if none is found."""
-        causes = [item for item in self.observe(crash, respond) if isinstance(item, Diagnosis)]
+        causes = [item for item in self.observe(crash) if isinstance(item, Diagnosis)]
         found = list({cause.finding.key: cause for cause in reversed(causes)}.values())[::-1]
         if crash.kind != "none-used" and not any(cause.finding.severity == "error" for cause in found):
             from gradwhy.rules.unexplained import unexplained  # a healthy run does without

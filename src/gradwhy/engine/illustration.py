@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from gradwhy.model.evidence import Figure
 from gradwhy.model.findings import Finding, ParameterRow
 from gradwhy.queries.parameters import leaf_name
 from gradwhy.queries.picture import draw
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Optimizer
-from gradwhy.trace.inspections import NameLeaves
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Frame, Stack
+from gradwhy.trace.recording import Recording
 
 _MOST_CALLS = 8
 
@@ -27,7 +25,7 @@ class Illustration:
         self._graphs: dict[Stack, Graph] = {}
         self._reached: dict[Leaf, None] = {}
 
-    def observe(self, graph: Graph) -> Iterator[NameLeaves]:
+    def observe(self, graph: Graph, recording: Recording) -> None:
         stack = graph.backward.site.stack
         has_lines = any(root.site for root in graph.roots)
         if has_lines and (stack in self._graphs or len(self._graphs) < _MOST_CALLS):
@@ -35,7 +33,7 @@ class Illustration:
         new = [leaf for leaf in graph.leaves if leaf not in self._reached and leaf.is_weight]
         if new and len(self._reached) < _MOST_ROWS:
             self._reached |= dict.fromkeys(new)
-            yield NameLeaves(new)
+            recording.find_names(new)
 
     def graph_for(self, finding: Finding) -> Graph | None:
         """A recent graph of the backward call that a silent finding speaks of."""

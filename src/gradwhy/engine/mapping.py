@@ -16,10 +16,10 @@ from gradwhy.queries.gradient_map.assembly import Assembly
 from gradwhy.queries.gradient_map.present import Present
 from gradwhy.queries.gradient_map.progress import notes_on_unseen_calls
 from gradwhy.queries.gradient_map.states import Verdict, led
+from gradwhy.queries.untraced_cuts import cut_of_variable
 from gradwhy.report.answer import Answer
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import brief, last_name
-from gradwhy.trace.facts import Leaf
 from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ class Mapping:
         optimizers = [*records.optimizers(), *(o for leaf in self._recorder.weights.present for o in leaf.optimizers)]
         present = Present(self._tally, records.history(), list(dict.fromkeys(optimizers)), last_only)
         self._recorder.weights.check_that_finite()
-        return Assembly(present, here.frame, mapper is not None and mapper.calls.sees_all)
+        return Assembly(
+            present, self._recorder.weights.present, here.frame, mapper is not None and mapper.calls.sees_all
+        )
 
     def now(self, frame: FrameType | None) -> GradientMap:
         """The map of a running program."""
@@ -133,8 +135,8 @@ class Mapping:
         part = assembly.map_of(leaves, ledger.passes, ledger.updates, list(self._notes(assembly, ledger.passes)))
         verdict: Verdict
         if subject.kind == "constant":
-            verdict = led("no-gradient", self._without_graph(subject, assembly, here, argument))
-        elif subject.kind == "computed" and (cause := self._not_entered(subject, leaves, assembly, here)):
+            verdict = led("no-gradient", self._without_graph(value, assembly, here, argument))
+        elif subject.kind == "computed" and (cause := self._not_entered(subject, assembly, here)):
             verdict = led("no-gradient", cause)
         elif part.parameters:
             verdict = _verdict(part.parameters)
@@ -147,13 +149,18 @@ class Mapping:
         call = call_at(self._tally.source, here.frame, "why") if here.stack and not here.library else None
         return call.args[0] if call and call.args and (here.frame.span or last_name(call) == "why") else None
 
-    def _without_graph(self, subject: Subject, assembly: Assembly, here: Site, argument: ast.expr | None) -> Cause:
-        cause = assembly.search.of_address(subject.address)
-        if cause is None and argument is not None:
-            cause = assembly.search.behind_argument(here.stack, argument)
+    def _without_graph(self, tensor: Any, assembly: Assembly, here: Site, argument: ast.expr | None) -> Cause:
+        cause, places = None, assembly.places
+        if (value := self._recorder.tracer.known(tensor)) is not None and value.call is not None:
+            cause = assembly.search.behind(value)
+        elif argument is not None and (cut := cut_of_variable(places.source, here.stack, argument)):
+            node = places.source.file(cut.frame.file).node_at(cut.frame) or argument
+            cause = places.cause(
+                cut.frame, f"{places.spelled(cut.frame, node)} on {{line}}, as far as the source shows"
+            )
         return cause or Cause(here.frame, "it has no graph, and does not require one")
 
-    def _not_entered(self, subject: Subject, leaves: Sequence[Leaf], assembly: Assembly, here: Site) -> Cause | None:
+    def _not_entered(self, subject: Subject, assembly: Assembly, here: Site) -> Cause | None:
         """Why no pass went through a computed tensor, if none did though one has run since."""
         passes = assembly.present.history.passes()
         later = [backward for backward in passes if backward.sequence > subject.sequence]
@@ -161,7 +168,7 @@ class Mapping:
             return None
         made = (subject.site or here).frame
         where = "it was computed" + " on {line}" * (subject.site is not None)
-        cut = assembly.search.before([], subject.site) or assembly.search.before(leaves, None)
+        cut = assembly.search.after(subject.call)
         return cut or assembly.places.cause(made, f"{where}, but no loss depends on it")
 
 

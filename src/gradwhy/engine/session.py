@@ -16,8 +16,8 @@ from gradwhy.model.evidence import Diagnosis, Revision
 from gradwhy.model.findings import Finding, Summary
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import PASSES_A_STEP, Crash, End, Event, Gap, Graph, Review
-from gradwhy.trace.inspections import Need
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.engine.mapping import Mapping

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from gradwhy.engine.dispatch import Dispatch, answered
+from gradwhy.engine.dispatch import Dispatch, needs_of
 from gradwhy.engine.settings import Settings
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.evidence import Diagnosis, Revision
@@ -14,7 +14,7 @@ from gradwhy.report.text import place
 from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event, Graph
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
@@ -40,17 +40,18 @@ class Watching:
 
             self._illustration = Illustration(source)
         rules = [registry.create(name) for name in registry.NAMES]
-        own = [Need.LINES, Need.CUTS] if listener.maps else [Need.LINES] * pictures
-        self.dispatch = Dispatch(rules, settings, source, [*own, *extra])
-        self.recorder = Recorder(listener, source, self.dispatch.needs, limit)
+        own = [Need.LINES, Need.CALLS] if listener.maps else [Need.LINES] * pictures
+        needs = needs_of(rules, settings, [*own, *extra])
+        self.recorder = Recorder(listener, source, needs, limit, lambda: self.dispatch.is_undecided)
+        self.dispatch: Dispatch = Dispatch(rules, settings, source, self.recorder.recording, needs)
 
     def observe(self, event: Event) -> list[Diagnosis | Revision]:
         if self._illustration and isinstance(event, Graph):
-            answered(self._illustration.observe(event), self.recorder.answer)
-        return self.dispatch.observe(event, self.recorder.answer)
+            self._illustration.observe(event, self.recorder.recording)
+        return self.dispatch.observe(event)
 
     def diagnose(self, crash: Crash) -> list[Diagnosis]:
-        causes = self.dispatch.diagnose(crash, self.recorder.answer)
+        causes = self.dispatch.diagnose(crash)
         compiled = crash.graph and any(node.kind.startswith("CompiledFunction") for node in crash.graph.nodes)
         for cause in causes if compiled else ():
             cause.finding.notes.append("the graph goes through a compiled region, whose own lines could not be seen")

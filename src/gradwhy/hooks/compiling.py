@@ -11,11 +11,13 @@ import torch
 import torch._guards
 
 from gradwhy.hooks.patches import Patches
+from gradwhy.model.imports import after_import
 
 _frames: Any = torch._C._dynamo.eval_frame
 set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of this thread
 is_traced = torch.compiler.is_dynamo_compiling  # constant True in code that dynamo inlines, else False
 _RECORDER = ("gradwhy.hooks", "gradwhy.record", "gradwhy.observe", "gradwhy.monitor")
+_is_switched_off = False
 _CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "compile_unhooked", "before_pass", "_run_extra_passes")
 
 
@@ -60,6 +62,25 @@ def while_compiling(patches: Patches, begin: Callable[[], Callable[[], None]]) -
     patches.attribute(context, "__init__", __init__)
 
 
+def around_compiled_calls(begin: Callable[[], Callable[[], None]]) -> None:
+    """From now on, call `begin` before each call of a compiled function, and its result afterwards."""
+
+    def hook() -> Callable[[], None]:
+        return (lambda: None) if _is_switched_off else begin()
+
+    def hooks_of(context: object) -> list[Any]:
+        hooks: list[Any] = vars(context)["enter_exit_hooks"]
+        hooks += [hook] * (hook not in hooks)
+        return hooks
+
+    def install() -> None:
+        # A property also reaches the functions that were compiled before.
+        context = sys.modules["torch._dynamo.eval_frame"]._TorchDynamoContext
+        context.enter_exit_hooks = property(hooks_of, lambda own, hooks: vars(own).update(enter_exit_hooks=hooks))
+
+    after_import("torch._dynamo.eval_frame", install)
+
+
 def _is_converting(frame: FrameType | None) -> bool:
     """Others trace too, such as `torch.export`, and call nobody at their end."""
     converter = getattr(sys.modules.get("torch._dynamo.convert_frame"), "__dict__", None)
@@ -86,6 +107,8 @@ def compiles_autograd() -> bool:
 
 def switch_off() -> None:
     """Make compiled functions run as plain Python, once dynamo has been imported. For trials only."""
+    global _is_switched_off
+    _is_switched_off = True
     if hasattr(torch.compiler, "set_stance"):
         sys.modules["torch._dynamo.decorators"].set_stance("force_eager")
     else:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from gradwhy.hooks import compiling, torch_api
 
 Result = TypeVar("Result")
+# Seconds, after which a note goes without the lock. Its holder may be running a finalizer that waits for this thread.
+_PATIENCE = 1.0
 
 
 class Guard:
@@ -32,6 +34,23 @@ class Guard:
     def fail(self, error: Exception) -> None:
         if self.active:
             self._failed(error)
+
+    def note(self, action: Callable[..., object], *arguments: Any) -> None:
+        """The same as `attempt`, in the midst of the program's own call of torch."""
+        dynamo = compiling.set_eval_frame(None)
+        try:
+            self.lock.acquire(True, _PATIENCE)
+            if not self.quiet and not compiling.is_compiling():
+                with torch_api.without_overrides():
+                    action(*arguments)
+        except Exception as error:
+            self.fail(error)
+        finally:
+            try:
+                self.lock.release()
+            except RuntimeError:  # it was not to be had
+                pass
+            compiling.set_eval_frame(dynamo)
 
     def attempt(self, action: Callable[..., Result], *arguments: Any) -> Result | None:
         """The result of an action, unseen by the compiler and by overrides. None if recording is off, or it fails."""

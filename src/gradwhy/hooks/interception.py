@@ -15,14 +15,12 @@ from typing import Any
 
 import torch
 
-from gradwhy.hooks.compiling import is_compiling, is_traced, set_eval_frame
+from gradwhy.hooks.compiling import is_traced
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
-from gradwhy.hooks.torch_api import overrides_functions, without_overrides
+from gradwhy.hooks.torch_api import overrides_functions
 
 Note = Callable[[Any, str, FrameType], None]
-# Seconds, after which a note goes without the lock. Its holder may be running a finalizer that waits for this thread.
-_PATIENCE = 1.0
 
 
 class _Method:
@@ -34,32 +32,12 @@ class _Method:
 
     def __get__(self, subject: Any, cls: type | None = None) -> Any:
         if not self._guard.quiet and get_ident() not in self._stepping and subject is not None and self._on_get:
-            self._take(self._on_get, subject, self._name, sys._getframe(1))
+            self._guard.note(self._on_get, subject, self._name, sys._getframe(1))
         return self._bind(subject, cls)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """The compiler may take an attribute of a class without binding it."""
         return self._original(*arguments, **options)
-
-    def _take(self, note: Note, subject: Any, label: str, frame: FrameType) -> None:
-        dynamo, lock = set_eval_frame(None), self._guard.lock
-        try:
-            lock.acquire(True, _PATIENCE)
-            if self._guard.quiet or is_compiling():
-                return
-            if overrides_functions(subject):
-                with without_overrides():
-                    note(subject, label, frame)
-            else:
-                note(subject, label, frame)
-        except Exception as error:
-            self._guard.fail(error)
-        finally:
-            try:
-                lock.release()
-            except RuntimeError:  # it was not to be had
-                pass
-            set_eval_frame(dynamo)
 
 
 class _Function(_Method):
@@ -71,7 +49,7 @@ class _Function(_Method):
         if subject is None:
             return self._original
         if not is_traced() and not self._guard.quiet and get_ident() not in self._stepping and self._on_get:
-            self._take(self._on_get, subject, self._name, sys._getframe(1))
+            self._guard.note(self._on_get, subject, self._name, sys._getframe(1))
         return MethodType(self._original, subject)
 
 
@@ -81,7 +59,7 @@ class _Property(_Method):
     def __set__(self, subject: Any, value: Any) -> None:
         self._original.__set__(subject, value)
         if self._on_set and not self._guard.quiet and get_ident() not in self._stepping:
-            self._take(self._on_set, subject, "None" if value is None else self._name, sys._getframe(1))
+            self._guard.note(self._on_set, subject, "None" if value is None else self._name, sys._getframe(1))
 
     def __delete__(self, subject: Any) -> None:
         self._original.__delete__(subject)
@@ -96,8 +74,8 @@ class _Grad(_Property):
         if subject is None:
             return self._original
         if not self._guard.quiet and get_ident() not in self._stepping and self._on_get:
-            self._take(self._on_get, subject, self._name, sys._getframe(1))
-        if overrides_functions(subject) or subject.is_leaf:  # an override reads it again, and so has the warning
+            self._guard.note(self._on_get, subject, self._name, sys._getframe(1))
+        if overrides_functions(subject) or subject.is_leaf:  # a mode or a subclass reads it again, and has the warning
             return self._bind(subject, cls)
         return _as_if_from(sys._getframe(1), partial(self._bind, subject, cls))
 

@@ -31,6 +31,7 @@ overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
 without_dispatch = torch._C._DisableTorchDispatch
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+is_autocast = torch._C._is_any_autocast_enabled
 is_profiled = torch._C._autograd._profiler_enabled
 current_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
 current_task = torch._C._current_graph_task_id
@@ -40,6 +41,7 @@ _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
 
 ZERO_GRAD = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
+_OURS = os.path.dirname(__file__)
 STAMP_KEY = "traceback_"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
@@ -52,6 +54,11 @@ def inside_backward() -> bool:
 def inside_transform() -> bool:
     """Whether `torch.func` is running, whose graphs are its own."""
     return _in_transform()
+
+
+def inside_function() -> bool:
+    """With gradients off, whether that is because the `forward` of a custom `Function` is running."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def is_tracing() -> bool:
@@ -308,7 +315,7 @@ class CreationHook:
             answer = stamp() if self._ours else []
             if self._theirs[0] or not self._ours:
                 lines = real_stack()
-                answer[:] = lines[:-1] if lines and __file__ in lines[-1] else lines
+                answer[:] = [line for line in lines if _OURS not in line and ", in <traced call>" not in line]
             return answer
 
         def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:

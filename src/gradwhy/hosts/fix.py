@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import replace
 
 from gradwhy.hosts.console import INTERRUPTED, Console, write_output
-from gradwhy.launch.imports import check_torch
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.model.repairs import Proposal, Repairs, TrialVerdict
 from gradwhy.model.trials import Trial

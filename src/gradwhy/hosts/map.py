@@ -6,7 +6,7 @@ import contextlib
 import sys
 
 from gradwhy.hosts.console import INTERRUPTED, Console, write_text
-from gradwhy.launch.imports import check_torch
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.gradient_map import GradientMap
 from gradwhy.model.trials import Trial
 from gradwhy.repair import stops

@@ -14,8 +14,9 @@ from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.hosts.history import CellHistory, is_in_a_cell
 from gradwhy.hosts.why import look_afresh, why
-from gradwhy.launch.imports import after_import, check_torch
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.findings import Finding
+from gradwhy.model.imports import after_import
 from gradwhy.report import terminal
 from gradwhy.source import ownership
 from gradwhy.source.syntax import brief

@@ -17,11 +17,12 @@ from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings, check_comments
 from gradwhy.hosts.reporter import Reporter
 from gradwhy.hosts.workers import Workers
-from gradwhy.launch.imports import after_import, check_torch
 from gradwhy.launch.program import Program, without_launcher
 from gradwhy.launch.reruns import follow_reruns
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.errors import Enough, UpdateLimit, UsageError
 from gradwhy.model.findings import Finding, Summary
+from gradwhy.model.imports import after_import
 from gradwhy.model.streams import follow_redirections
 from gradwhy.report.files import ReportFiles
 from gradwhy.report.text import place

@@ -14,9 +14,10 @@ import pytest
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.why import look_afresh
-from gradwhy.launch.imports import after_import, check_torch
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.errors import UsageError
 from gradwhy.model.findings import Finding
+from gradwhy.model.imports import after_import
 from gradwhy.model.verdicts import concluded
 from gradwhy.model.words import plural
 from gradwhy.report import terminal

@@ -13,7 +13,7 @@ from gradwhy.engine.raised import described
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
-from gradwhy.launch.imports import check_torch
+from gradwhy.launch.torch_version import check_torch
 from gradwhy.model.findings import Finding, Raised, Summary
 from gradwhy.model.streams import follow_redirections
 from gradwhy.model.verdicts import concluded

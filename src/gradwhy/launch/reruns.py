@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 
 _LAUNCHERS = [
     f"{package}.strategies.launchers.subprocess_script"

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.source import ownership
 
 _SEEDS_KEPT = 4096

@@ -8,8 +8,8 @@ from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.walks import Walk
 from gradwhy.record.leaves import Tracked
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Pass, Rewritten, Update
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.events import Rewritten
+from gradwhy.trace.leaves import Leaf, Pass, Update
 from gradwhy.trace.places import Site
 
 _LONGEST_ATTACK = 100  # writes to one input; beyond them, it is what the program trains

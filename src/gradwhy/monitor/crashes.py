@@ -16,10 +16,12 @@ from gradwhy.hooks.saved import SavedTensors
 from gradwhy.observe import distributed, heap, naming
 from gradwhy.observe.census import take_census
 from gradwhy.observe.running import RunningPass
+from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.walks import Walk, node_of
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Crash, CrashKind
-from gradwhy.trace.facts import Leaf, Node, Offender, Overwritten
+from gradwhy.trace.facts import Node, Offender, Overwritten
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 _MOST_STORAGES = 64
@@ -34,7 +36,13 @@ _OF_INTEREST: dict[CrashKind, Callable[[torch.Tensor], bool]] = {
 
 
 def crash_in_backward(
-    records: Records, saved: SavedTensors, running: RunningPass, kind: CrashKind, error: BaseException, frame: FrameType
+    records: Records,
+    saved: SavedTensors,
+    running: RunningPass,
+    kind: CrashKind,
+    error: BaseException,
+    frame: FrameType,
+    tracer: Tracer,
 ) -> Crash:
     backward, leaves = running.backward, records.leaves
     site = _where_it_failed(records, backward.site, error) if kind == "in-backward" else backward.site
@@ -65,7 +73,8 @@ def crash_in_backward(
         overwritten=described and walk.identify(described),
         grad_enabled=torch.is_grad_enabled(),
         frozen=_all_frozen(records),
-        in_window=records.schedule.covers(backward.number),
+        traced_sites=frozenset() if running.trace else tracer.sites,
+        switch=tracer.switch,
         offenders=tuple(offenders),
         inputs=_as_leaves(running.inputs, records),
         failed=_custom_node(error, walk) or failed,

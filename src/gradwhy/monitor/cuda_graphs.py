@@ -14,7 +14,7 @@ from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.windows import Windows
 from gradwhy.record.ledger import Ledger
-from gradwhy.trace.events import Update
+from gradwhy.trace.leaves import Update
 
 
 class Replays:

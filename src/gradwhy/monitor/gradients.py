@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -15,41 +15,64 @@ from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept, intercept_grad
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.outlet import Outlet
+from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Cleared, Pass, Read, Update
-from gradwhy.trace.facts import EmptyRead, Leaf
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.events import Cleared, Read
+from gradwhy.trace.facts import EmptyRead
+from gradwhy.trace.leaves import Leaf, Pass, Update
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.monitor.zeros import Zeros
 
+_RECENT = 3  # steps
 _READS_KEPT = 8
 _MOST_EMPTY_READS = 8
 
 
 class Gradients:
-    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
-        self._records, self._guard, self._outlet = records, guard, outlet
+    def __init__(self, records: Records, guard: Guard, outlet: Outlet, uses: GradientUses) -> None:
+        self._records, self._guard, self._outlet, self._uses = records, guard, outlet, uses
         self._reports = Need.GRADIENTS in records.needs  # else reads only help to find updates by hand
         self._patches = Patches()
         self._sweep: tuple[object, ...] = ()
         self._sweep_sites: dict[int, Site] = {}
         self.last_read: Site | None = None
-        self.between_windows = False
+        self._reached: set[Leaf] = set()  # in this window
+        self._between_windows = False  # some weight may be trained by reads that come rarely
         self.reads_values = False
 
     def attend(self, in_window: bool) -> None:
         self.reads_values &= in_window
         if not in_window:
             self._records.ledger.cleared_by = None
-        if not (in_window or self.between_windows):
+        if self._reached and not in_window:
+            self._between_windows, self._reached = any(map(self._lacks_updates, self._reached)), set()
+        if not (in_window or self._between_windows):
             self.stop()
         elif not self._patches:
             intercept_grad(self._patches, self._guard, self._read, self._set if self._reports else None)
             for name in ("register_hook", "retain_grad") if self._reports else ():
                 intercept(self._patches, self._guard, torch.Tensor, name, self._hooked)
+
+    def note_reached(self, leaves: Iterable[Leaf]) -> None:
+        if self._reports:
+            self._reached.update(leaf for leaf in leaves if leaf.is_parameter or leaf.in_module)
+
+    def _lacks_updates(self, leaf: Leaf) -> bool:
+        updates = (leaf.last_write, *(optimizer.last_update for optimizer in leaf.optimizers))
+        is_recent = (update is not None and update.step >= self._records.ledger.step - _RECENT for update in updates)
+        return not leaf.is_gone and not any(is_recent)
+
+    def note_update(self, fed: Mapping[Leaf, torch.Tensor], previous: Update | None, update: Update) -> None:
+        """Gradients that were not seen to be cleared since the last update may have been filled with zeros unseen."""
+        if previous is not None and previous.leaves and self._reports:
+            kept = previous.leaves.intersection(fed)
+            self.reads_values |= any(not leaf.cleared or leaf.cleared[1] < previous.tick for leaf in kept)
+        if self.reads_values and (zero := self.found_empty(fed.items(), update)):
+            self._outlet.emit(zero)
 
     def stop(self) -> None:
         self._patches.undo()
@@ -99,7 +122,10 @@ class Gradients:
         elif site.via.isdisjoint(("clip", "move")):
             self.last_read = site
             if tracked and site not in tracked.fact.gradient_reads:
-                tracked.fact.gradient_reads = (*tracked.fact.gradient_reads[-_READS_KEPT:], site)
+                reads = list(tracked.fact.gradient_reads.items())[-_READS_KEPT:]
+                tracked.fact.gradient_reads = dict([*reads, (site, "use")])
+            if site.library is None:
+                self._uses.note_line(site, frame)
             if self._reports:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site, thread=here.line.thread))
 
@@ -116,6 +142,7 @@ class Gradients:
         if tracked and frame.f_code.co_name != "zero_grad":
             site = self._records.sites.at(frame)
             if not _is_fsdps(site):
+                tracked.fact.cleared = (site, self._records.ledger.tick) if value == "None" else tracked.fact.cleared
                 self._outlet.emit(Cleared(frozenset([tracked.fact]), site, value == "None", here.line.thread))
 
     def _hooked(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:

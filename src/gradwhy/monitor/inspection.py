@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,6 @@ from gradwhy.observe.weights import WeightChanges
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Gap, Graph
 from gradwhy.trace.facts import Node
-from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
     from gradwhy.observe.mapping import Mapper
@@ -59,6 +58,7 @@ class Inspection:
         self.saved = SavedTensors(patches)
 
     def begin(self, running: RunningPass) -> RunningPass:
+        self._outlet.flush()
         self._outlet.running[running.backward.thread] = running
         self._records.stamps.close(running.backward)
         self._windows.stamp_nodes(False)  # in a backward pass, anomaly mode prints and keeps nodes alive
@@ -66,6 +66,7 @@ class Inspection:
         if torch_api.inside_transform():
             self.transformed += 1
         else:
+            running.trace = self._windows.tracer.trace_of(running.roots, running.backward.site)
             self._look_before(running)
         return running
 
@@ -83,10 +84,8 @@ class Inspection:
         self._weights.meet(walk.tensors.items())
         self.losses.note(walk, graph, running.roots)
         backward = running.backward
-        if not backward.accumulates:
-            cut = self._records.cut_at(backward.site, "grad")
-            cut.leaves, cut.spent = frozenset(walk.tensors), backward.creates_graph
-        elif empty := self._gradients.found_empty(((leaf, walk.tensors[leaf]) for leaf in graph.leaves), backward):
+        tensors = ((leaf, walk.tensors[leaf]) for leaf in graph.leaves)
+        if backward.accumulates and (empty := self._gradients.found_empty(tensors, backward)):
             self._outlet.deliver(empty)
 
     def nested(
@@ -130,6 +129,8 @@ class Inspection:
         if self._mapper:
             self._mapper.after_pass(running, result)
         self.slopes.after_pass(running)
+        if running.trace is not None:
+            self._windows.tracer.after_pass(running.trace, running.backward.site, result)
         outlet, walk, graph = self._outlet, running.walk, running.graph
         del outlet.running[running.backward.thread]
         if walk is not None and graph is not None:
@@ -140,12 +141,13 @@ class Inspection:
             self._last_step = max(self._last_step, running.backward.step)
             self.largest = max(self.largest, graph.size)
             self._lifetimes.mark(walk, graph.nodes, running.backward)
-            self._finished, self._windows.suspicious = running, False
+            self._finished = running
             try:
                 outlet.deliver(graph)
             finally:
                 self._finished = None
             self._by_hand.remember_versions(walk)
+            self._gradients.note_reached(graph.leaves)
         else:
             outlet.deliver(Gap())
         for event in running.during:
@@ -161,20 +163,16 @@ class Inspection:
         self._outlet.running.pop(running.backward.thread, None)
         self._outlet.deliver(Gap())
 
-    def list_results(self) -> Mapping[Site, list[int]]:
-        assert self._finished and self._finished.walk, "`ListResults` is answered only during a `Graph` event"
-        return self._finished.walk.list_results()
-
     def weigh(self, nodes: Collection[Node]) -> int:
         from gradwhy.observe.census import Scales
 
-        assert self._finished and self._finished.walk, "`Weigh` is answered only during a `Graph` event"
+        assert self._finished and self._finished.walk, "it is known only during a `Graph` event"
         return Scales(self._finished.walk, self._records, self.saved).weigh(nodes)
 
     def with_holders(self) -> Graph:
         """The graph that is being delivered, with the names that hold tensors."""
         running, records = self._finished, self._records
-        assert running and running.walk and running.graph, "`FindHolders` is answered only during a `Graph` event"
+        assert running and running.walk and running.graph, "it is known only during a `Graph` event"
         if not running.graph.holders:
             holders = naming.find_holders(sys._getframe(), running.walk, [], records.namespace)
             running.graph = replace(running.graph, holders=tuple(holders))

@@ -20,9 +20,10 @@ from gradwhy.monitor.windows import Windows
 from gradwhy.observe.walks import Mark, Walk
 from gradwhy.record.ledger import Shape
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Pass, Surplus
+from gradwhy.trace.events import Surplus
 from gradwhy.trace.facts import Node, RetainedGraphs
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.leaves import Pass
+from gradwhy.trace.recording import Need
 
 CANARY_EVERY = 8  # passes
 _CANARY_KEY = "gradwhy-canary"
@@ -114,6 +115,6 @@ class Lifetimes:
             self._marks.append((backward, weakref.ref(own), weakref.ref(other)))
             self._records.stamps.note_entered(nodes)
 
-    def live_passes(self, own_step: bool) -> list[Pass]:
+    def live_passes(self, own_step: bool = False) -> list[Pass]:
         self._marks = deque((entry for entry in self._marks if entry[1]() or entry[2]()), maxlen=_MARKS_KEPT)
         return [backward for backward, own, _ in self._marks if not own_step or own()]

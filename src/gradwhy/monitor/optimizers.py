@@ -25,7 +25,7 @@ from gradwhy.monitor.windows import Windows
 from gradwhy.observe.weights import WeightChanges
 from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Update
+from gradwhy.trace.leaves import Update
 from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
@@ -67,12 +67,14 @@ class Optimizers:
     def install(self, patches: Patches, limit: UpdateLimit) -> None:
         guard, ledger, schedule = self._guard, self._records.ledger, self._records.schedule
         most_updates, limit_reached = limit
-        harm, stalls = self._harm, self._stalls
+        harm, stalls, tracer = self._harm, self._stalls, self._windows.tracer
 
         def before(optimizer: torch.optim.Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
             if is_traced():
                 return
             closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+            if tracer.is_in_use and closure is None:
+                tracer.rest_here()
             if schedule.open or self.stepping or closure is not None:
                 guard.attempt(self._before_step, optimizer, callable(closure), sys._getframe(1))
                 return
@@ -95,6 +97,8 @@ class Optimizers:
                     guard.attempt(harm.after_step, stepping.tracked.fact)
                 if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
                     guard.attempt(stalls.after_step, stepping.tracked, optimizer)
+                if tracer.is_in_use:
+                    tracer.follow()
                 if ledger.updates >= most_updates:
                     limit_reached()
 
@@ -111,6 +115,7 @@ class Optimizers:
         records.leaves.optimizer(optimizer, records.sites.at(frame)).size = -1
         records.ledger.restart()
         self._windows.request("new optimizer")
+        self._windows.tracer.follow()
 
     def _current(self, frame: FrameType | None) -> Stepping | None:
         """The step that this frame is inside. One that raised never reached its second hook."""
@@ -169,6 +174,7 @@ class Optimizers:
         in_window = records.schedule.open
         members = _living(tracked) if in_window else []
         fed = {member.fact: tensor for member, tensor in members if torch_api.read_grad(tensor) is not None}
+        previous = tracked.fact.last_update
         update = records.ledger.add_update(stepping.site, tracked.fact, frozenset(fed))
         stepping.update = tracked.fact.last_update = update
         tracked.fact.updates += 1
@@ -178,8 +184,7 @@ class Optimizers:
             stepping.effects.read_gradients()
         if in_window:
             records.stamps.close(update)
-            if self._gradients.reads_values and (zero := self._gradients.found_empty(fed.items(), update)):
-                self._outlet.emit(zero)
+            self._gradients.note_update(fed, previous, update)
             self._outlet.emit(update)
         return update
 

@@ -1,27 +1,26 @@
-"""See where parameters are made, and where their modules run without gradients."""
+"""See where parameters are made, frozen and unfrozen. Each such change opens a window."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
 from functools import wraps
 from types import FrameType
 from typing import Any
 
 import torch
 
-from gradwhy.hooks import sharding, torch_api
+from gradwhy.hooks import sharding
+from gradwhy.hooks.compiling import is_traced
 from gradwhy.hooks.guard import Guard
+from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
+from gradwhy.monitor.windows import Windows
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
 
 
 class Parameters:
-    def __init__(self, records: Records, guard: Guard) -> None:
-        self._records, self._guard = records, guard
-        self._call_patches = Patches()
-        self._calls_until = 0
+    def __init__(self, records: Records, guard: Guard, windows: Windows) -> None:
+        self._records, self._guard, self._windows = records, guard, windows
 
     def install(self, patches: Patches) -> None:
         leaves, sites, attempt = self._records.leaves, self._records.sites, self._guard.attempt
@@ -35,6 +34,8 @@ class Parameters:
             tracked = leaves.track(parameter, sites.at(frame))
             leaf, tracked.written_after = tracked.fact, self._records.ledger.passes  # its first values are no update
             leaf.made_after = self._records.ledger.tick
+            self._windows.request("new parameter")
+            self._windows.tracer.follow()
             if (replaced := sharding.replaced_in(frame)) is not None:
                 first = leaves.track(replaced).fact
                 leaf.site, leaf.loaded, leaf.frozen_at = first.site, first.loaded, first.frozen_at
@@ -51,35 +52,36 @@ class Parameters:
         @wraps(swap)
         def swap_tensors(first: torch.Tensor, second: torch.Tensor) -> None:
             known = [tensor for tensor in (first, second) if leaves.find(tensor)]
-            for tensor in known:
+            for tensor in (first, second):
                 leaves.release(tensor)
+                self._windows.tracer.release(tensor)
             swap(first, second)
             for tensor in known:
                 leaves.resume(tensor)
 
         patches.attribute(torch.nn.Parameter, "__new__", staticmethod(make_parameter))
         patches.attribute(torch.utils, "swap_tensors", swap_tensors)
+        self._watch_flags(patches)
 
-    def watch_calls(self, leaves: Collection[Leaf]) -> None:
-        records, wanted = self._records, set(leaves)
+    def _watch_flags(self, patches: Patches) -> None:
+        flag = vars(torch._C.TensorBase)["requires_grad"]
 
-        def note(module: torch.nn.Module, frame: FrameType) -> None:
-            for parameter in torch_api.parameters_of(module).values():
-                tracked = None if parameter is None else records.leaves.find(parameter)
-                if tracked and tracked.fact in wanted:
-                    # A module with layers inside may run without using a parameter of its own.
-                    tracked.fact.was_called |= not torch_api.children_of(module)
-                    if not torch.is_grad_enabled():
-                        tracked.fact.called_without_grad = records.sites.at(frame)
+        def set_flag(parameter: torch.Tensor, value: bool) -> None:
+            if not is_traced():
+                self._guard.attempt(self._note_flag, parameter, "requires_grad", sys._getframe(1))
+            flag.__set__(parameter, value)
 
-        self.stop()
-        self._calls_until = records.ledger.step + 2
-        attempt = self._guard.attempt
-        torch_api.hook_module_calls(self._call_patches, lambda module, _: attempt(note, module, sys._getframe(1)))
+        # The flag is read all the time, so reading it must run no Python.
+        patches.attribute(torch.nn.Parameter, "requires_grad", property(flag.__get__, set_flag))
+        intercept(patches, self._guard, torch.nn.Parameter, "requires_grad_", self._note_flag)
 
-    def attend(self, in_window: bool) -> None:
-        if self._records.ledger.step >= self._calls_until or not in_window:
-            self.stop()
-
-    def stop(self) -> None:
-        self._call_patches.undo()
+    def _note_flag(self, parameter: torch.Tensor, operation: str, frame: FrameType) -> None:
+        """Before a write to the flag. If it has another value later, the last of these writes gave it that."""
+        records = self._records
+        leaf = (records.leaves.find(parameter) or records.leaves.track(parameter)).fact
+        self._windows.request("frozen or unfrozen")
+        if not parameter.requires_grad:
+            leaf.unfrozen_after = records.ledger.tick
+        else:
+            site = records.site_of(frame)
+            leaf.frozen_at, leaf.times_frozen = site, 1 + leaf.times_frozen * (leaf.frozen_at is site)

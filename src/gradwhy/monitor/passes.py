@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradwhy.hooks import clock, compiling, error_words, torch_api
+from gradwhy.hooks.function_mode import pause_tracing
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.torch_api import AutogradNode
@@ -29,7 +30,8 @@ from gradwhy.observe.running import RunningPass
 from gradwhy.observe.walks import node_of, sequence_of
 from gradwhy.record.ledger import LedgerRow
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Crash, Pass
+from gradwhy.trace.events import Crash
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Passes:
         # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
-        (most_updates, limit_reached), lock = limit, guard.lock
+        (most_updates, limit_reached), lock, tracer = limit, guard.lock, self.windows.tracer
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
@@ -69,6 +71,7 @@ class Passes:
             if ledger.updates >= most_updates:
                 limit_reached()
             row = running = watched = nested = start = None
+            resume = pause_tracing() if tracer.is_in_use else None
             has_paused = False
             try:
                 if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):
@@ -101,6 +104,8 @@ class Passes:
                 elif nested is not None:
                     guard.attempt(self._failed_inside, nested, error, sys._getframe(1))
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                if resume is not None:
+                    resume()
                 raise
             finally:
                 if start is not None:
@@ -122,6 +127,8 @@ class Passes:
                     finite.after(watched)
             elif nested is not None:
                 guard.attempt(self.inspection.end_nested, nested)
+            if resume is not None:
+                resume()
             return result
 
         return run
@@ -192,5 +199,7 @@ class Passes:
 
         kind = error_words.crash_kind(error)
         kind = "in-backward" if kind in (None, "none-used") else kind
-        gather = partial(crash_in_backward, self.records, self.inspection.saved, running, kind, error, frame)
+        gather = partial(
+            crash_in_backward, self.records, self.inspection.saved, running, kind, error, frame, self.windows.tracer
+        )
         self.crashed(error, running.backward.site, gather)

@@ -13,10 +13,8 @@ from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import step_aside
 from gradwhy.hooks.patches import Patches
 from gradwhy.model.errors import UpdateLimit
-from gradwhy.monitor.answers import Answers
 from gradwhy.monitor.by_hand import UpdatesByHand
 from gradwhy.monitor.cuda_graphs import Replays
-from gradwhy.monitor.cuts import Cuts
 from gradwhy.monitor.finite.harm import spoiled_weights
 from gradwhy.monitor.finite.watch import FiniteWatch
 from gradwhy.monitor.gradients import Gradients
@@ -28,16 +26,18 @@ from gradwhy.monitor.optimizers import Optimizers
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.monitor.parameters import Parameters
 from gradwhy.monitor.passes import Crashed, Passes
+from gradwhy.monitor.recording import LiveRecording
 from gradwhy.monitor.stalls import Stalls
 from gradwhy.monitor.windows import Windows
 from gradwhy.monitor.writes import Writes
 from gradwhy.observe.slopes import Slopes
+from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.weights import WeightChanges
 from gradwhy.record.records import Records
 from gradwhy.source import ownership
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.observe.mapping import Mapper
@@ -59,28 +59,36 @@ class Windowed(Protocol):
     def stop(self) -> None: ...
 
 
-def _mapper(records: Records, guard: Guard, listener: MapListener) -> Mapper:
+def _mapper(records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> Mapper:
     from gradwhy.observe.mapping import Mapper  # `gradwhy run` does without
 
-    return Mapper(records, guard, listener)
+    return Mapper(records, guard, tracer, listener)
 
 
 class Recorder:
-    def __init__(self, listener: Listener, source: Workspace, needs: frozenset[Need], limit: UpdateLimit) -> None:
+    def __init__(
+        self,
+        listener: Listener,
+        source: Workspace,
+        needs: frozenset[Need],
+        limit: UpdateLimit,
+        is_undecided: Callable[[], bool],
+    ) -> None:
         self._listener, self._limit, self._source = listener, limit, source
         self._patches = Patches()
         self.parameters_not_finite = 0
         guard = self.guard = Guard(self._fail)
         records = self.records = Records(source, needs)
-        outlet = Outlet(guard, listener.observe)
-        windows = self._windows = Windows(records, guard, outlet)
+        tracer = self.tracer = Tracer(records, guard, lambda *write: self._writes.note(*write))
+        outlet = self._outlet = Outlet(guard, listener.observe, tracer.gradient_uses)
+        windows = self._windows = Windows(records, guard, outlet, tracer, is_undecided)
         self.replays = Replays(records.ledger, windows)
-        gradients = Gradients(records, guard, outlet)
+        gradients = Gradients(records, guard, outlet, tracer.gradient_uses)
         by_hand = UpdatesByHand(records, outlet, gradients)
-        self._writes, self._cuts = Writes(records, guard, by_hand, source), Cuts(records, guard)
-        parameters = self._parameters = Parameters(records, guard)
+        self._writes: Writes = Writes(records, guard, by_hand, source)
+        self._parameters = Parameters(records, guard, windows)
         weights = self.weights = WeightChanges(records)
-        mapper = self.mapper = _mapper(records, guard, listener.maps) if listener.maps else None
+        mapper = self.mapper = _mapper(records, guard, tracer, listener.maps) if listener.maps else None
         finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
         harm = finite.harm if finite else None
         stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
@@ -95,8 +103,8 @@ class Recorder:
         self._passes = Passes(
             records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
         )
-        self.answer = Answers(records, windows, inspection, gradients, parameters, lifetimes, stalls)
-        self._windowed: list[Windowed] = [self._writes, self._cuts, gradients, parameters]
+        self.recording = LiveRecording(records, inspection, lifetimes, stalls)
+        self._windowed: list[Windowed] = [self._writes, gradients]
         self._windowed += [mapper] if mapper else []
         windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
 
@@ -117,7 +125,6 @@ class Recorder:
         self._passes.install(patches, self._limit)
         self._optimizers.install(patches, self._limit)
         self._writes.install(patches)
-        self._cuts.install(patches, self._writes.data_replaced)
         self._parameters.install(patches)
         self._lifetimes.install(patches, self.inspection.saved)
         self.replays.install(patches, self.guard)
@@ -129,6 +136,7 @@ class Recorder:
     def stop(self) -> None:
         self.guard.switch_off()
         self._windows.stamp_nodes(False)
+        self.tracer.stop()
         for part in self._windowed:
             part.stop()
         self._patches.undo()
@@ -154,6 +162,7 @@ class Recorder:
 
     def finish(self) -> None:
         """Take the last measurements, before the rules hear that the training is over."""
+        self._outlet.flush()
         self.weights.finish()
         if self._finite:
             self._finite.hindsight.finish()

@@ -20,7 +20,7 @@ from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.sharding import local_part
 from gradwhy.record.leaves import TrackedOptimizer
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Site
 from gradwhy.trace.stalls import Reason, Scheduler, Stall
 

@@ -9,18 +9,22 @@ from gradwhy.hooks import compiling, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.outlet import Outlet
+from gradwhy.observe.tracer import Tracer
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import MOST_STAMPS
-from gradwhy.trace.events import Gap, Pass
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.events import Gap
+from gradwhy.trace.leaves import Pass
+from gradwhy.trace.recording import Need
 
 
 class Windows:
-    def __init__(self, records: Records, guard: Guard, outlet: Outlet) -> None:
+    def __init__(
+        self, records: Records, guard: Guard, outlet: Outlet, tracer: Tracer, is_undecided: Callable[[], bool]
+    ) -> None:
         self._records, self._guard, self._outlet = records, guard, outlet
+        self.tracer, self._is_undecided = tracer, is_undecided
         self._node_hook: torch_api.CreationHook | None = None
         self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
-        self.suspicious = False  # a rule wants this one to stay open
         self.dates_all_nodes = False  # between windows too: without a stamp, nothing tells which thread made a node
         self._passes = 0  # that are running between windows
 
@@ -43,7 +47,7 @@ class Windows:
     def review(self, nodes: int) -> None:
         """Decide, after a pass of this size, whether the window stays open."""
         schedule, ledger = self._records.schedule, self._records.ledger
-        schedule.review(ledger.step, ledger.passes, nodes, self.suspicious)
+        schedule.review(ledger.step, ledger.passes, nodes, self._is_undecided())
         if not schedule.open:
             self._outlet.deliver(Gap())
         self.apply()
@@ -61,6 +65,7 @@ class Windows:
         for follower in self.followers:
             follower(schedule.open)
         self._records.stamps.only_dates = not schedule.stamping
+        self.tracer.attend(schedule.stamping and Need.CALLS in self._records.needs and self._guard.active)
         self._stamp_if_due()
 
     def pause(self, backward: Pass) -> None:
@@ -86,7 +91,10 @@ class Windows:
         try:
             if stamps.made >= MOST_STAMPS:
                 self.stamp_nodes(False)
-            return [] if compiling.is_compiling() else stamps.stamp(sys._getframe(2))
+            if compiling.is_compiling():
+                return []
+            self.tracer.follow()
+            return stamps.stamp(sys._getframe(2))
         except Exception as error:
             self._guard.fail(error)
             return []

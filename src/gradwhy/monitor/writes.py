@@ -17,7 +17,7 @@ from gradwhy.operations import IN_PLACE_OPERATORS, Trait, having, is_write_name
 from gradwhy.record.records import Records
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.facts import Write
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
 # mentions are intercepted.
@@ -37,7 +37,8 @@ class Writes:
         methods = [name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")]
         for name in (*methods, "__setitem__", *IN_PLACE_OPERATORS):
             if name not in _OPTIMIZERS_OWN:
-                intercept(patches, self._guard, torch.Tensor, name, self._wrote)
+                intercept(patches, self._guard, torch.Tensor, name, self.note)
+        intercept(patches, self._guard, torch.Tensor, "data", None, self._data_replaced)
         if self._logs:
             wrapper = torch.nn.parallel.DistributedDataParallel
             intercept(patches, self._guard, wrapper, torch_api.SYNC_BUFFERS, self._broadcasts)
@@ -48,13 +49,13 @@ class Writes:
             self._in_window = in_window
             for name in _OPTIMIZERS_OWN:
                 if in_window or any(f".{name}(" in file.text for file in self._source.files):
-                    intercept(self._patches, self._guard, torch.Tensor, name, self._wrote)
+                    intercept(self._patches, self._guard, torch.Tensor, name, self.note)
 
     def stop(self) -> None:
         self._patches.undo()
         self._in_window = None
 
-    def _wrote(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+    def note(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         if tensor.is_inference() or tensor.is_nested:
             return
         records, address = self._records, torch_api.address_of(local_part(tensor))
@@ -82,7 +83,7 @@ class Writes:
                 address, version = torch_api.address_of(buffer), torch_api.version_of(buffer)
                 records.writes.append(Write(site, "broadcast", address, buffer.shape, version, tick, sequence))
 
-    def data_replaced(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
+    def _data_replaced(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
         records = self._records
         if records.leaves.find(tensor):
             tracked, site = records.leaves.track(tensor), records.site_of(frame)

@@ -12,7 +12,7 @@ import torch
 from gradwhy.hooks import readings, torch_api, values
 from gradwhy.hooks.sharding import local_part
 from gradwhy.monitor.finite import late
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 _ROUNDS = 2  # steps whose answers must have arrived, since one call may come several times in a step

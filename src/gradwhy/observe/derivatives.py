@@ -13,7 +13,7 @@ import torch
 
 from gradwhy.hooks import clock, torch_api
 from gradwhy.hooks.torch_api import AutogradNode, NodeHooks
-from gradwhy.trace.events import Pass
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Site
 
 DERIVED_KEY = "gradwhy-derived"

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from gradwhy.record.leaves import Leaves
-from gradwhy.trace.facts import Leaf, Skipped
+from gradwhy.trace.facts import Skipped
+from gradwhy.trace.leaves import Leaf
 
 Parallel = torch.nn.parallel.DistributedDataParallel
 

@@ -10,7 +10,7 @@ import torch
 
 from gradwhy.hooks import sharding, torch_api, values
 from gradwhy.record.leaves import Leaves
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Effect
 from gradwhy.trace.places import Site
 

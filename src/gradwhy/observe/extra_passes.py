@@ -14,7 +14,8 @@ import torch
 from gradwhy.hooks import torch_api, values
 from gradwhy.hooks.torch_api import AutogradNode, NodeHooks
 from gradwhy.observe.probes import Gradients
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Edge, Norm, Share
 
 

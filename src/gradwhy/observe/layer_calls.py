@@ -13,7 +13,7 @@ from gradwhy.hooks import compiling, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import CallMode, LayerCall
+from gradwhy.trace.leaves import CallMode, LayerCall
 
 
 class LayerCalls:

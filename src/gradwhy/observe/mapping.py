@@ -16,17 +16,17 @@ from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.observe.effects import Effects
 from gradwhy.observe.extra_passes import ExtraPasses
-from gradwhy.observe.freezes import watch_freezes
 from gradwhy.observe.layer_calls import LayerCalls
 from gradwhy.observe.mentions import LiveLoss, Mentions
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.scalers import Scalers
+from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import Stamp
-from gradwhy.trace.events import Update
-from gradwhy.trace.facts import Leaf, Node, Optimizer
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.measurements import Effect, MapListener, Measured, Norm, Plan, Stepped
 from gradwhy.trace.places import Site
 
@@ -46,14 +46,13 @@ class Measuring:
 
 
 class Mapper:
-    def __init__(self, records: Records, guard: Guard, listener: MapListener) -> None:
+    def __init__(self, records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> None:
         self._records, self._guard, self._listener = records, guard, listener
         self._mentions, self.calls = (
-            Mentions(records, listener.summed_at),
+            Mentions(records, tracer, listener.summed_at),
             LayerCalls(records, guard, listener.in_trial),
         )
         self._scalers = Scalers()
-        records.tracks_inputs = True
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
         self.failure: str | None = None  # why extra passes gave no answer
@@ -65,7 +64,6 @@ class Mapper:
 
     def install(self, patches: Patches, saved: SavedTensors) -> None:
         self._saved = saved
-        watch_freezes(patches, self._records, self._guard)
         self.calls.install(patches)
 
     def attend(self, in_window: bool) -> None:

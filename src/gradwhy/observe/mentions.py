@@ -14,6 +14,7 @@ import torch
 from gradwhy.hooks import torch_api, values
 from gradwhy.observe import heap
 from gradwhy.observe.running import RunningPass
+from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.walks import sequence_of
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import Interval, Stamp
@@ -27,8 +28,8 @@ _ITEMS = 32  # at each end of a container
 
 
 class Mentions:
-    def __init__(self, records: Records, summed_at: Callable[[Frame], Sequence[Variable]]) -> None:
-        self._records, self._summed_at = records, summed_at
+    def __init__(self, records: Records, tracer: Tracer, summed_at: Callable[[Frame], Sequence[Variable]]) -> None:
+        self._records, self._tracer, self._summed_at = records, tracer, summed_at
         self._looks: Counter[Site] = Counter()
         self._tick = 0
 
@@ -55,17 +56,17 @@ class Mentions:
 
     def _mention(self, variable: str, key: str | int | None, value: Any) -> Mention | None:
         if type(value) in (int, float) or (type(value).__module__ == "numpy" and "float" in type(value).__name__):
-            return Mention(variable, key, None, id(value), False, not value)
+            return Mention(variable, key, None, self._tracer.known(value), not value)
         if not issubclass(type(value), torch.Tensor) or torch.nn.parameter.is_lazy(value):
             return None
         if not value.requires_grad:
             is_zero = value.numel() == 1 and value.device.type == "cpu" and values.is_zero(value)
-            return Mention(variable, key, None, id(value), True, is_zero)
+            return Mention(variable, key, None, self._tracer.known(value), is_zero)
         node = torch_api.quiet_grad_fn(value)
         if node is None:
-            return Mention(variable, key, self._records.leaves.track(value).fact, id(value), True)
+            return Mention(variable, key, self._records.leaves.track(value).fact, self._tracer.known(value))
         output = 0 if torch_api.is_written_view(value) else value.output_nr
-        return Mention(variable, key, (sequence_of(node), output), id(value), True)
+        return Mention(variable, key, (sequence_of(node), output), self._tracer.known(value))
 
 
 def _contents(value: Any) -> Iterator[tuple[str | int | None, Any]]:
@@ -107,14 +108,3 @@ class LiveLoss:
         if interval not in self._visits:
             self._visits[interval] = Counter(site for site, _ in groupby(interval.sites))
         return self._visits[interval][stamp.site]
-
-    def made_within(self, expression: Frame) -> bool:
-        outer = expression.span
-        spans = (
-            f.span
-            for site in {node.site for node in self.nodes}
-            if site
-            for f in site.stack
-            if f.file == expression.file
-        )
-        return outer is None or any(span and outer[:2] <= span[:2] and span[2:] <= outer[2:] for span in spans)

@@ -11,8 +11,9 @@ from gradwhy.hooks import torch_api, values
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode, NodeHooks
 from gradwhy.observe.walks import Walk
-from gradwhy.trace.facts import Leaf, Node
-from gradwhy.trace.measurements import Flow, Norm, Stop
+from gradwhy.trace.facts import Flow, Node, Stop
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.measurements import Norm
 
 Gradients = Sequence[torch.Tensor | None]
 

@@ -9,8 +9,9 @@ import torch
 from gradwhy.observe.walks import Walk
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import LedgerRow
-from gradwhy.trace.events import Event, Graph, Pass
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.calls import Trace
+from gradwhy.trace.events import Event, Graph
+from gradwhy.trace.leaves import Leaf, Pass
 
 if TYPE_CHECKING:
     from gradwhy.observe.mapping import Measuring
@@ -18,12 +19,25 @@ if TYPE_CHECKING:
 
 
 class RunningPass:
-    __slots__ = ("backward", "during", "graph", "inputs", "measuring", "nested_leaves", "probe", "roots", "row", "walk")
+    __slots__ = (
+        "backward",
+        "during",
+        "graph",
+        "inputs",
+        "measuring",
+        "nested_leaves",
+        "probe",
+        "roots",
+        "row",
+        "trace",
+        "walk",
+    )
 
     def __init__(self, backward: Pass, row: LedgerRow, roots: Any, inputs: Any) -> None:
         self.backward, self.row, self.roots, self.inputs = backward, row, tuple(roots), tuple(inputs or ())
         self.walk: Walk | None = None
         self.graph: Graph | None = None
+        self.trace: Trace | None = None
         self.measuring: Measuring | None = None
         self.probe: Probe | None = None
         self.nested_leaves: set[Leaf] = set()
@@ -37,4 +51,4 @@ class RunningPass:
         reached = frozenset(node.leaf for node in nodes if node.leaf)
         reentered = frozenset(node.entered_by for node in nodes if node.entered_by is not None and node.saves)
         scalar = all(isinstance(root, torch.Tensor) and root.numel() == 1 for root in self.roots)
-        return walk, Graph(self.backward, roots, nodes, reached, reentered, scalar)
+        return walk, Graph(self.backward, roots, nodes, reached, reentered, scalar, trace=self.trace)

@@ -15,10 +15,11 @@ from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.thread_safety import with_readable_gradients
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
+_MOST_WATCHED = 4  # of the weights that one line has made
 _MOST_FOLLOWED = 20_000  # nodes
 _WHOLE, _SAMPLE, _MOST_SAMPLED = 1 << 14, 1024, 20_000
 
@@ -27,8 +28,9 @@ class Slopes:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._sloped: dict[Leaf, torch.Tensor | None] = {}  # a mask over a sample; None once it is full
-        self._followed: set[Site] = set()  # the calls whose first pass has been
-        self.wanted: Collection[Site] = ()  # and those whose inspected passes all are
+        self._flowing: set[Site] = set()  # the calls whose gradient has been seen to end nowhere
+        self._zeros: set[Leaf] = set()
+        self._has_slopes = False
         self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
 
     def before_pass(self, running: RunningPass, saved: SavedTensors) -> None:
@@ -37,8 +39,7 @@ class Slopes:
             return
         if values.is_capturing() or Need.SLOPES not in self._records.needs:
             return
-        if (site in self.wanted or site not in self._followed) and graph.size <= _MOST_FOLLOWED:
-            self._followed.add(site)
+        if site not in self._flowing and graph.size <= _MOST_FOLLOWED:
             running.probe = Probe(saved, True, 1.0)
             running.probe.attach(walk, graph.nodes, ())
 
@@ -48,7 +49,10 @@ class Slopes:
             return
         if running.probe is not None:
             running.probe.remove()
-            running.graph = replace(graph, flow=running.probe.flow)
+            flow = running.probe.flow
+            running.graph = replace(graph, flow=flow)
+            if flow is not None and not flow.stops and any(root.site for root in graph.roots):
+                self._flowing.add(running.backward.site)
         self._records.leaves.note_decay()
         with values.unseen():
             for leaf in graph.leaves:
@@ -59,6 +63,8 @@ class Slopes:
                     leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
                 if leaf.decay and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
                     self._sample(leaf, torch_api.read_grad(walk.tensors[leaf]))
+        if Need.SLOPES in self._records.needs:
+            self._choose_watched(graph.leaves)
 
     def _sample(self, leaf: Leaf, gradient: torch.Tensor | None) -> None:
         """Weight decay changes every value, so only the gradient tells which of them learn."""
@@ -74,10 +80,17 @@ class Slopes:
             self._sloped = {known: kept for known, kept in self._sloped.items() if not known.is_gone}
         self._sloped[leaf] = mask if leaf.sloped_share < 1 else None
 
-    def watch(self, leaves: Collection[Leaf], waits: bool) -> None:
-        living = self._records.leaves.living() if leaves else ()
+    def _choose_watched(self, reached: Collection[Leaf]) -> None:
+        """A few small ones stand for the rest. If nothing learns, no training is slowed by reading them all."""
+        self._has_slopes |= any(leaf.has_slope for leaf in reached)
+        self._zeros = {leaf for leaf in (*self._zeros, *reached) if leaf.zero_passes and not leaf.has_slope}
+        by_line: dict[Site | None, list[tuple[Leaf, weakref.ref[torch.Tensor]]]] = {}
+        for leaf, tensor in self._records.leaves.living() if self._zeros else ():
+            if leaf in self._zeros and not (self._has_slopes and readings.makes_us_wait(tensor)):
+                by_line.setdefault(leaf.site, []).append((leaf, weakref.ref(tensor)))
+        most = _MOST_WATCHED if self._has_slopes else None
         self.watched = [
-            (leaf, weakref.ref(t)) for leaf, t in living if leaf in leaves and (waits or not readings.makes_us_wait(t))
+            one for group in by_line.values() for one in sorted(group, key=lambda one: one[0].elements)[:most]
         ]
 
     def between_windows(self, roots: Iterable[object]) -> None:

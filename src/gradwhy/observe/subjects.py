@@ -11,7 +11,8 @@ from gradwhy.hooks import torch_api
 from gradwhy.observe import heap, naming
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.calls import Call
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 _ITEMS = 500
@@ -23,7 +24,7 @@ class Subject(NamedTuple):
     site: Site | None = None  # where it was computed
     sequence: int = 0
     entered: bool = False  # a backward pass has gone through it
-    address: int = 0
+    call: Call | None = None  # that computed it
 
 
 def is_subject(value: object) -> bool:
@@ -39,10 +40,10 @@ def subject_of(value: torch.Tensor | torch.nn.Module, records: Records) -> Subje
     if (live := torch_api.quiet_grad_fn(value)) is not None:
         walk = Walk(leaves)
         node = walk.add(live)
-        return Subject("computed", dict(walk.tensors), node.site, node.sequence, node.entered_by is not None)
+        return Subject("computed", dict(walk.tensors), node.site, node.sequence, node.entered_by is not None, node.call)
     if value.requires_grad or isinstance(value, torch.nn.Parameter) or leaves.find(value):
         return Subject("leaves", {leaves.track(value).fact: value})
-    return Subject("constant", {}, address=torch_api.address_of(value))
+    return Subject("constant", {})
 
 
 def _parameters_in(module: torch.nn.Module) -> Iterator[torch.Tensor]:

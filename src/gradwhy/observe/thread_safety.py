@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from gradwhy.hooks import torch_api
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 
 
 def with_readable_gradients(records: Records, leaves: Iterable[Leaf], roots: Iterable[object]) -> set[Leaf]:

@@ -14,9 +14,8 @@ from gradwhy.observe.derivatives import DERIVED_KEY, Derived
 from gradwhy.operations import WEIGHT_KEEPING_NODES
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.stamps import Stamp
-from gradwhy.trace.events import Pass
-from gradwhy.trace.facts import Leaf, Node, Overwritten
-from gradwhy.trace.places import Site
+from gradwhy.trace.facts import Node, Overwritten
+from gradwhy.trace.leaves import Leaf, Pass
 
 MARK_KEY = "gradwhy"
 _VIEW_HOPS = 3
@@ -115,7 +114,7 @@ class Walk:
         stamp = metadata.get(STAMP_KEY)
         if type(stamp) is Stamp:
             interval = stamp.interval
-            node.site, node.tick, node.step = stamp.site, interval.tick, interval.step
+            node.site, node.call, node.tick, node.step = stamp.site, stamp.call, interval.tick, interval.step
             node.sequence += interval.offset
             if interval.thread != self._line.thread:
                 self.spans_threads = True
@@ -158,16 +157,6 @@ class Walk:
                 pending += fresh
             nodes = [node for node in nodes if node in reached]
         return sorted(nodes, key=lambda node: -node.sequence)
-
-    def list_results(self) -> dict[Site, list[int]]:
-        """The numbers of the nodes that each site made in the forward pass, whether the loss used them or not."""
-        stamps = (live.metadata.get(STAMP_KEY) for live, node in self.facts.items() if node.site)
-        intervals = {stamp.interval for stamp in stamps if type(stamp) is Stamp}
-        made: dict[Site, list[int]] = {}
-        for interval in intervals:
-            for sequence, site in enumerate(interval.sites, interval.start + interval.offset):
-                made.setdefault(site, []).append(sequence)
-        return made
 
     def read_lengths(self, saved: SavedTensors) -> None:
         for live in self._with_length:

@@ -11,7 +11,7 @@ from gradwhy.hooks import sharding, snapshots, torch_api, values
 from gradwhy.hooks.snapshots import Snapshot
 from gradwhy.model.findings import Summary
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 
 _KEPT_VALUES = 1 << 20  # in all; beyond them a tensor gets the small sample
 _WHOLE, _SAMPLE, _SMALL_SAMPLE = 1 << 14, 4096, 256

@@ -58,7 +58,6 @@ class Trait(Enum):
     LITERAL = auto()  # from literal arguments, it makes a constant
     INTEGER = auto()  # its result is one
     IN_CHAINS = auto()  # it keeps values and graph, and stands in chains such as `.detach().cpu().numpy()`
-    INTERCEPTED = auto()  # a method that cuts, and that the recorder can see being called
     IN_OPTIMIZERS = auto()  # their steps call its in-place form for every parameter
     OF_DISTRIBUTIONS = auto()  # a method of theirs, not of tensors
 

@@ -66,7 +66,6 @@ _TRAITS: dict[Trait, str] = {
     Trait.LITERAL: "tensor Tensor zeros new_zeros new_tensor",
     Trait.INTEGER: "LongTensor",
     Trait.IN_CHAINS: "cpu clone float",
-    Trait.INTERCEPTED: "detach detach_ data item tolist __float__ argmax argmin long int bool gt ge lt le",
     Trait.IN_OPTIMIZERS: "lerp addcmul addcdiv add mul",
     Trait.OF_DISTRIBUTIONS: "sample",
 }

@@ -1,1 +1,1 @@
-"""What several rules need to know, worked out once from the events. `Analyses` in `run.py` hands it to them."""
+"""What several rules need to know, worked out once from the events. `Queries` in `run.py` hands it to them."""

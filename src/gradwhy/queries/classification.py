@@ -8,8 +8,8 @@ from gradwhy.queries.crossing import Crossing, Kind
 from gradwhy.source.resolver import is_loop_carried
 from gradwhy.source.stacks import running_loops
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Pass
 from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Pass
 
 
 def classify(source: Workspace, crossing: Crossing, terms: set[Node]) -> Kind:

@@ -9,6 +9,7 @@ from gradwhy.queries.carriers import adding_store, beginning_of_graph, block_of_
 from gradwhy.queries.classification import classify
 from gradwhy.queries.crossing import Consequence, Crossing, Kind
 from gradwhy.queries.spoiling import Spoiled, freed_earlier, updated_since
+from gradwhy.queries.terms import linear_part
 from gradwhy.source.resolver import is_self
 from gradwhy.source.stacks import divergence, running_loops
 from gradwhy.source.workspace import Workspace
@@ -53,7 +54,7 @@ def find_crossings(
             user = min(young, key=lambda user: user.sequence, default=None)
             crossing = Crossing(graph, history, node, user, culprit, culprits[culprit], consequence)
             found.setdefault(node.site.stack if node.site else node.kind, crossing).others.append(node)
-    terms = graphs.terms(graph)
+    terms = linear_part(graph)
     for crossing in found.values():
         crossing.holder, crossing.store = carrier_of(source, crossing)
         crossing.kind = classify(source, crossing, terms)

@@ -1,66 +1,70 @@
-"""Find where a value lost its graph: follow it back through the source, and hold that against the cuts that ran."""
+"""Where a value lost its graph, by the calls of a traced step.
+
+The source is asked one thing: which Python number or array is computed from which, as no call of torch shows that.
+"""
 
 from __future__ import annotations
 
 import ast
-import heapq
-import re
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from gradwhy.model.evidence import AllowedChanges
-from gradwhy.operations import Gives, Trait, giving, having
-from gradwhy.queries.losses import handed_to_frameworks
+from gradwhy.operations import Gives, giving
+from gradwhy.queries import calls, spelling
 from gradwhy.queries.parameters import names_of
-from gradwhy.source.files import SourceFile, span_of
-from gradwhy.source.resolver import Origin, library_name, origin_at, origins_of
-from gradwhy.source.stacks import call_at
-from gradwhy.source.syntax import is_constant, is_literal, keyword, last_name
-from gradwhy.source.torch_syntax import DETACHING, DISCRETE, REBUILDING, SHAPE_ONLY, no_grad_around
+from gradwhy.source.resolver import Origin, origins_at, origins_behind
+from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.facts import Cut, CutKind
-from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.calls import Call, Trace, Value
+from gradwhy.trace.facts import CutKind
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Frame
 
-_MOST_EXPRESSIONS = 3000
+_MOST_EXPRESSIONS = 400
 _MOST_RIVALS = 3
-_WITH_INDICES = giving(Gives.WITH_INDICES)
-_CONSTANTS = having(Trait.LITERAL)
-_INTERCEPTED_METHODS = giving(Gives.DISCRETE) - having(Trait.OF_DISTRIBUTIONS)
-_INTEGER_TYPE = re.compile(r"torch\.(u?int\d*|long|short|bool|(Long|Int|Short|Byte|Bool)Tensor)")
-_WITHOUT_AUTOGRAD = ("numpy.", "math.")
-
-_ATTRIBUTE_CUTS: dict[str, CutKind] = {"data": "detach", "indices": "discrete", "grad": "grad"}
+_COPIES = giving(Gives.COPY) | {"as_tensor", "asarray"}
 
 
-class Suspect(NamedTuple):
-    """An expression on the way to the loss whose value has no graph."""
-
-    kind: CutKind
-    file: SourceFile
-    node: ast.expr
-    distance: int = 0
-    observed: bool = True  # this run saw a graph being cut here
-    behind: Suspect | None = None  # the suspect that its value passes through on the way to the loss
+class Cut(NamedTuple):
+    value: Value  # the first without a graph
+    rebuilt: Frame | None = None  # a later line that makes a new tensor of the values
+    only_decides: bool = False  # it is used through a hard decision, which no gradient would pass anyway
 
     @property
-    def frame(self) -> Frame:
-        return self.file.frame_of(self.node)
+    def call(self) -> Call:
+        assert self.value.call is not None
+        return self.value.call
 
     @property
-    def only_decides(self) -> bool:
-        """Whether its value reaches the loss through a hard decision, which no gradient would pass anyway."""
-        return self.behind is not None and (self.behind.kind == "discrete" or self.behind.only_decides)
+    def kind(self) -> CutKind:
+        call = self.call
+        if call.name == "grad":
+            return "grad"
+        if call.name in calls.DETACHES or self.value.shape is None:
+            return "detach"
+        if call.in_function and "checkpoint" in call.site.via:
+            return "checkpoint"
+        is_a_draw = call.switch is not None and call.switch.stack == call.site.stack  # as in `Normal.sample()`
+        if not call.grad_enabled and not is_a_draw and not self.value.is_discrete:
+            return "no_grad"
+        return "rebuild" if call.name in _COPIES and not self.value.is_discrete else "discrete"
+
+    @property
+    def stops_gradients(self) -> bool:
+        """Whether that can be its only purpose, unlike `item()` or `argmax()`."""
+        return self.kind == "no_grad" or (calls.is_detach(self.value) and self.call.site.library is None)
 
 
 class BlamedCut(NamedTuple):
-    """A suspect, as evidence keeps it."""
+    """A cut, as evidence keeps it."""
 
     kind: CutKind
     frame: Frame
     observed: bool
-    parameters: tuple[str, ...] | None  # those with a name that the graph led to, where it was seen
-    rebuilt: Frame | None  # a later line that makes a new tensor of the values
+    parameters: tuple[str, ...] | None = None  # those with a name that the graph led to, where it was seen
+    rebuilt: Frame | None = None
     rivals: tuple[Frame, ...] = ()  # other cuts of the same loss from trained weights; any one may be meant
 
     @property
@@ -69,153 +73,164 @@ class BlamedCut(NamedTuple):
         return AllowedChanges(adds_gradients=True, changes_values=self.kind == "discrete")
 
 
-def blame(suspect: Suspect, cuts: Sequence[Cut], among: Sequence[Suspect] = ()) -> BlamedCut:
-    cut, behind = cut_at(cuts, suspect.file, suspect.node), suspect.behind
-    parameters = names_of([leaf for leaf in cut.leaves if leaf.name]).each if cut and cut.leaves else None
-    rebuilt = behind.frame if behind is not None and behind.frame.line != suspect.frame.line else None
-    others = (other for other in among if last_name(other.node) == "detach" and other.node is not suspect.node)
-    rivals = tuple(other.frame for other in others if _cuts_off_trained_weights(other, cuts))
-    return BlamedCut(suspect.kind, suspect.frame, suspect.observed, parameters, rebuilt, rivals[:_MOST_RIVALS])
+class Cuts:
+    """Those of one traced step."""
 
+    def __init__(self, source: Workspace, trace: Trace) -> None:
+        self.source, self.trace = source, trace
+        self._leaves = calls.Leaves()
 
-def _cuts_off_trained_weights(suspect: Suspect, cuts: Sequence[Cut]) -> bool:
-    cut = cut_at(cuts, suspect.file, suspect.node)
-    return cut is not None and not (cut.spent or suspect.only_decides) and any(leaf.optimizers for leaf in cut.leaves)
+    def leaves_of(self, cut: Cut) -> frozenset[Leaf]:
+        """What the graph that was cut led to."""
+        return self._leaves.of(cut.value.inputs)
 
+    def is_new(self, cut: Cut) -> bool:
+        """Whether it cuts what this step has computed, and not a state or a loss of the step before."""
+        made = (one.call if one.has_graph else cut.call for one in cut.value.inputs if one.is_attached)
+        return any(call is not None and call.tick >= self.trace.since for call in made)
 
-def cut_at(cuts: Iterable[Cut], file: SourceFile, node: ast.expr) -> Cut | None:
-    """The recorded cut that this expression made."""
-    span = span_of(node)
-    ends = {span[2:], span_of(node.func)[2:]} if isinstance(node, ast.Call) else {span[2:]}
-    for cut in cuts:
-        frame = cut.site.frame
-        if frame.file != file.path:
-            continue
-        if frame.span is not None:
-            if frame.span[2:] in ends:
-                return cut
-        elif span.line <= frame.line <= span.end_line and _is_spelled(cut, node):
-            return cut
-    return None
+    def behind(self, values: Iterable[Value], through: bool = False) -> Iterator[Cut]:
+        """The cuts that these values come from: the nearest on each path, or with `through` all.
 
+        Those that only decide come later, and last those to which only the source leads.
+        """
+        return self._walk([Cut(value) for value in values], through)
 
-def _is_spelled(cut: Cut, node: ast.expr) -> bool:
-    """Whether an expression has the name of a cut. Without columns, nothing else tells which of a line made it."""
-    if cut.operation.startswith("__"):
-        return isinstance(node, ast.Compare) != (cut.operation == "__float__")
-    return cut.operation == last_name(node) or (cut.site.library is not None and last_name(node) == "state_dict")
+    def behind_expression(self, start: Origin) -> Iterator[Cut]:
+        """The same for a Python number."""
+        return self._walk(self._linked([start]), False)
 
-
-def loss_of(source: Workspace, site: Site) -> ast.expr | None:
-    """The expression that a backward call differentiates."""
-    call = call_at(source, site.frame, "backward", "grad")
-    if call is None:
-        return None
-    given = [*call.args, *(item.value for item in call.keywords if item.arg in ("tensors", "outputs", "loss"))]
-    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and not given:
-        return call.func.value
-    if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and _is_the_tensors_own(site):
-        return call.func.value  # its argument is a gradient
-    return given[0] if given and last_name(call) in ("backward", "grad", "manual_backward") else None
-
-
-def _is_the_tensors_own(site: Site) -> bool:
-    """Whether the user's line called `Tensor.backward` itself, and not a wrapper such as `accelerator.backward`."""
-    return "tensor" in site.via
-
-
-def suspects_of(source: Workspace, site: Site, cuts: Sequence[Cut]) -> list[Suspect]:
-    """Every suspect that feeds the loss of a backward call, nearest first."""
-    loss = loss_of(source, site) if site.stack else None
-    if loss is None and "framework" in site.via:
-        return [suspect for start in handed_to_frameworks(source) for suspect in suspects_behind(start, cuts)]
-    return suspects_behind(origin_at(source, site.stack, loss), cuts) if loss else []
-
-
-def suspects_behind(start: Origin, cuts: Sequence[Cut]) -> list[Suspect]:
-    """Every suspect that feeds an expression, nearest first."""
-    order = count()
-    queue: list[tuple[int, int, Origin, Suspect | None]] = [(0, next(order), start, None)]
-    seen: set[tuple[ast.expr, int | None]] = set()
-    found: list[Suspect] = []
-    while queue and len(seen) < _MOST_EXPRESSIONS:
-        _, _, value, behind = heapq.heappop(queue)
-        if (value.node, value.position) in seen:
-            continue
-        seen.add((value.node, value.position))
-        if suspect := suspect_at(value, cuts, behind):
-            behind = suspect
-            found.append(suspect)
-            if suspect.observed or suspect.kind in ("no_grad", "constant", "checkpoint"):
+    def _walk(self, pending: list[Cut], through: bool) -> Iterator[Cut]:
+        deciding: list[Cut] = []
+        entries: list[Call] = []  # at which numbers, or tensors that were made unseen, come in
+        seen: set[Value] = set()
+        opened: set[Call] = set()
+        pending.reverse()
+        while pending or deciding or entries:
+            if not pending:
+                pending, deciding, entries = (
+                    (deciding[::-1], [], entries) if deciding else (self._into(entries), [], [])
+                )
                 continue
-        for origin in origins_of(value):
-            heapq.heappush(queue, (origin.distance, next(order), origin, behind))
-    return found
+            value, rebuilt, decides = found = pending.pop()
+            if value in seen or (call := value.call) is None:
+                continue
+            seen.add(value)
+            if is_cut := calls.is_cut(value):
+                yield found
+            if call in opened or (is_cut and not through):
+                continue
+            opened.add(call)
+            if call.takes_numbers or any(one.call is None and not _is_weight(one) for one in call.inputs):
+                entries.append(call)
+            if call.name in _COPIES:
+                rebuilt = spelling.frame_of(self.source, call)
+            later = [Cut(one, rebuilt, decides or value.is_discrete) for one in call.inputs[::-1]]
+            (deciding if value.is_discrete and not decides else pending).extend(later)
 
+    @cached_property
+    def _loose(self) -> set[Value]:
+        """This step's results that have lost a graph, and that no traced call went on to use."""
+        unused = (value for value in self.trace.results if not value.is_used and not value.has_graph)
+        return {value for value in unused if any(map(self._is_a_new_cut, calls.behind([value], _has_none)))}
 
-def suspect_at(value: Origin, cuts: Sequence[Cut], behind: Suspect | None = None) -> Suspect | None:
-    kind, where = _cut_made_by(value)
-    observed = kind is not None and cut_at(cuts, value.file, where) is not None
-    return Suspect(kind, value.file, where, value.distance, observed, behind) if kind else None
+    def _is_a_new_cut(self, value: Value) -> bool:
+        return calls.is_cut(value) and self.is_new(Cut(value))
 
+    @cached_property
+    def _made_by(self) -> dict[ast.expr, list[Value]]:
+        found: dict[ast.expr, list[Value]] = {}
+        for value in self.trace.results:
+            if node := value.call and spelling.expression_of(self.source, value.call):
+                found.setdefault(node, []).append(value)
+        return found
 
-def _cut_made_by(value: Origin) -> tuple[CutKind | None, ast.expr]:
-    node = value.node
-    if isinstance(node, ast.Call | ast.BinOp) and last_name(node) not in SHAPE_ONLY:
-        if off := no_grad_around(value.file, node):
-            return "no_grad", off
-    if isinstance(node, ast.Call):
-        return _cut_of_call(value, node), node
-    if isinstance(node, ast.Attribute):
-        return _ATTRIBUTE_CUTS.get(node.attr), node
-    return "discrete" if isinstance(node, ast.Compare) else None, node
+    def results_behind(self, starts: Sequence[Origin], skipped: Collection[ast.expr] = ()) -> Iterator[Cut]:
+        """The traced results from which Python computes these expressions, each with the tensor made of it."""
+        rebuilt = None
+        for origin in origins_behind(
+            starts, _MOST_EXPRESSIONS, lambda o: o.node not in self._made_by or o.node in skipped
+        ):
+            if origin.node not in skipped:
+                yield from (Cut(value, rebuilt) for value in self._made_by.get(origin.node, ()))
+            if isinstance(origin.node, ast.Call) and last_name(origin.node) in _COPIES:
+                rebuilt = origin.file.frame_of(origin.node)
 
+    def _linked(self, starts: Sequence[Origin], skipped: Collection[ast.expr] = ()) -> list[Cut]:
+        return [one for one in self.results_behind(starts, skipped) if one.value in self._loose] if self._loose else []
 
-def _cut_of_call(value: Origin, call: ast.Call) -> CutKind | None:
-    full = library_name(value.file, call) or ""
-    name = full.rpartition(".")[2] or last_name(call)
-    returned = isinstance(value.file.parents.get(call), ast.Return | ast.IfExp | ast.Assign)
-    if name in DETACHING - {"data"} or name == "state_dict" or (name == "float" and isinstance(call.func, ast.Name)):
-        return "detach"
-    if name in DISCRETE or (name in _WITH_INDICES and value.position == 1) or _casts_to_integers(value.file, call):
-        return "discrete"
-    if name in _CONSTANTS and returned and all(is_literal(argument) for argument in call.args):
-        return "constant"
-    if name in REBUILDING or full.startswith(_WITHOUT_AUTOGRAD):
-        return "rebuild"
-    if name == "checkpoint" and not is_constant(keyword(call, "use_reentrant"), False):
-        return "checkpoint"
-    if name == "grad" and len(call.args) + len(call.keywords) > 1:
-        return None if is_constant(keyword(call, "create_graph"), True) else "grad"
-    return None
+    def _into(self, entries: list[Call]) -> list[Cut]:
+        sites = dict.fromkeys(call.site for call in entries) if self._loose else {}
+        starts = [origin for site in sites for origin in origins_at(self.source, site.stack)]
+        return self._linked(starts, {origin.node for origin in starts})[::-1]
 
+    def frame_of(self, cut: Cut) -> Frame:
+        """The expression to blame: the call, or what switched gradients off for it."""
+        switch = cut.kind == "no_grad" and spelling.switch_over(self.source, cut.call.site.stack, cut.call.switch)
+        if cut.kind == "checkpoint" and cut.call.site.stack:
+            return cut.call.site.stack[cut.call.site.checkpointed_at]
+        return switch or spelling.frame_of(self.source, cut.call)
 
-def _casts_to_integers(file: SourceFile, call: ast.Call) -> bool:
-    given = [*call.args, *(item.value for item in call.keywords)] if last_name(call) in ("to", "type") else []
-    return any(_INTEGER_TYPE.fullmatch(library_name(file, argument) or "") for argument in given)
+    def blame(self, cut: Cut, among: Iterable[Cut] = ()) -> BlamedCut:
+        frame, leaves = self.frame_of(cut), self.leaves_of(cut)
+        others = (one for one in among if one.call.name == "detach" and one.stops_gradients and not one.only_decides)
+        trained = (one for one in others if self.is_new(one) and any(leaf.optimizers for leaf in self.leaves_of(one)))
+        rivals = [other for other in dict.fromkeys(map(self.frame_of, trained)) if other != frame]
+        parameters = names_of([leaf for leaf in leaves if leaf.name]).each
+        rebuilt = cut.rebuilt if cut.rebuilt and cut.rebuilt[:2] != frame[:2] else None
+        return BlamedCut(cut.kind, frame, True, parameters, rebuilt, tuple(rivals[:_MOST_RIVALS]))
 
+    def of_the_loss(self) -> BlamedCut | None:
+        """Why the loss has no path to the weights."""
+        found = list(self.behind(self.trace.losses))
 
-def likeliest(suspects: list[Suspect], in_window: bool) -> Suspect | None:
-    """The nearest cut that was seen to lose a graph, or that no interceptor can see and has none such behind it."""
-    explained = set()
-    for suspect in suspects:
-        outer = suspect.behind if suspect.observed or suspect.kind in ("no_grad", "checkpoint") else None
-        while outer is not None:
-            explained.add(outer.node)
-            outer = outer.behind
-    possible = [s for s in suspects if s.observed or (s.node not in explained and may_be_unseen(s, in_window))]
-    doubt = {"constant": 6, "rebuild": 4, "discrete": 2, "no_grad": 2}
-    return min(possible, key=lambda s: s.distance + (0 if s.observed else doubt.get(s.kind, 0)), default=None)
+        def doubts(cut: Cut) -> tuple[bool, ...]:
+            return not self.is_new(cut), cut.only_decides, not any(leaf.optimizers for leaf in self.leaves_of(cut))
 
+        return self.blame(min(found, key=doubts), found) if found else None
 
-def may_be_unseen(suspect: Suspect, in_window: bool = True) -> bool:
-    """Whether a suspect may have cut a graph unseen. In a window, tensor methods are intercepted."""
-    node = suspect.node
-    if not in_window and last_name(node) not in ("detach", "data"):
-        return True
-    if suspect.kind in ("detach", "grad") or isinstance(node, ast.Compare):
+    def before(self, leaves: Collection[Leaf]) -> dict[Leaf, Cut]:
+        """For those of these leaves that the losses are computed from, the cut that is least likely to be meant."""
+        found: dict[Leaf, Cut] = {}
+        for cut in self.behind(self.trace.losses, through=True):
+            for leaf in self.leaves_of(cut).intersection(leaves):
+                if leaf not in found or self._signs_of_purpose(cut) < self._signs_of_purpose(found[leaf]):
+                    found[leaf] = cut
+        return found
+
+    @cached_property
+    def _users(self) -> dict[Value, list[Value]]:
+        users: dict[Value, list[Value]] = {}
+        for value in {one.call: one for one in calls.behind(self.trace.losses)}.values():
+            for operand in value.inputs:
+                users.setdefault(operand, []).append(value)
+        return users
+
+    def _signs_of_purpose(self, cut: Cut) -> tuple[bool, bool]:
+        """A cut whose result meets a graph is a stop-gradient. One that only meets other cuts trains nothing."""
+        return cut.only_decides, any(user.has_graph for user in self._users.get(cut.value, ()))
+
+    def makes_a_target(self, cut: Cut) -> bool:
+        """Whether its result is what a loss compares a trained result with."""
+        pending, seen = [cut.value], {cut.value}
+        for value in pending:
+            for user in self._users.get(value, ()):
+                if user.has_graph and user.call is not None and _compares(user.call):
+                    return True
+                if not user.has_graph and user not in seen:
+                    seen.add(user)
+                    pending.append(user)
         return False
-    if suspect.kind == "discrete" and isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        is_function = (library_name(suspect.file, node) or "").startswith("torch.")
-        return is_function or node.func.attr not in _INTERCEPTED_METHODS
-    return True
+
+
+def _compares(call: Call) -> bool:
+    name = call.site.library.function if call.site.library else call.name
+    return name in giving(Gives.LOSS) | {"sub", "cosine_similarity"}
+
+
+def _has_none(value: Value) -> bool:
+    return not value.has_graph and not calls.is_cut(value)
+
+
+def _is_weight(value: Value) -> bool:
+    return value.leaf is not None and value.leaf.is_weight

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass, field
 
-from gradwhy.queries.gradient_reads import Purpose, purpose_of, purpose_of_hook
-from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Cleared, Graph, Pass, Read, Rewritten, Update
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.events import Cleared, Graph, Read, Rewritten
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
 from gradwhy.trace.places import Site
 
 _PENDING_KEPT = 8
@@ -78,8 +76,7 @@ class Unused:
 
 
 class GradientFates:
-    def __init__(self, source: Workspace) -> None:
-        self._source = source
+    def __init__(self) -> None:
         self._outcomes: deque[Outcome] = deque(maxlen=_OUTCOMES_KEPT)
         self._uses: deque[Use] = deque(maxlen=_OUTCOMES_KEPT)
         self.unused: dict[Leaf, Unused] = {}
@@ -87,14 +84,12 @@ class GradientFates:
         self._graphs: dict[tuple[Site, int, int], Graph] = {}
         self._lost: dict[Leaf, Outcome] = {}
         self._hooks: dict[Leaf, Site] = {}  # that may use a gradient
-        self._shown: set[Leaf] = set()  # to any hook
         self._sweeps: set[Site] = set()  # they read the gradients that an optimizer uses, too
         self._hooked = False
         self._last_passes: dict[int, int] = {}  # their ticks, by thread
         self._clears: set[tuple[Leaf, int | None]] = set()  # by a thread, since it last updated that leaf
         self._by_hand: Use | None = None
         self._unsettled: set[Leaf] = set()  # written by that update, from gradients that have not been seen read
-        self._purposes: dict[Site, Purpose] = {}
         self._fed: set[Optimizer] = set()
         self.emptied: set[Optimizer] = set()  # whose gradients were cleared before each of their updates
 
@@ -142,9 +137,11 @@ class GradientFates:
         key = now.site, graph.size, hash(graph.leaves)
         if key not in self._graphs and len(self._graphs) >= _GRAPHS_KEPT:
             del self._graphs[next(iter(self._graphs))]
-        outcome = Outcome(now, self._graphs.setdefault(key, graph), hooked=self._hooked)
+        if key not in self._graphs or (graph.trace and not self._graphs[key].trace):
+            self._graphs[key] = graph
+        outcome = Outcome(now, self._graphs[key], hooked=self._hooked)
         outcome.read = self._hooks.keys() & graph.leaves
-        outcome.looked_at = not self._shown.isdisjoint(graph.leaves)
+        outcome.looked_at = bool(outcome.read)
         self._sweeps.update(self._hooks[leaf] for leaf in outcome.read if leaf.optimizers)
         self._hooked = False
         self._outcomes.append(outcome)
@@ -246,10 +243,9 @@ class GradientFates:
             if self._outcomes and not read.by_hook:
                 self._outcomes[-1].hooked = True
             return
-        purpose = "use" if read.site.library else self._purpose_at(read)
+        purpose = read.purpose
         if read.by_hook:
-            self._shown.add(leaf)
-            self._hooks |= {} if purpose == "log" else {leaf: read.site}
+            self._hooks[leaf] = read.site
             return
         if leaf.optimizers:
             self._sweeps.add(read.site)
@@ -271,11 +267,6 @@ class GradientFates:
     def _may_update(self, reader: Site, leaf: Leaf) -> bool:
         """Whether a read may be how a leaf is trained or measured. One that goes over the trained ones too is not."""
         return reader not in self._sweeps or bool(leaf.optimizers) or leaf.last_write is not None
-
-    def _purpose_at(self, read: Read) -> Purpose:
-        if read.site not in self._purposes:
-            self._purposes[read.site] = (purpose_of_hook if read.by_hook else purpose_of)(self._source, read.site.frame)
-        return self._purposes[read.site]
 
 
 def _is_the_optimizers_own(write: Update, step: Update) -> bool:

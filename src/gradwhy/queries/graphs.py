@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from gradwhy.operations import Gives, Trait, giving, having, nodes_of
-from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.operations import Gives, giving, nodes_of
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 
 _SUMS = nodes_of(giving(Gives.SUM))
 _GATHERS = nodes_of(giving(Gives.JOINED))
-_LINEAR = nodes_of(having(Trait.LINEAR))
-_REDUCTIONS = nodes_of(having(Trait.REDUCES))
 
 
 def below(starts: Iterable[Node]) -> set[Node]:
@@ -93,21 +91,6 @@ def is_sum(node: Node) -> bool:
 
 def adds_up(node: Node) -> bool:
     return node.kind.startswith(_SUMS + _GATHERS)
-
-
-def terms(graph: Graph) -> set[Node]:
-    """The nodes that the loss is a weighted sum of, with the sums between."""
-    found = set(graph.roots)
-    pending = list(found)
-    while pending:
-        node = pending.pop()
-        children = [child for child in node.inputs if child is not None]
-        gathers = len(children) == 1 and children[0].kind.startswith(_GATHERS)
-        scales = len(children) == 1 and node.kind.startswith(_LINEAR)
-        if adds_up(node) or scales or (gathers and node.kind.startswith(_REDUCTIONS)):
-            pending += [child for child in children if child not in found]
-            found.update(children)
-    return found
 
 
 def is_recalled(*nodes: Node | None) -> bool:

@@ -5,23 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gradwhy.queries.cuts import BlamedCut
+from gradwhy.queries.cuts import BlamedCut, Cut, Cuts
 from gradwhy.queries.gradient_fates import GradientFates, Unused
 from gradwhy.queries.parameters import network_of
-from gradwhy.queries.starvation import cuts_before
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Pass
-from gradwhy.trace.facts import Leaf, Optimizer
-from gradwhy.trace.inspections import (
-    Asking,
-    KeepInspecting,
-    ListOptimizers,
-    NameLeaves,
-    ReadHistory,
-    WatchCalls,
-    WatchReads,
-)
-from gradwhy.trace.places import Site
+from gradwhy.trace.calls import Trace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass
+from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.recording import Recording
 
 UNTRAINED_STEPS = 8
 STARVED_UPDATES = 16
@@ -45,8 +37,15 @@ class Remade(NamedTuple):
     backward: Pass
 
 
+class CutOff(NamedTuple):
+    cut: BlamedCut
+    leaves: list[Leaf]
+    stops_gradients: bool
+    makes_a_target: bool
+
+
 class Idle(NamedTuple):
-    cut_off: Sequence[tuple[BlamedCut, list[Leaf]]] = ()
+    cut_off: Sequence[CutOff] = ()
     replaced: Sequence[Leaf] = ()  # held by an optimizer, while the model uses `copies`
     copies: Collection[Leaf] = ()
     never_used: Sequence[Leaf] = ()
@@ -57,24 +56,23 @@ class Idle(NamedTuple):
 
 
 class IdleParameters:
-    def __init__(self, source: Workspace, fates: GradientFates) -> None:
-        self._source, self._fates = source, fates
-        self._watched: set[Leaf] = set()
+    def __init__(self, source: Workspace, recording: Recording, fates: GradientFates) -> None:
+        self._source, self._recording, self._fates = source, recording, fates
         self._named: set[Leaf] = set()
-        self._calls: dict[Site, None] = {}
+        self._calls: dict[Site, Trace | None] = {}  # with the latest trace of each, while a parameter is starving
         self._remade: dict[Site, tuple[set[int], Pass]] = {}
         self._step = 0
-        self._undecided = False
+        self._starving: set[Leaf] = set()
+        self.is_undecided = False
 
-    def observe(self, backward: Pass) -> Asking[None]:
+    def observe(self, graph: Graph) -> None:
         """Learn, once a step, what will be needed at the end, while the program can still be asked."""
-        self._calls[backward.site] = None
+        backward = graph.backward
         if backward.step != self._step or not backward.number % 8:
             self._step = backward.step
             self._forget_short_lived()
-            yield from self._look_closer()
-        if self._undecided:
-            yield KeepInspecting()
+            self._look_closer()
+        self._calls[backward.site] = (graph.trace or self._calls.get(backward.site)) if self._starving else None
 
     def _forget_short_lived(self) -> None:
         unused = self._fates.unused
@@ -85,33 +83,44 @@ class IdleParameters:
                 if leaf.is_parameter and leaf.site is not None and "module" in leaf.site.via:
                     self._remade.setdefault(leaf.site, (set(), backward))[0].add(backward.step % 1024)
 
-    def _look_closer(self) -> Asking[None]:
-        idle = self._unused_for(_SUSPECT)
-        starving = set(_starving((yield from ListOptimizers()), 2)) - self._watched
-        if (suspects := starving | idle.keys()) - self._named:
+    def _look_closer(self) -> None:
+        idle, optimizers = self._unused_for(_SUSPECT), self._recording.optimizers()
+        self._starving = set(_starving(optimizers, 1))
+        if (suspects := idle.keys() | _starving(optimizers, 2)) - self._named:
             self._named |= suspects
-            yield NameLeaves(suspects)
-        if starving:
-            self._watched |= starving
-            yield WatchCalls(starving)
-        yield WatchReads(any(leaf.is_parameter or leaf.in_module for leaf in idle))
-        self._undecided = any(record.steps < UNTRAINED_STEPS for record in idle.values())
+            self._recording.find_names(suspects)
+        self.is_undecided = any(record.steps < UNTRAINED_STEPS for record in idle.values())
+
+    def _cut_off(self, starved: list[Leaf]) -> list[CutOff]:
+        found: dict[Leaf, tuple[Cuts, Cut]] = {}
+        for trace in filter(None, self._calls.values()) if starved else ():
+            cuts = Cuts(self._source, trace)
+            found = {leaf: (cuts, cut) for leaf, cut in cuts.before(set(starved)).items()} | found
+        groups: dict[Frame, CutOff] = {}
+        for leaf in filter(found.__contains__, starved):
+            cuts, cut = found[leaf]
+            if (frame := cuts.frame_of(cut)) not in groups:
+                is_a_target = cut.stops_gradients and cuts.makes_a_target(cut)
+                groups[frame] = CutOff(cuts.blame(cut), [], cut.stops_gradients, is_a_target)
+            groups[frame].leaves.append(leaf)
+        return list(groups.values())
 
     def _unused_for(self, steps: int) -> dict[Leaf, Unused]:
         unused = self._fates.unused.items()
         return {leaf: record for leaf, record in unused if record.steps >= steps and not _updated_since(leaf, record)}
 
-    def conclude(self, explained: set[Optimizer]) -> Asking[Idle]:
+    def conclude(self, explained: set[Optimizer]) -> Idle:
         """The parameters that have not learnt so far, unless another finding explains their optimizer."""
         unused = {
             leaf: record
             for leaf, record in self._unused_for(UNTRAINED_STEPS).items()
             if leaf.is_parameter or leaf.in_module or leaf.optimizers or (leaf.name and record.trained)
         }
-        optimizers = yield from ListOptimizers()
+        optimizers = self._recording.optimizers()
         starved = [leaf for leaf in _starving(optimizers, STARVED_UPDATES) if explained.isdisjoint(leaf.optimizers)]
-        cuts = [cut for cut in (yield from ReadHistory()).cuts if not cut.spent] if starved else []
-        cut_off, uncut = cuts_before(self._source, starved, self._calls, cuts)
+        cut_off = self._cut_off(starved)
+        explained_leaves = {leaf for one in cut_off for leaf in one.leaves}
+        uncut = [leaf for leaf in starved if leaf not in explained_leaves]
         replaced, copies = _replacements(uncut, unused)
         others_learn = any(leaf.got_gradient for optimizer in optimizers for leaf in optimizer.leaves)
         in_passes = _by_pass({leaf: record for leaf, record in unused.items() if leaf not in copies})

@@ -9,14 +9,14 @@ from typing import Literal
 from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence
 from gradwhy.queries.operations import expression_of, is_spelled_out
 from gradwhy.queries.parameters import ParameterNames, creation_of, leaf_name, making_of, names_of
+from gradwhy.queries.run import Queries
 from gradwhy.source.files import SourceFile, own_expressions
 from gradwhy.source.resolver import all_stores, library_name, stores_in
 from gradwhy.source.stacks import outside_models
 from gradwhy.source.syntax import brief, last_name, targets_of
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
-from gradwhy.trace.facts import Optimizer
-from gradwhy.trace.inspections import Asking, NameLeaves
+from gradwhy.trace.leaves import Optimizer
 from gradwhy.trace.nan_origins import Fate, Named, NanOrigin, NotFinite, Origin, Sample
 from gradwhy.trace.places import Frame, Site
 
@@ -78,14 +78,14 @@ class NonFiniteWeights(Evidence):
         return AllowedChanges(changes_values=True, adds_gradients=True, keeps_first_loss=is_guard, bad_step=self.step)
 
 
-def non_finite_in(event: Event, source: Workspace, in_backward: bool) -> Asking[NonFiniteWeights | None]:
+def non_finite_in(event: Event, run: Queries, in_backward: bool) -> NonFiniteWeights | None:
     """The evidence that an event brings on a value that was born in the backward pass, or in the forward pass."""
     trouble = event.trouble if isinstance(event, Crash) else event if isinstance(event, NotFinite) else None
     if trouble is None or trouble.nan_origin.in_backward != in_backward:
         return None
     nan_origin, leaves = trouble.nan_origin, [leaf for leaf, _ in trouble.spoiled]
-    yield NameLeaves([*leaves, *filter(None, [nan_origin.leaf])])
-    step, growth = trouble.step, _growth(trouble)
+    run.recording.find_names([*leaves, *filter(None, [nan_origin.leaf])])
+    source, step, growth = run.source, trouble.step, _growth(trouble)
     origin: Origin | Literal["diverged"] = "diverged" if growth else nan_origin.origin
     born, backward = _at(nan_origin.site, step), _at(trouble.backward, step)
     update = _at(trouble.update.site, trouble.update.step) if trouble.update else None

@@ -12,7 +12,7 @@ from gradwhy.model.words import common_start, listed
 from gradwhy.source.resolver import all_stores
 from gradwhy.source.syntax import keyword, last_name
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Frame, Stack
 
 

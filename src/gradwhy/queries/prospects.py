@@ -10,7 +10,7 @@ from gradwhy.source.resolver import library_name
 from gradwhy.source.syntax import last_name
 from gradwhy.source.trees import walk
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.facts import Optimizer
+from gradwhy.trace.leaves import Optimizer
 from gradwhy.trace.places import Frame, Site, Stack
 
 _BRANCHES = (ast.If, ast.IfExp, ast.Match)

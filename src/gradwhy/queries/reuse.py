@@ -19,8 +19,9 @@ from gradwhy.source.resolver import class_named, operands
 from gradwhy.source.stacks import running_loops, statements_on
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import History, Pass, Update
-from gradwhy.trace.facts import Holder, Leaf
+from gradwhy.trace.events import History
+from gradwhy.trace.facts import Holder
+from gradwhy.trace.leaves import Leaf, Pass, Update
 from gradwhy.trace.places import Frame, Stack
 
 _MOST_ENTRIES = 8

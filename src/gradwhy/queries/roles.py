@@ -8,10 +8,11 @@ from typing import NamedTuple
 from gradwhy.model.evidence import Role
 from gradwhy.operations import COMPARING_NODES, PICKING_NODES
 from gradwhy.queries import graphs
-from gradwhy.queries.gradient_map.summands import by_place
+from gradwhy.queries.terms import by_place
 from gradwhy.queries.weighting import weighting_edges
-from gradwhy.trace.events import Graph, History, Pass
-from gradwhy.trace.facts import Leaf, Node, Optimizer
+from gradwhy.trace.events import Graph, History
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass
 
 
 def role_of(old: Collection[Node], roots: Sequence[Node], trained: set[Leaf]) -> Role:

@@ -11,12 +11,15 @@ from gradwhy.queries.gradient_fates import GradientFates, Outcome, Use
 from gradwhy.queries.idle_parameters import Idle, IdleParameters
 from gradwhy.queries.silent_crossings import SilentCrossings
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Cleared, Crash, End, Event, Gap, Graph, Read, Review, Rewritten, Update
-from gradwhy.trace.inspections import Asking, Need
+from gradwhy.trace.events import Cleared, Crash, End, Event, Gap, Graph, Read, Review, Rewritten
+from gradwhy.trace.leaves import Update
+from gradwhy.trace.recording import Need, Recording
 
 _IMPLIED = {
+    Need.CALLS: {Need.LINES},
+    Need.GRADIENTS: {Need.LINES, Need.CALLS},
     Need.CROSSINGS: {Need.LINES},
-    Need.IDLE_PARAMETERS: {Need.LINES, Need.CUTS, Need.GRADIENTS},
+    Need.IDLE_PARAMETERS: {Need.LINES, Need.CALLS, Need.GRADIENTS},
 }
 
 
@@ -28,33 +31,37 @@ def with_implied(needs: Collection[Need]) -> frozenset[Need]:
     return frozenset(needs).union(*(_IMPLIED.get(need, ()) for need in needs))
 
 
-class Analyses:
+class Queries:
     """Each list speaks of the present event only, and stays empty unless a rule has the need named beside it."""
 
-    def __init__(self, source: Workspace, needs: frozenset[Need]) -> None:
-        self.source, self._needs = source, needs
-        self._fates = GradientFates(source)
-        self._silent_crossings, self._empty_losses = SilentCrossings(source), EmptyLosses(source)
-        self._idle_parameters = IdleParameters(source, self._fates)
+    def __init__(self, source: Workspace, recording: Recording, needs: frozenset[Need]) -> None:
+        self.source, self.recording, self._needs = source, recording, needs
+        self._fates = GradientFates()
+        self._silent_crossings, self._empty_losses = SilentCrossings(source, recording), EmptyLosses(source, recording)
+        self._idle_parameters = IdleParameters(source, recording, self._fates)
         self._forget()
 
     def _forget(self) -> None:
         self.crossings: Sequence[Crossing] = ()  # CROSSINGS, or any crash
         self.outcomes: Sequence[Outcome] = ()  # GRADIENTS: what became of the gradients of passes two steps ago
         self.uses: Sequence[Use] = ()  # GRADIENTS: what the updates of then found
-        self.empty_losses: Sequence[EmptyLoss] = ()  # GRADIENTS and CUTS
+        self.empty_losses: Sequence[EmptyLoss] = ()  # GRADIENTS
         self.untraced_losses: Sequence[UntracedLoss] = ()  # the same, at the end
         self.idle = _NONE_IDLE  # IDLE_PARAMETERS, at the end and in a review
+
+    @property
+    def is_undecided(self) -> bool:
+        return any(part.is_undecided for part in (self._silent_crossings, self._empty_losses, self._idle_parameters))
 
     def follow(self, event: Rewritten | Cleared | Read) -> None:
         """Note what happened to single gradients. Such events come by the thousand, so rules get only the outcome."""
         if Need.GRADIENTS in self._needs:
             self._fates.add(event)
 
-    def observe(self, event: Event) -> Asking[None]:
+    def observe(self, event: Event) -> None:
         self._forget()
         if isinstance(event, Graph):
-            yield from self._after_pass(event)
+            self._after_pass(event)
         elif isinstance(event, Update):
             if Need.GRADIENTS in self._needs:
                 self._fates.add_update(event)
@@ -65,30 +72,30 @@ class Analyses:
             self.crossings = () if event.trouble else crossings_of_crash(self.source, event)
         elif isinstance(event, End):
             if event.completed:
-                yield from self._settle(None)
+                self._settle(None)
             if event.saw_all:
-                self.untraced_losses = yield from self._empty_losses.conclude()
+                self.untraced_losses = self._empty_losses.conclude()
             if event.saw_all and Need.IDLE_PARAMETERS in self._needs:
-                self.idle = yield from self._idle()
+                self.idle = self._idle()
         elif isinstance(event, Review) and Need.IDLE_PARAMETERS in self._needs:
-            self.idle = yield from self._idle()
+            self.idle = self._idle()
 
-    def _idle(self) -> Asking[Idle]:
+    def _idle(self) -> Idle:
         return self._idle_parameters.conclude(self._empty_losses.unfed | self._fates.emptied)
 
-    def _after_pass(self, graph: Graph) -> Asking[None]:
+    def _after_pass(self, graph: Graph) -> None:
         if Need.GRADIENTS in self._needs:
             self._fates.add_pass(graph)
         if Need.IDLE_PARAMETERS in self._needs:
-            yield from self._idle_parameters.observe(graph.backward)
+            self._idle_parameters.observe(graph)
         if Need.CROSSINGS in self._needs:
-            self.crossings = yield from self._silent_crossings.observe(graph)
-        yield from self._settle(graph.backward.step)
+            self.crossings = self._silent_crossings.observe(graph)
+        self._settle(graph.backward.step)
 
-    def _settle(self, step: int | None) -> Asking[None]:
+    def _settle(self, step: int | None) -> None:
         self.outcomes, self.uses = self._fates.settled(step)
-        if Need.CUTS in self._needs:
-            self.empty_losses = yield from self._empty_losses.judge(self.outcomes)
+        if Need.GRADIENTS in self._needs:
+            self.empty_losses = self._empty_losses.judge(self.outcomes)
 
     def crossings_of(self, *kinds: Kind, growing: bool = False) -> list[Crossing]:
         """The present crossings of these kinds, whose graphs do or do not grow."""

@@ -9,40 +9,43 @@ from gradwhy.queries.crossing import Consequence, Crossing, Kind
 from gradwhy.queries.crossings import find_crossings, one_a_cause
 from gradwhy.queries.spoiling import Spoiled, updated_since
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Graph, History, Pass, Update
+from gradwhy.trace.events import Graph, History
 from gradwhy.trace.facts import Node
-from gradwhy.trace.inspections import Asking, FindHolders, KeepInspecting, NameLeaves, ReadHistory
+from gradwhy.trace.leaves import Pass, Update
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Recording
 
 GROWING_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolling
 
 
 class SilentCrossings:
-    def __init__(self, source: Workspace) -> None:
-        self._source = source
+    def __init__(self, source: Workspace, recording: Recording) -> None:
+        self._source, self._recording = source, recording
         self._runs: dict[Site, list[tuple[int, int]]] = {}  # step and size of passes that entered an earlier step
         self._settled: set[Site] = set()
         self._overwrites: set[Site] = set()
 
+    @property
+    def is_undecided(self) -> bool:
+        return bool(self._runs)
+
     def pause(self) -> None:
         self._runs.clear()
 
-    def observe(self, graph: Graph) -> Asking[list[Crossing]]:
+    def observe(self, graph: Graph) -> list[Crossing]:
         """The crossings that this pass has made certain; for each backward call, once."""
         site, found = graph.backward.site, list[Crossing]()
         if site not in self._overwrites and any(node.overwritten for node in graph.nodes):
             self._overwrites.add(site)
             self._settled.add(site)
-            graph, history = yield from _in_detail(graph)
+            graph, history = self._in_detail(graph)
             culprits = updated_since(graph, history)
             found = find_crossings(self._source, graph, history, culprits, Consequence.WRONG_GRADIENTS)
         elif site not in self._settled:
-            found = yield from self._retained(graph)
-        if self._runs:
-            yield KeepInspecting()
+            found = self._retained(graph)
         return one_a_cause(found)
 
-    def _retained(self, graph: Graph) -> Asking[list[Crossing]]:
+    def _retained(self, graph: Graph) -> list[Crossing]:
         now = graph.backward
         old = {
             node: Spoiled(node.entered_by)
@@ -61,7 +64,7 @@ class SilentCrossings:
         if not grows:  # views and sums save nothing, and may be reused
             old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
         if old:
-            oldest = _old_in_own_steps(now, old, (yield from ReadHistory()))
+            oldest = _old_in_own_steps(now, old, self._recording.history())
             if not oldest:
                 self._runs[now.site] = run[-GROWING_STEPS:]
                 return []
@@ -69,11 +72,15 @@ class SilentCrossings:
         self._settled.add(now.site)
         if not old:
             return []
-        graph, history = yield from _in_detail(graph)
+        graph, history = self._in_detail(graph)
         found = find_crossings(self._source, graph, history, old, Consequence.GROWS if grows else Consequence.RETAINED)
         kinds = (Kind.CARRIED, Kind.SUMMED) if grows else (Kind.MADE_ONCE,)
         unbounded = (c for c in found if c.kind in kinds and not (c.holder and c.holder.container == "bounded"))
         return [replace(crossing, sizes=tuple(run)) for crossing in unbounded]
+
+    def _in_detail(self, graph: Graph) -> tuple[Graph, History]:
+        self._recording.find_names(graph.leaves)
+        return self._recording.with_holders(), self._recording.history()
 
 
 def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> dict[Node, Spoiled]:
@@ -92,9 +99,3 @@ def _old_in_own_steps(now: Pass, old: dict[Node, Spoiled], history: History) -> 
         return node.tick < starts[-GROWING_STEPS]
 
     return {node: spoiled for node, spoiled in old.items() if is_old(node)}
-
-
-def _in_detail(graph: Graph) -> Asking[tuple[Graph, History]]:
-    yield NameLeaves(graph.leaves)
-    history = yield from ReadHistory()
-    return (yield from FindHolders()), history

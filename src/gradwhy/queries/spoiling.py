@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradwhy.trace.events import Graph, History, Pass, Update
+from gradwhy.trace.events import Graph, History
 from gradwhy.trace.facts import Node, Overwritten
+from gradwhy.trace.leaves import Pass, Update
 
 
 class Spoiled(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 
 from gradwhy.hooks.sharding import local_part
 from gradwhy.hooks.torch_api import address_of, read_grad
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Site
 
 

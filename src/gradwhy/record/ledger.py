@@ -7,8 +7,7 @@ from collections import deque
 from gradwhy.hooks import clock
 from gradwhy.hooks.clock import date, here
 from gradwhy.hooks.torch_api import next_number
-from gradwhy.trace.events import Pass, Update
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
 from gradwhy.trace.places import Site
 
 _LENGTH = 4096

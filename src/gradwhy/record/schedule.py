@@ -53,10 +53,6 @@ class Schedule:
         self.due_step, self.due_pass = step + gap, passes + gap * PASSES_A_STEP
         self.due_step = min(self.due_step, self.due_by or self.due_step)
 
-    def covers(self, number: int) -> bool:
-        """Whether the window was open all the way up to this pass."""
-        return self.open and self._opened[1] < number
-
     def reopen(self, step: int, passes: int) -> None:
         self.open = self.stamping = True
         self._opened = step, passes

@@ -10,6 +10,7 @@ from types import CodeType, FrameType, TracebackType
 import torch
 
 from gradwhy.hooks import sharding
+from gradwhy.hooks.function_mode import STAND_IN, Mode
 from gradwhy.source.compiled import Relocation, relocated
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.source.workspace import Workspace
@@ -22,9 +23,10 @@ _VIA_FUNCTION = {
     "_rebuild_parameter": "copy",
     "zero_grad": "clear",
 }
-_VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip"}
+_VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip", "_tensor_str.py": "print"}
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _TENSORS_BACKWARD = torch.Tensor.backward.__code__
+_TRACER = Mode.__torch_function__.__code__
 _MOST_KEYS = 20_000
 _LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
 
@@ -96,9 +98,10 @@ class Sites:
         stack: list[Frame] = []
         via: set[str] = set()
         self._codes.update((id(code), code) for code, _, _ in running)
+        running = [entry for entry in running if entry[0].co_name != STAND_IN and entry[0] is not _TRACER]
         # What started the program is no part of it.
         start = max((at for at, (code, _, _) in enumerate(running) if code.co_filename.endswith(_LAUNCHER)), default=0)
-        called_back, in_framework, modules = None, False, 0
+        called_back, in_framework, modules, checkpointed_at = None, False, 0, -1
         for code, offset, line in running[start:]:
             if is_users(code.co_filename):
                 stack.append(self._frame(code, offset, line))
@@ -109,6 +112,7 @@ class Sites:
             modules += code.co_name == "_call_impl"
             if tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):
                 via.add(tag)
+                checkpointed_at = len(stack) - 1 if tag == "checkpoint" else checkpointed_at
             elif os.path.basename(code.co_filename).startswith(sharding.INNER_FILES):
                 via.add("shard")
             elif "clip_grad" in code.co_name or "grad_norm" in code.co_name:  # frameworks clip and log by themselves
@@ -121,7 +125,10 @@ class Sites:
         rest = library, frozenset(via), sum(revision_of(frame.file) for frame in stack)
         if len(self._interned) > _MOST_KEYS and (tuple(stack), *rest) not in self._interned:
             del stack[:-2]
-        return self._interned.setdefault((tuple(stack), *rest), Site(tuple(stack), *rest[:2], called_back))
+            checkpointed_at = -1
+        return self._interned.setdefault(
+            (tuple(stack), *rest), Site(tuple(stack), *rest[:2], called_back, checkpointed_at)
+        )
 
     def _text_of(self, code: CodeType) -> tuple[str, int, Relocation | None]:
         if id(code) not in self._texts:

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from gradwhy.hooks import function_mode
 from gradwhy.hooks.clock import date, here
 from gradwhy.hooks.torch_api import next_number
 from gradwhy.record.ledger import Ledger, Shape
 from gradwhy.record.sites import Sites
-from gradwhy.trace.events import Pass, Update
+from gradwhy.trace.calls import Call
 from gradwhy.trace.facts import Node, Pile
-from gradwhy.trace.inspections import Piles
+from gradwhy.trace.leaves import Pass, Update
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Piles
 
 if TYPE_CHECKING:
     from gradwhy.trace.measurements import Mention
@@ -44,11 +46,12 @@ class Interval:
 class Stamp(list[str]):
     """A node's line, which lives in its metadata and so dies with it. A list, because anomaly mode expects one."""
 
-    __slots__ = ("__weakref__", "interval", "mentions", "site")
+    __slots__ = ("__weakref__", "call", "interval", "mentions", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
     site: Site
     interval: Interval
+    call: Call | None
     mentions: tuple[Mention, ...]  # only where a gradient map is made, and the node may be a sum
 
 
@@ -88,7 +91,9 @@ class Stamps:
             self._undated.append(interval)
         stamp = Stamp()
         stamp.interval = interval
-        site = stamp.site = self._sites.at(frame)
+        noted = function_mode.here.mode.noted
+        call = stamp.call = noted and noted[0]
+        site = stamp.site = call.site if call else self._sites.at(frame)
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1

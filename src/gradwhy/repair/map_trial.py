@@ -10,14 +10,15 @@ from dataclasses import replace
 from gradwhy.engine.mapping import Mapping
 from gradwhy.engine.session import Session
 from gradwhy.hooks import compiling
-from gradwhy.launch.imports import after_import
 from gradwhy.model.errors import UpdateLimit
+from gradwhy.model.imports import after_import
 from gradwhy.model.trials import Trial
 from gradwhy.queries.gradient_map.progress import Progress
 from gradwhy.queries.gradient_map.tally import Tally
 from gradwhy.repair.trial import PASSES_AN_UPDATE, ContainedRun, Request
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Graph, Pass
+from gradwhy.trace.events import Graph
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.measurements import LossDetails, Plan
 
 _NAMINGS = 16  # searches of the heap

@@ -21,12 +21,12 @@ from gradwhy import sandbox
 from gradwhy.engine.raised import chain_of, described, innermost_place
 from gradwhy.engine.session import Session, live_tally
 from gradwhy.engine.settings import Settings
-from gradwhy.launch.imports import after_import
 from gradwhy.launch.program import Program
 from gradwhy.launch.reruns import follow_reruns
 from gradwhy.launch.seeds import Seeds
 from gradwhy.model.errors import UpdateLimit
 from gradwhy.model.findings import Finding
+from gradwhy.model.imports import after_import
 from gradwhy.model.trials import Ending, Trial
 from gradwhy.model.words import listed
 from gradwhy.repair import stops

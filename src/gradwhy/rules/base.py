@@ -5,21 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from gradwhy.model.evidence import Aftermath, Evidence, Figure, Revision
 from gradwhy.model.findings import Finding
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import CrashKind, Event
-from gradwhy.trace.inspections import Inspect, Need
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.model.proofs import Proof
     from gradwhy.model.repairs import Candidate
 
 E = TypeVar("E", bound=Evidence)
-Observed = Iterable[E | Revision | Inspect[Any]]
+Observed = Iterable[E | Revision]
 
 
 class Rule(ABC, Generic[E]):
@@ -33,10 +33,11 @@ class Rule(ABC, Generic[E]):
     figure: ClassVar[Figure] = Figure()
     updates_needed: ClassVar[int] = 2  # a shorter run cannot show that the fault is absent
     reports_early: ClassVar[bool] = False  # it is shown each `Review`
+    is_undecided = False  # after a `Graph`: more inspected steps would settle a suspicion
 
     @abstractmethod
-    def observe(self, event: Event, run: Analyses) -> Observed[E]:
-        """The evidence that this event has made certain, with any requests to the recorder on the way."""
+    def observe(self, event: Event, run: Queries) -> Observed[E]:
+        """The evidence that this event has made certain."""
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[E]:
         """The same evidence from what `check` has shown, as far as the source can show it."""

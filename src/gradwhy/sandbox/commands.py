@@ -11,7 +11,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox import children, refusals, signals
 from gradwhy.sandbox.file_functions import FileFunctions
 

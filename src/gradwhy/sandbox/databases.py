@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox import changes, refusals
 from gradwhy.sandbox.file_functions import FileFunctions
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox import changes, real
 from gradwhy.sandbox.file_functions import AnyFunction, FileFunctions
 

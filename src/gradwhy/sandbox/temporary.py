@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox.scratch import temporary_path
 
 _VARIABLES = ("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR")

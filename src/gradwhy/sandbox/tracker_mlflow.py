@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox import refusals
 
 _LOCAL_STORES = ("", "file", "sqlite")

@@ -7,7 +7,7 @@ import os
 import sys
 from types import ModuleType
 
-from gradwhy.launch.imports import after_import
+from gradwhy.model.imports import after_import
 from gradwhy.sandbox import tracker_mlflow, tracker_wandb
 
 _SWITCHES = {

@@ -10,58 +10,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from gradwhy.trace.facts import (
-    Cut,
-    Holder,
-    Leaf,
-    Node,
-    Offender,
-    Optimizer,
-    Overwritten,
-    RetainedGraphs,
-    Skipped,
-    Write,
-)
+from gradwhy.trace.calls import Trace
+from gradwhy.trace.facts import Flow, Holder, Node, Offender, Overwritten, RetainedGraphs, Skipped, Write
 from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.leaves import Leaf, Pass, Purpose, Update
 from gradwhy.trace.nan_origins import NotFinite
 from gradwhy.trace.places import Site
 
-if TYPE_CHECKING:
-    from gradwhy.trace.measurements import Flow
-
 PASSES_A_STEP = 32  # stand in for a step where no update is seen
-
-
-class Pass(NamedTuple):
-    """One call of `backward()` or `autograd.grad()`."""
-
-    tick: int
-    step: int
-    number: int
-    site: Site
-    thread: int
-    sequence: int
-    root_sequence: int  # of the loss's own node, where there is one loss
-    retains: bool
-    creates_graph: bool
-    accumulates: bool  # False for `autograd.grad()`
-    in_closure: bool
-    cleared_by: Optimizer | None  # whose `zero_grad()` came last before it
-
-
-class Update(NamedTuple):
-    """One `optimizer.step()`, or without an optimizer the first of the program's own writes to parameters."""
-
-    tick: int
-    step: int
-    site: Site
-    thread: int
-    sequence: int
-    optimizer: Optimizer | None
-    # An optimizer's are known only in a window. The program's own follow as `Rewritten`; `History` has them all.
-    leaves: frozenset[Leaf]
 
 
 class Rewritten(NamedTuple):
@@ -86,6 +44,7 @@ class Read(NamedTuple):
     site: Site
     by_hook: bool = False  # it asked to be shown the gradients to come
     thread: int | None = None
+    purpose: Purpose = "use"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,6 +58,7 @@ class Graph:
     reentered: frozenset[Pass] = frozenset()  # the earlier passes whose retained tensors this one needed
     scalar: bool = True  # the roots are single numbers, as a loss is
     holders: tuple[Holder, ...] = ()  # after a crash, or in the answer to `FindHolders`
+    trace: Trace | None = None  # of its forward pass, if that was traced
     flow: Flow | None = None  # where the gradient went, if it was followed
 
     @property
@@ -120,7 +80,6 @@ class History(NamedTuple):
     events: tuple[Pass | Update, ...]
     inspected: frozenset[Pass]  # these marked the nodes that they went through
     writes: tuple[Write, ...]
-    cuts: tuple[Cut, ...]
     last_run: Mapping[Site, int]  # the last tick after which each site made a node
     loaders: tuple[tuple[Site, bool], ...] = ()  # where a `DataLoader` began, oldest first, and whether it shuffles
 
@@ -162,7 +121,8 @@ class Crash(Frozen):
     overwritten: Overwritten | None = None  # as PyTorch's message describes it
     grad_enabled: bool = True
     frozen: tuple[Leaf, ...] = ()  # newest first, and only if no parameter is left to train
-    in_window: bool = False  # the whole step was inspected
+    traced_sites: frozenset[Site] = frozenset()  # that ran in the last traced step, if this one was not traced
+    switch: Site | None = None  # where gradients were seen to be switched off
     skipped: tuple[Skipped, ...] = ()
     trouble: NotFinite | None = None
     offenders: tuple[Offender, ...] = ()

@@ -1,102 +1,15 @@
-"""The things that events speak of. None holds a tensor or a graph alive.
-
-`Leaf`, `Optimizer` and `Node` stand for live objects, so the recorder keeps them up to date. Others only read them.
-"""
+"""Graphs, and the variables and writes that concern them. None keeps a tensor or a graph alive."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import count
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from gradwhy.trace.calls import Call
 from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.leaves import Leaf, Pass
 from gradwhy.trace.places import Frame, Site
-
-if TYPE_CHECKING:
-    from gradwhy.trace.events import Pass, Update
-
-_serials = count()  # the order in which optimizers and leaves became known
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Optimizer:
-    kind: str
-    site: Site | None
-    leaves: list[Leaf] = field(default_factory=list)
-    name: str | None = None
-    updates: int = 0
-    last_update: Update | None = None
-    serial: int = field(default_factory=_serials.__next__)
-
-
-CallMode = Literal["with-grad", "without-grad", "frozen"]
-
-
-class LayerCall(NamedTuple):
-    """The calls of a module between two events."""
-
-    site: Site  # of the first
-    tick: int
-    time_steps: int  # of them all: one for a call, but for a whole sequence its length
-    length: int  # of the first
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Leaf:
-    """A tensor that gradients end in: a parameter, or an input that requires one."""
-
-    shape: tuple[int, ...]
-    is_parameter: bool
-    site: Site | None = None
-    name: str | None = None
-    network: str | None = None  # the variable that holds the outermost module around it
-    in_module: bool = False
-    in_eval_mode: bool = False
-    loaded: bool = False  # its values were copied or loaded from elsewhere
-    optimizers: list[Optimizer] = field(default_factory=list)
-    got_gradient: bool = False
-    idle_updates: int = 0  # updates that found it trainable, and without a gradient so far
-    last_write: Update | None = None  # by the program itself, not by an optimizer
-    silent_update: Update | None = None  # the last update that autograd's version check missed
-    called_without_grad: Site | None = None
-    was_called: bool = False  # the layer that it belongs to has run; known only while it has no gradient
-    serial: int = field(default_factory=_serials.__next__)
-    made_after: int = 0  # the tick before a parameter was made
-    gradient_reads: tuple[Site, ...] = ()  # in windows
-    cleared: tuple[Site, int] | None = None  # where its gradient last was, in a window, and after which tick
-    position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them
-    frozen_at: Site | None = None  # what last could have frozen it
-    times_frozen: int = 0  # there
-    calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
-    began_infinite: bool = False  # in places, before any update, as a bound or a mask may
-    is_gathered: bool = False  # by FSDP2, anew for a pass
-    is_flattened: bool = False  # by the first FSDP
-    has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
-    zero_passes: int = 0  # that were seen to leave it only zeros
-    decay: bool | None = None  # whether its optimizer has a weight decay for it; None if that does not say
-    sloped_share: float = 1.0  # of its values, that were seen with a gradient other than zero; read where it decays
-    # As last seen in a window:
-    is_zero: bool = False  # all its values are; known only while it has no slope
-    elements: int = 0
-    precision: str = ""
-    requires_grad: bool = False
-    trainable: bool = False  # it has required a gradient at some time
-    is_gone: bool = False
-    rewrites: int = 0  # how often it was found written anew while it required no gradient
-    is_finite: bool = True
-    readable: bool = False  # its values could be compared
-    changed: int = 0  # how many of them have changed
-    sampled: bool = False  # and that is an estimate
-    is_partial: bool = False  # this process has only a shard of them
-
-    @property
-    def stepped(self) -> bool:
-        return any(optimizer.updates for optimizer in self.optimizers)
-
-    @property
-    def is_weight(self) -> bool:
-        """Whether it is there to be learnt, and not an input that requires a gradient."""
-        return self.is_parameter or bool(self.optimizers) or self.last_write is not None
 
 
 class Overwritten(Frozen):
@@ -128,12 +41,26 @@ class Node:
     is_custom: bool = False  # the program's own `Function`; set only where that has failed
     freed: bool = False
     overwritten: tuple[Overwritten, ...] = ()
+    call: Call | None = None  # that made it, in a traced step
     number: int = -1  # autograd's own, in the thread that made it; only the recorder reads it
 
     @property
     def runs_a_pass(self) -> bool:
         """Whether it is a reentrant checkpoint, whose part of the graph exists only while it runs."""
         return self.kind.startswith("CheckpointFunction")
+
+
+class Stop(NamedTuple):
+    """A node that got a gradient, and handed none on to some of its inputs."""
+
+    zero: frozenset[int]  # their positions
+    absent: frozenset[int]  # those that got no tensor at all
+    saved_zeros: bool  # something that it saved is zero throughout
+
+
+class Flow(NamedTuple):
+    fed: Collection[Node]  # a gradient other than zero came into these
+    stops: Mapping[Node, Stop]
 
 
 class Holder(Frozen):
@@ -203,21 +130,6 @@ class Write(NamedTuple):
 
 
 CutKind = Literal["detach", "discrete", "rebuild", "constant", "no_grad", "checkpoint", "grad"]
-
-
-class Cut(NamedTuple):
-    """A place that takes values out of a graph: `detach()`, `item()`, a comparison, `grad()`."""
-
-    site: Site
-    operation: str
-    address: int = 0
-    leaves: frozenset[Leaf] = frozenset()  # what the graph led to
-    spent: bool = False  # a backward pass had already gone through it
-    made_at: Site | None = None
-    times: int = 0
-    # The number of the next node, each time that it ran after new ones, in the last stretch between passes or updates:
-    borders: tuple[int, ...] = ()
-    made_by: tuple[tuple[Site | None, str], ...] = ()  # the tensor's node, and those of which it is a mere function
 
 
 class Skipped(NamedTuple):

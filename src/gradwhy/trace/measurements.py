@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from gradwhy.trace.events import Graph, Update
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.calls import Value
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Flow, Node
+from gradwhy.trace.leaves import Leaf, Update
 from gradwhy.trace.places import Frame, Site
 
 Norm = float | None  # None: there is a path, but the size of its gradient was not measured
@@ -21,8 +23,7 @@ class Mention(NamedTuple):
     variable: str  # `fit`, `out.loss`, or the container
     key: str | int | None  # its place in that container
     result: Result | None  # None: it has no graph
-    identity: int
-    is_tensor: bool
+    value: Value | None = None  # if the trace has it
     is_zero: bool = False  # known only of those without a graph
 
 
@@ -42,9 +43,6 @@ class LossDetails(Protocol):
     def repeats(self, node: Node) -> int:
         """How often the forward pass came to the place that made a node, whether the loss used the results or not."""
 
-    def made_within(self, expression: Frame) -> bool:
-        """Whether any node of the graph was made while an expression was evaluated."""
-
 
 class Share(NamedTuple):
     """A part of a loss, whose gradients an extra pass is to measure."""
@@ -57,19 +55,6 @@ class Plan(NamedTuple):
     edges: Collection[Edge]  # of all terms; each path from the loss to a leaf takes exactly one
     shares: Sequence[Share]
     finds_stops: bool  # whether to follow the gradient through every node
-
-
-class Stop(NamedTuple):
-    """A node that got a gradient, and handed none on to some of its inputs."""
-
-    zero: frozenset[int]  # their positions
-    absent: frozenset[int]  # those that got no tensor at all
-    saved_zeros: bool  # something that it saved is zero throughout
-
-
-class Flow(NamedTuple):
-    fed: Collection[Node]  # a gradient other than zero came into these
-    stops: Mapping[Node, Stop]
 
 
 class Measured(NamedTuple):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from gradwhy.trace.facts import Leaf, Optimizer
 from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Frame, Site
 
 if TYPE_CHECKING:
-    from gradwhy.trace.events import Update
+    from gradwhy.trace.leaves import Update
 
 
 class Sample(NamedTuple):

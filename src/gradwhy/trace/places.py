@@ -62,9 +62,10 @@ class Site:
 
     stack: Stack  # the user's frames only
     library: Frame | None = None  # the innermost frame, when that is not the user's
-    # Library code on the way: module, layer (in a module), checkpoint, copy, move, clip, clear, tensor, framework
+    # Library code on the way: module, layer (in a module), checkpoint, copy, move, clip, clear, print, tensor and more
     via: frozenset[str] = frozenset()
     called_back: Frame | None = None  # the innermost function of the user's that a framework has called
+    checkpointed_at: int = -1  # the place in the stack of the innermost call of `checkpoint`
 
     @property
     def frame(self) -> Frame:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from gradwhy.trace.events import Update
-from gradwhy.trace.facts import Leaf, Optimizer
 from gradwhy.trace.frozen import Frozen
+from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.places import Site
 
 Reason = Literal["rate", "rounding"]  # the rates are all 0, or next to it; or they are not

@@ -27,8 +27,7 @@ def describe_cut(rule: str, cut: BlamedCut, source: Workspace, subject: str = ""
     """A finding that blames a cut for taking from `subject` its path to `goal`."""
     file = source.file(cut.frame.file)
     node = file.node_at(cut.frame)
-    assert node is not None
-    targets, what = targets_of(file.statement_of(node)), f"`{brief(node, 48)}`"
+    targets, what = (targets_of(file.statement_of(node)), f"`{brief(node, 48)}`") if node else ([], "this")
     message = (
         f"{what} gives {subject} no path to {goal}"
         if cut.kind == "constant"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradwhy.monitor.finite.tripwires import Tripwires
-from gradwhy.trace.events import Pass
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.nan_origins import NanOrigin, NotFinite
 
 _RECENT = 64  # losses

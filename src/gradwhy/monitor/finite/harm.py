@@ -15,8 +15,7 @@ from gradwhy.hooks.readings import is_finite, sample_of
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.thread_safety import with_readable_gradients
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Update
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.nan_origins import Fate, NotFinite, Sample
 from gradwhy.trace.places import Site
 

@@ -17,7 +17,7 @@ from gradwhy.monitor.finite.harm import Harm, spoiled_weights
 from gradwhy.monitor.finite.late import LateFacts, LateReads
 from gradwhy.observe.walks import sequence_of
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Pass, Update
+from gradwhy.trace.leaves import Pass, Update
 from gradwhy.trace.nan_origins import NanOrigin, NotFinite
 from gradwhy.trace.places import Site
 

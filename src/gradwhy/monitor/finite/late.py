@@ -13,8 +13,8 @@ from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode
 from gradwhy.monitor.finite import recomputing
 from gradwhy.observe.walks import sequence_of
-from gradwhy.trace.events import Pass
 from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Pass
 
 Part = Literal["loss", "saved", "result", "got", "given"]
 

@@ -26,7 +26,7 @@ from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe import distributed, scalers
 from gradwhy.observe.walks import node_of
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Pass
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Site
 
 _MOST_HOPS = 200_000  # in all routes

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
 from typing import Literal
 
 from gradwhy.model.trials import Handling, Loss
 from gradwhy.monitor.trial.roster import Roster
-from gradwhy.queries.gradient_reads import purpose_of
-from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Cleared, End, Event, Gap, Read, Rewritten, Update
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.events import Cleared, End, Event, Gap, Read, Rewritten
+from gradwhy.trace.leaves import Leaf, Update
 
 
 class Handlings:
-    def __init__(self, source: Workspace, roster: Roster) -> None:
+    def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._purpose_at = cache(partial(purpose_of, source))
         self._loss: Loss | None = None
         self._seen: list[tuple[Literal["clear", "read", "update"], set[Leaf], set[Leaf]]] = []
         self._by_hand: set[Leaf] = set()
@@ -46,10 +42,8 @@ class Handlings:
                 self._add("clear", set(event.leaves))
             elif event.site is None:  # they were found empty, which says nothing of one that had no gradient
                 self._add("clear", {leaf for leaf in event.leaves if self._roster.numbers([leaf]) & self._filled})
-        elif isinstance(event, Read) and event.leaf is not None:
-            purpose = "use" if event.by_hook or event.site.library else self._purpose_at(event.site.frame)
-            if purpose in ("use", "clear"):
-                self._add("read" if purpose == "use" else "clear", {event.leaf})
+        elif isinstance(event, Read) and event.leaf is not None and event.purpose in ("use", "clear"):
+            self._add("read" if event.purpose == "use" else "clear", {event.leaf})
 
     def _add(self, kind: Literal["clear", "read"], leaves: set[Leaf]) -> None:
         if kind == "clear":

@@ -20,8 +20,8 @@ from gradwhy.monitor.trial.term_measures import TermMeasures
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.walks import Walk
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Pass, Update
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf, Pass, Update
 from gradwhy.trace.measurements import Norm
 from gradwhy.trace.places import Site
 
@@ -42,7 +42,7 @@ class Measures:
         self.losses: list[Loss] = []
         self.recorder: Recorder | None = None
         self.roster = Roster()
-        self.handlings = Handlings(source, self.roster)
+        self.handlings = Handlings(self.roster)
         self._terms = TermMeasures(source, self.roster, looks_at)
         self._before_pass, self._looks_at = before_pass, looks_at
         self._last_pass: dict[Site, int] = {}

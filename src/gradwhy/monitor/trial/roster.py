@@ -12,7 +12,7 @@ from gradwhy.model.trials import Weight
 from gradwhy.observe import naming
 from gradwhy.queries.parameters import leaf_name
 from gradwhy.record.records import Records
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 
 _NAMINGS = 32  # searches of the heap
 _MOST_UNSURE = 1000

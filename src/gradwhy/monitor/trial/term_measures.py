@@ -17,11 +17,11 @@ from gradwhy.observe.extra_passes import ExtraPasses
 from gradwhy.observe.walks import Walk
 from gradwhy.queries import graphs
 from gradwhy.queries.gradient_map import names
-from gradwhy.queries.gradient_map.summands import Summand, by_place, count_paths
+from gradwhy.queries.terms import Summand, by_place, count_paths
 from gradwhy.queries.weighting import weighting_edges
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Pass
 from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.measurements import Share
 from gradwhy.trace.places import Stack
 

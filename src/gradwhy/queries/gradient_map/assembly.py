@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from gradwhy.model.gradient_map import GradientMap, Parameter, Term
 from gradwhy.model.words import plural
 from gradwhy.queries.gradient_map import updates
-from gradwhy.queries.gradient_map.cut_search import CutSearch
+from gradwhy.queries.gradient_map.cut_search import CutSearch, cause_of
 from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.gradient_map.present import Present, Story
 from gradwhy.queries.gradient_map.recurrences import reach_of
@@ -16,24 +16,21 @@ from gradwhy.queries.gradient_map.states import States
 from gradwhy.queries.gradient_map.tally import TermRecord
 from gradwhy.queries.parameters import creation_of
 from gradwhy.source.stacks import divergence
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Frame
 
 
 class Assembly:
-    def __init__(self, present: Present, here: Frame, saw_calls: bool) -> None:
+    def __init__(self, present: Present, living: Collection[Leaf], here: Frame, saw_calls: bool) -> None:
         self.present, self.places = present, Places(present.tally.source)
         self._records = [record for record in present.tally.terms.values() if record.last_pass]
-        stacks = [record.stack for record in self._records if record.call in present.calls]
-        losses = [*(call.backward.site.stack for call in present.calls), *stacks]
-        self.search = CutSearch(self.places, losses, present.history.cuts)
+        self.search = CutSearch(self.places, [call.trace for call in present.calls if call.trace], set(living))
         self._states = States(present, self.search, self.places, here, saw_calls)
 
     def weights_among(self, living: Sequence[Leaf]) -> list[Leaf]:
         """The leaves that a map shows. A parameter without a name or a use is garbage that is yet to be collected."""
         tally = self.present.tally
         reached = {leaf: fate for call in self.present.measured for leaf, fate in call.fates.items()}
-        cut_off = {leaf for cut in self.present.history.cuts for leaf in cut.leaves}
         taken = {None, *(leaf.name for leaf in living)}
         gone = {leaf.name: leaf for leaf in reached if leaf.name not in taken and tally.in_trial}
 
@@ -42,7 +39,7 @@ class Assembly:
                 return leaf.name is not None or leaf in reached or bool(leaf.optimizers)
             if leaf in reached:
                 return leaf not in tally.inputs and (leaf.in_module or reached[leaf].times > 1)
-            return leaf in cut_off and leaf.name is not None and leaf not in tally.inputs
+            return leaf in self.search.cut_off and leaf.name is not None and leaf not in tally.inputs
 
         shown = [leaf for leaf in (*gone.values(), *living) if is_shown(leaf)]
         has_weights = any(leaf.is_weight for leaf in shown)
@@ -97,9 +94,8 @@ class Assembly:
         return _numbered(map(distinct, records))
 
     def _term(self, record: TermRecord, name: str) -> Term:
-        constant, cause = record.constant, None
-        if constant is not None and constant.expression is not None:
-            cause = self.search.behind_expression(constant.stack, constant.expression)
+        constant = record.constant
+        cause = cause_of(self.places, *constant.cut) if constant and constant.cut else None
         return Term(name, record.frame, self._call_line(record), record.summands, constant is not None, cause)
 
     def _row_names(self, leaves: list[Leaf]) -> dict[Leaf, str]:
@@ -120,7 +116,7 @@ class Assembly:
         trainer = updates.trainer_of(story, self.places)
         state, cause = self._states.state_of(story, trainer is not None)
         counts = self.present.tally.in_trial
-        reaches = (reach_of(leaf, call.repetitions, self.search) for call, _ in story.useful)
+        reaches = (reach_of(leaf, call.repetitions, self.places) for call, _ in story.useful)
         return Parameter(
             name,
             leaf.elements,

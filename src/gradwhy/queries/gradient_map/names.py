@@ -13,7 +13,7 @@ from gradwhy.source.stacks import divergence
 from gradwhy.source.syntax import Comprehension, brief, last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.facts import Node
-from gradwhy.trace.measurements import Mention, Result
+from gradwhy.trace.measurements import Mention
 from gradwhy.trace.places import Frame, Stack
 
 _LONGEST = 40
@@ -35,9 +35,8 @@ def operation_of(node: Node) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", node.kind.partition("Backward")[0]).lower()
 
 
-def mentioned(mentions: Sequence[Mention], result: Result) -> Name | None:
-    """A key is the user's own word for a summand, and a loop's variable over a list is none."""
-    held = [mention for mention in mentions if mention.result == result]
+def mentioned(held: Sequence[Mention]) -> Name | None:
+    """The best name among the mentions of one summand. A key is the user's own word, and a loop's variable is none."""
     variables = [mention.variable for mention in held if mention.key is None]
     for mention in held:
         if isinstance(mention.key, str):

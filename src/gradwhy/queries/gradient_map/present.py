@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gradwhy.queries.gradient_map.tally import RECENT, Call, Fate, Tally, Treatment
-from gradwhy.trace.events import History, Pass
-from gradwhy.trace.facts import CallMode, LayerCall, Leaf, Optimizer
+from gradwhy.trace.events import History
+from gradwhy.trace.leaves import CallMode, LayerCall, Leaf, Optimizer, Pass
 from gradwhy.trace.places import Site
 
 _PAUSE = 8  # updates that a backward call may sit out, beyond twice its longest pause

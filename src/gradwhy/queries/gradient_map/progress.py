@@ -10,8 +10,8 @@ from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.gradient_map.tally import Tally, has_lines
 from gradwhy.source.files import SourceFile, per_file
 from gradwhy.source.syntax import calls_in
-from gradwhy.trace.events import Graph, History, Pass
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.events import Graph, History
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass
 from gradwhy.trace.places import Frame, Site
 
 _PASSES_A_CALL = 3

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from gradwhy.model.gradient_map import Reach
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.queries import graphs
-from gradwhy.queries.gradient_map.cut_search import CutSearch
+from gradwhy.queries.cuts import Cut, Cuts
+from gradwhy.queries.gradient_map.cut_search import cause_of
+from gradwhy.queries.gradient_map.places import Places
+from gradwhy.queries.recurrences import RepeatedCut, repeated_cuts
+from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import LossDetails
 from gradwhy.trace.places import Site
 
@@ -25,9 +31,10 @@ class Repetition(NamedTuple):
     site: Site
     times: int
     chained: int  # the most of those uses that lie on one path from the loss
+    cut: tuple[Cuts, RepeatedCut] | None = None  # a detach of what the parameter computes, that feeds its next use
 
 
-def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]:
+def repetitions_in(graph: Graph, details: LossDetails, source: Workspace) -> dict[Leaf, Repetition]:
     users = graphs.users_of(graph.nodes)
     by_site: dict[Site, list[tuple[Leaf, set[Node], int, int]]] = {}
     for node in graph.nodes:
@@ -46,6 +53,8 @@ def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]
             by_site.setdefault(site, []).append((node.leaf, uses, times, length))
     order = graphs.in_order(graph.nodes)[::-1] if by_site else []
     found: dict[Leaf, Repetition] = {}
+    cuts = Cuts(source, graph.trace) if graph.trace else None
+    repeated = cache(lambda: repeated_cuts(graph.trace, graph.backward.tick - 1, 1) if graph.trace else [])
     for site, members in by_site.items():
         if len(found) < _MOST_FOLLOWED:
             # Of a cell's weights, only those for its state are used on one another's results.
@@ -53,7 +62,12 @@ def repetitions_in(graph: Graph, details: LossDetails) -> dict[Leaf, Repetition]
             chained = 0
             for _, uses, _, length in members[:_MOST_A_SITE]:
                 chained = chained if chained >= times else max(chained, length * longest_chain(order, uses))
-            found |= dict.fromkeys((member[0] for member in members), Repetition(site, times, min(chained, times)))
+            made = (use.call for member in members for use in member[1] if use.call)
+            last_call = max(made, key=lambda call: call.number, default=None)
+            feeding = [cut for cut in repeated() if last_call and cut.feeds(last_call)] if chained < times else []
+            for leaf, *_ in members:
+                between = next(((cuts, cut) for cut in feeding if cuts and leaf in cut.leaves), None)
+                found[leaf] = Repetition(site, times, min(chained, times), between)
     return found
 
 
@@ -67,13 +81,14 @@ def longest_chain(inputs_first: list[Node], uses: set[Node]) -> int:
     return max(depths[use] for use in uses)
 
 
-def reach_of(leaf: Leaf, repetitions: Mapping[Leaf, Repetition], search: CutSearch) -> Reach | None:
+def reach_of(leaf: Leaf, repetitions: Mapping[Leaf, Repetition], places: Places) -> Reach | None:
     """Uses that are not chained are time steps only if a cut was seen to carry values from one into the next."""
     repetition = repetitions.get(leaf)
     if repetition is None:
         return None
-    if repetition.chained < repetition.times and (found := search.between_uses(leaf, repetition.site)):
-        cause, behind = found
+    if repetition.cut is not None:
+        cuts, cut = repetition.cut
+        cause, behind = cause_of(places, cuts, Cut(cut.values[-1])), cut.leaves
         # Where an output is fed back without its graph, the gradient still goes back through the state.
         if all(repetitions[other].chained <= repetition.chained for other in behind if other in repetitions):
             return Reach(repetition.chained, repetition.times, cause)

@@ -9,13 +9,14 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from gradwhy.queries.gradient_map import sums, terms
-from gradwhy.queries.gradient_map.constants import Constant
+from gradwhy.queries.gradient_map.constants import ConstantTerm
 from gradwhy.queries.gradient_map.recurrences import Repetition, repetitions_in
 from gradwhy.queries.gradient_map.terms import FoundTerm, Split
 from gradwhy.queries.gradient_map.zeros import Ending, endings_of
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Graph, Pass, Update
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.calls import Trace
+from gradwhy.trace.events import Graph
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
 from gradwhy.trace.measurements import Effect, LossDetails, Measured, Norm, Plan, Share, Stepped
 from gradwhy.trace.places import Frame, Site, Stack
 
@@ -57,6 +58,7 @@ class Call:
     fates: dict[Leaf, Fate] = field(default_factory=dict)
     left_out: set[Leaf] = field(default_factory=set)
     repetitions: dict[Leaf, Repetition] = field(default_factory=dict)
+    trace: Trace | None = None  # of the last pass that had one
 
 
 @dataclass(eq=False, repr=False)
@@ -65,7 +67,7 @@ class TermRecord:
     frame: Frame
     call: Call
     stack: Stack
-    constant: Constant | None = None
+    constant: ConstantTerm | None = None
     summands: int = 1
     is_whole: bool = False  # it stands for a loss whose terms could not be told
     last_pass: int = 0
@@ -125,7 +127,7 @@ class Tally:
         call = self.calls.setdefault(backward.site, Call(backward))
         split = terms.split(graph, details, self.source)
         if graph.size != call.lined and has_lines(graph) and (not self.in_trial or call.passes < RECENT):
-            call.repetitions = repetitions_in(graph, details)
+            call.repetitions = repetitions_in(graph, details, self.source)
         wanted = self._unmeasured(call, graph, split, details) if self.in_trial and has_lines(graph) else {}
         self._pending[backward.thread] = backward.site, split, list(wanted)
         edges = [edge for term in split.terms for edge in term.edges]
@@ -165,7 +167,7 @@ class Tally:
         call = self.calls.setdefault(backward.site, Call(backward))
         call.backward, call.passes, call.scaled = backward, call.passes + 1, call.scaled or event.scaled
         call.lined = graph.size if has_lines(graph) else call.lined
-        call.left_out = set(event.left_out)
+        call.left_out, call.trace = set(event.left_out), graph.trace or call.trace
         self.nested_calls.update(event.nested_calls)
         call.began_after = min((node.tick for node in graph.nodes if node.tick >= 0), default=backward.tick - 1)
         call.chapter = self._chapter

@@ -13,15 +13,17 @@ from typing import NamedTuple
 
 from gradwhy.operations import nodes_of
 from gradwhy.queries import graphs
+from gradwhy.queries.cuts import Cuts
 from gradwhy.queries.gradient_map import names
-from gradwhy.queries.gradient_map.constants import Constant, constants_in
+from gradwhy.queries.gradient_map.constants import ConstantTerm, constants_in
 from gradwhy.queries.gradient_map.names import Name, stack_of
-from gradwhy.queries.gradient_map.summands import GATHERS, REDUCTIONS, SCALES, only_operand
+from gradwhy.queries.terms import GATHERS, REDUCTIONS, SCALES, only_operand
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.stacks import divergence
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Edge, LossDetails
 from gradwhy.trace.places import Frame, Stack
 
@@ -44,7 +46,7 @@ class FoundTerm(NamedTuple):
 
 class Split(NamedTuple):
     terms: list[FoundTerm]
-    constants: list[Constant]
+    constants: list[ConstantTerm]
     reach: dict[Node, int]  # for each node, a bit for each summand that is computed from it
 
 
@@ -70,10 +72,11 @@ class _Splitter:
         self._graph, self._details, self._source = graph, details, source
         self._uses = Counter([*graph.roots, *(child for node in graph.nodes for child in node.inputs)])
         self._running = set(graph.nodes)
+        self._cuts = Cuts(source, graph.trace) if graph.trace else None
 
     def split(self) -> Split:
         summands: list[_Summand] = []
-        constants: list[Constant] = []
+        constants: list[ConstantTerm] = []
         for position, root in enumerate(self._graph.roots):
             whole = self._summand((None, position), root)
             parts, more = self._parts(whole, _DEEPEST) or ([whole], [])
@@ -100,7 +103,8 @@ class _Splitter:
             chain.append(self._input(edges[-1]))
         mentions, fallback, user = self._details.mentions(parent), None, used
         for node, link in zip(chain, edges, strict=True):
-            name = names.mentioned(mentions, self._details.result_at(link))
+            result = self._details.result_at(link)
+            name = names.mentioned([mention for mention in mentions if mention.result == result])
             is_handed_in = divergence(stack_of(node), used) < len(used) - 1
             if name is None or name.of_container or (name.is_local and (is_handed_in or self._is_total(name, used))):
                 own = names.assigned(self._source, stack_of(node), user, _looks_inside(edge, used))
@@ -126,7 +130,7 @@ class _Splitter:
         is_own = all(self._uses[node] == 1 for node in summand.chain)
         return last if is_own and last.kind.startswith(GATHERS) and last.site is not None else None
 
-    def _parts(self, whole: _Summand, depth: int) -> tuple[list[_Summand], list[Constant]] | None:
+    def _parts(self, whole: _Summand, depth: int) -> tuple[list[_Summand], list[ConstantTerm]] | None:
         """What a summand is a sum of; None if it is better left whole."""
         gather = self._gather_of(whole)
         if gather is None or not depth:
@@ -136,7 +140,7 @@ class _Splitter:
         if elementwise and (is_a_term or not self._is_reduced_in_place(whole, gather)):
             return None
         parts: list[_Summand] = []
-        constants: list[Constant] = []
+        constants: list[ConstantTerm] = []
         sums, pending = [gather], self._operands(gather)
         while pending:
             part = pending.pop()
@@ -149,7 +153,8 @@ class _Splitter:
                 parts += split[0] if split else [part]
                 constants += split[1] if split else []
         several = len({part.group for part in parts}) > 1
-        constants += constants_in(self._source, sums, self._details) if several or not elementwise else []
+        if self._cuts and (several or not elementwise):
+            constants += constants_in(self._cuts, sums, self._details)
         all_named = all(part.name for part in parts)
         if elementwise:
             return (parts, constants) if several and all_named else None

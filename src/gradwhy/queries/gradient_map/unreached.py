@@ -9,13 +9,13 @@ from gradwhy.queries.gradient_map.cut_search import CutSearch
 from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.gradient_map.present import Present
 from gradwhy.queries.parameters import creation_of
-from gradwhy.queries.starvation import without_grad
+from gradwhy.queries.spelling import switch_over
 from gradwhy.source.files import Function, own_expressions
 from gradwhy.source.resolver import own_parameter
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import brief, is_constant, last_name, targets_of
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Frame, Site
 
 
@@ -69,18 +69,13 @@ def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Pl
         if leaf in call.left_out:
             return places.cause(call.backward.site.frame, "the call on {line} does not have it among its inputs")
     ran, idly = present.layer_call(leaf, "with-grad"), present.layer_call(leaf, "without-grad")
-    if idly and not ran:
-        off = without_grad(places.source, idly.site)
-        if off is not None and off.kind == "checkpoint":
-            return places.cause(off.frame, "the reentrant checkpoint on {line} has no input that requires one")
-        return search.cause(off) if off else places.cause(idly.site.frame, "it runs with gradients off, on {line}")
-    cut = (
-        search.before([leaf], ran and ran.site)
-        or search.before_variable(leaf.name or "")
-        or search.only_one_of(leaf, ran and ran.site)
-    )
-    if cut is not None:
+    if cut := search.before(leaf):
         return cut
+    if idly and not ran:
+        off = switch_over(places.source, idly.site.stack, None)
+        if off and (node := places.source.file(off.file).node_at(off)):
+            return places.cause(off, f"{places.spelled(off, node)} on {{line}}")
+        return places.cause(idly.site.frame, "it runs with gradients off, on {line}")
     if ran is not None and ran.site.stack:
         return places.cause(ran.site.frame, "its module is called on {line}, but no loss depends on it")
     made = creation_of(places.source, leaf)

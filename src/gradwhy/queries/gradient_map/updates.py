@@ -9,11 +9,9 @@ from gradwhy.model.words import plural
 from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.gradient_map.present import Present, Story
 from gradwhy.queries.gradient_map.tally import Treatment
-from gradwhy.queries.gradient_reads import Purpose, purpose_of
 from gradwhy.queries.parameters import creation_of
 from gradwhy.source.syntax import calls_in, last_name
-from gradwhy.trace.events import Update
-from gradwhy.trace.facts import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer, Purpose, Update
 from gradwhy.trace.places import Frame, Site
 
 
@@ -25,7 +23,7 @@ def trainer_of(story: Story, places: Places) -> str | None:
         teachers = [one for one in story.holders if one.last_update and one.last_update.tick > first]
     if teachers:
         return " and ".join(dict.fromkeys(_called(optimizer, places) for optimizer in teachers))
-    is_used = _reads(leaf, "use", places) or any(not call.backward.accumulates for call, _ in story.reached)
+    is_used = _reads(leaf, "use") or any(not call.backward.accumulates for call, _ in story.reached)
     if leaf.changed and is_used and not story.treatments and not story.retired:
         write = overwrite_of(leaf)
         return f"the update on {places.line(write.site.frame)}" if write else "the program itself"
@@ -38,9 +36,8 @@ def overwrite_of(leaf: Leaf) -> Update | None:
     return None if write and leaf.site and write.site.frame[:2] == leaf.site.frame[:2] else write
 
 
-def _reads(leaf: Leaf, purpose: Purpose, places: Places) -> list[Site]:
-    """A library that reads a gradient, and does not clip it, is taken to use it."""
-    return [s for s in leaf.gradient_reads if ("use" if s.library else purpose_of(places.source, s.frame)) == purpose]
+def _reads(leaf: Leaf, purpose: Purpose) -> list[Site]:
+    return [site for site, own in leaf.gradient_reads.items() if own == purpose]
 
 
 def _called(optimizer: Optimizer, places: Places) -> str:
@@ -86,7 +83,7 @@ def _awaits_its_update(backward: Frame, places: Places) -> Cause:
 def _stepped_in_vain(leaf: Leaf, optimizer: Optimizer, treatment: Treatment, places: Places) -> Cause:
     effect, update = treatment.effect, treatment.update.site.frame
     if effect.gradient == 0:
-        changes = [treatment.cleared_at] if treatment.cleared_at else _reads(leaf, "change", places)
+        changes = [treatment.cleared_at] if treatment.cleared_at else _reads(leaf, "change")
         if len(changes) == 1 and changes[0].frame != update:
             return places.cause(
                 changes[0].frame, f"{{line}} clears its gradient before the update on {places.line(update)}"
@@ -113,7 +110,7 @@ def _not_held(story: Story, present: Present, places: Places, backward: Frame) -
         same_loss = any(other in call.fates for call, _ in story.reached for other in optimizer.leaves)
         return optimizer.site is not None, same_network, same_loss, optimizer.serial
 
-    if write is not None and not story.retired and (leaf.changed or _reads(leaf, "use", places)):
+    if write is not None and not story.retired and (leaf.changed or _reads(leaf, "use")):
         what = "sets it without using its gradient" if leaf.changed else "leaves it as it was"
         return places.cause(write.site.frame, f"no optimizer holds it, and {{line}} {what}")
     stopped = max((one.last_update for one in story.retired if one.last_update), key=lambda u: u.tick, default=None)

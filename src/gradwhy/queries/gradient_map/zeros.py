@@ -9,8 +9,9 @@ from gradwhy.operations import BOUNDED_NODES, FLAT_NODES, PRODUCT_NODES, SATURAT
 from gradwhy.queries import graphs
 from gradwhy.queries.gradient_map.names import operation_of
 from gradwhy.queries.gradient_map.places import Places
-from gradwhy.trace.facts import Leaf, Node
-from gradwhy.trace.measurements import Flow, Measured
+from gradwhy.trace.facts import Flow, Node
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.measurements import Measured
 from gradwhy.trace.places import Site
 
 

@@ -16,14 +16,14 @@ from gradwhy.queries.losses import feeds_a_loss
 from gradwhy.queries.offenders import computing_of, held_by, store_of
 from gradwhy.queries.proven import occurrence_at, stored_at
 from gradwhy.queries.reuse import entries_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import operands, store_at
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import Holder, Node
-from gradwhy.trace.inspections import Need
 from gradwhy.trace.places import Frame
+from gradwhy.trace.recording import Need
 
 
 class Export(Evidence):
@@ -47,7 +47,7 @@ class AttachedExport(Rule[Export]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("stored", "export", "the graph comes along"), ("made", "export", "the graph comes along")))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Export]:
+    def observe(self, event: Event, run: Queries) -> Observed[Export]:
         if isinstance(event, Crash) and not is_needed_by_a_loss(run.source, event):
             yield _export(run.source, event)
 

@@ -10,11 +10,11 @@ from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.queries.crossing import Kind
 from gradwhy.queries.proven import handed_on_from, kind_of
 from gradwhy.queries.reuse import HandedOn, handed_on
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 from gradwhy.wording.handed_on import describe_handed_on
 
 
@@ -26,7 +26,7 @@ class CarriedState(Rule[HandedOn]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure(across_steps=True)
 
-    def observe(self, event: Event, run: Analyses) -> Observed[HandedOn]:
+    def observe(self, event: Event, run: Queries) -> Observed[HandedOn]:
         return [handed_on(run.source, crossing, run.crossings) for crossing in run.crossings_of(Kind.CARRIED)]
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[HandedOn]:

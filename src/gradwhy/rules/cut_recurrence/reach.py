@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
 from gradwhy.operations import SEQUENCE_NODES
 from gradwhy.operations.slopes import stem_of
-from gradwhy.queries import graphs
-from gradwhy.queries.gradient_map.cut_search import CutSearch
-from gradwhy.queries.gradient_map.places import Places
+from gradwhy.queries import calls, graphs
 from gradwhy.queries.gradient_map.recurrences import longest_chain
-from gradwhy.rules.cut_recurrence.purposes import carries_a_state, only_repeats
-from gradwhy.source.workspace import Workspace
+from gradwhy.queries.recurrences import RepeatedCut
+from gradwhy.trace.calls import Value
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Cut, Leaf, Node
-from gradwhy.trace.inspections import Asking, ListResults
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
+_ARITHMETIC = ("add", "sub", "mul", "div")
+_DRAWS = ("randn", "randn_like", "rand", "rand_like", "normal", "normal_", "uniform_")
 _MOST_FOLLOWED = 64  # parameters; each takes a walk of the graph
 
 
@@ -29,38 +28,67 @@ class ShortLoop(NamedTuple):
     leaves: list[Leaf]
 
 
-def cut_short(graph: Graph, cut: Cut, source: Workspace) -> Asking[ShortLoop | None]:
+def cut_short(graph: Graph, cut: RepeatedCut) -> ShortLoop | None:
     users = graphs.users_of(graph.nodes)
     weights = [node for node in graph.nodes if node.leaf in cut.leaves and node.leaf and node.leaf.is_weight]
     uses = {node: {use for use in graphs.consumers(node, users) if use.site} for node in weights[-_MOST_FOLLOWED:]}
     order = graphs.in_order(graph.nodes)[::-1]
     if any(use.length != 1 and use.kind.startswith(SEQUENCE_NODES) for own in uses.values() for use in own):
         return None  # one call covers a whole window, or may
-    if any(own and longest_chain(order, own) > 1 for own in uses.values()):
+    if any(own and longest_chain(order, own) > 1 for own in uses.values()) or _has_an_attached_state(cut):
         return None  # another state carries the gradient back, or the cut is at the borders of windows
-    search = CutSearch(Places(source), (), [cut])
-    made = yield from ListResults()
-    for node, own in reversed(uses.items()):
+    assert graph.trace is not None
+    made = {
+        value.call
+        for value in calls.behind(graph.trace.losses)
+        if value.call and value.call.tick >= graph.backward.tick - 1
+    }
+    for own in reversed(uses.values()):
         for site, times in Counter(use.site for use in own).items():
-            assert site is not None and node.leaf is not None
-            time_steps = times if times >= _SHORTEST else _with_the_unused(times, made.get(site, []), graph, site, cut)
-            if _SHORTEST <= time_steps <= len(cut.borders) + 1 and search.between_uses(node.leaf, site):
+            ran = [use.call for use in own if use.site is site and use.call]
+            if site is None or not ran:
+                continue
+            # The loss may use only the last time step. Then the others are not in its graph, but lie between the cuts.
+            rounds = cut.rounds_of(call for call in made if call.site is site)
+            time_steps = times if times >= _SHORTEST else round(times * len(rounds) / len(cut.rounds_of(ran)))
+            if _SHORTEST <= time_steps <= len(cut.values) + 1 and cut.feeds(max(ran, key=lambda call: call.number)):
                 if _is_supervised(graph, cut, users, time_steps) or _remembers_segments(graph, site, users):
                     return None
-                if not carries_a_state(source, site, cut) or (times < _SHORTEST and only_repeats(source, cut)):
+                if _is_drawn(cut) or (times < _SHORTEST and _only_repeats(cut)):
                     return None
                 return ShortLoop(site, time_steps, [node.leaf for node in weights if node.leaf])
     return None
 
 
-def _with_the_unused(times: int, made: list[int], graph: Graph, site: Site, cut: Cut) -> int:
-    """The loss may use only the last time step. Then the others are not in its graph, but lie between the cuts."""
-    rounds = {bisect_right(cut.borders, sequence) for sequence in made}
-    in_graph = {bisect_right(cut.borders, node.sequence) for node in graph.nodes if node.site is site}
-    return round(times * len(rounds) / len(in_graph))
+def _has_an_attached_state(cut: RepeatedCut) -> bool:
+    """Whether the graph that is cut reaches back over several rounds, as a spiking neuron's voltage does."""
+    made = (value.call for value in calls.in_graph(cut.values[-1].inputs) if value.has_graph and value.call)
+    return len(cut.rounds_of(made) - {0}) > 2
 
 
-def _is_supervised(graph: Graph, cut: Cut, users: dict[Node, list[Node]], time_steps: int) -> bool:
+def _is_drawn(cut: RepeatedCut) -> bool:
+    """Whether what is cut is a mean plus noise, as a policy's action is."""
+    parts = calls.behind(cut.values[-1].inputs, lambda one: one.call is not None and one.call.name in _ARITHMETIC)
+    return any(one.call is not None and one.call.name in _DRAWS and one.call.number > cut.borders[0] for one in parts)
+
+
+def _only_repeats(cut: RepeatedCut) -> bool:
+    """Whether the last two rounds take in the same data and nothing else, as a search for a fixed point does."""
+
+    def data_of(state: Value) -> set[Value]:
+        found = calls.behind(
+            state.inputs, lambda one: one.has_graph and one.call is not None and one.call.number > cut.borders[0]
+        )
+        return {one for one in found if not calls.is_detach(one) and (not one.has_graph or _is_picked(one))}
+
+    return data_of(cut.values[-1]) <= data_of(cut.values[-2])
+
+
+def _is_picked(value: Value) -> bool:
+    return value.call is not None and value.call.name in ("__getitem__", "select", "unbind")
+
+
+def _is_supervised(graph: Graph, cut: RepeatedCut, users: dict[Node, list[Node]], time_steps: int) -> bool:
     """Whether the state is an estimate that the loss judges at each stage, with no weight in between."""
     weighted = {
         use for node in graph.nodes if node.leaf and node.leaf.is_weight for use in graphs.consumers(node, users)
@@ -71,8 +99,10 @@ def _is_supervised(graph: Graph, cut: Cut, users: dict[Node, list[Node]], time_s
         fresh = [child for child in node.inputs if child and child not in judged and node not in weighted]
         judged.update(fresh)
         pending += fresh
-    counts = Counter((node.site, node.kind) for node in judged)
-    return any(counts[made] >= time_steps - 1 for made in cut.made_by)
+    counts = Counter(call.site for call in {node.call for node in judged} if call)
+    # The state, and those values of which it is a mere function:
+    states = calls.behind(cut.values[-1].inputs, lambda one: one.has_graph and len(one.inputs) == 1)
+    return any(one.call is not None and counts[one.call.site] >= time_steps - 1 for one in states)
 
 
 def _remembers_segments(graph: Graph, used: Site, users: dict[Node, list[Node]]) -> bool:

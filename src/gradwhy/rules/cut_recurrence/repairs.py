@@ -70,7 +70,8 @@ def _starts_afresh(file: SourceFile, loop: ast.stmt, cut: ast.stmt) -> bool:
 
 def _undone(source: Workspace, cut: Occurrence) -> Edit | None:
     file = source.file(cut.frame.file)
-    nodes = [node for node in file.expressions_at(cut.frame) if isinstance(node, ast.Attribute)]
+    spelled = (node.func if isinstance(node, ast.Call) else node for node in file.expressions_at(cut.frame))
+    nodes = list(dict.fromkeys(node for node in spelled if isinstance(node, ast.Attribute)))
     methods = [node for node in nodes if last_name(node) in ("detach", "data")]
     if len(methods) != 1:
         return None

@@ -12,13 +12,14 @@ from gradwhy.model.proofs import Proof, StateCutShort
 from gradwhy.model.words import quoted
 from gradwhy.queries.parameters import ParameterNames, names_of
 from gradwhy.queries.proven import names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.recurrences import repeated_cuts
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import End, Event, Graph
-from gradwhy.trace.inspections import KeepInspecting, ListRepeatedCuts, NameLeaves, Need
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 _RECURS = 3  # passes; a program may draw the length of its windows at random
 
@@ -39,7 +40,7 @@ class ShortReach(Evidence):
 
 class CutRecurrence(Rule[ShortReach]):
     name = "cut-recurrence"
-    needs = frozenset({Need.CUTS, Need.LINES})
+    needs = frozenset({Need.CALLS, Need.LINES})
     supersedes = frozenset({"severed-graph"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
     updates_needed = _RECURS
@@ -47,24 +48,31 @@ class CutRecurrence(Rule[ShortReach]):
 
     def __init__(self) -> None:
         self._seen: Counter[Site] = Counter()
+        self._looks: Counter[tuple[Site, int]] = Counter()  # by backward call and size of graph
         self._settled: set[Site] = set()
         self._waiting: dict[Site, ShortReach] = {}
 
-    def observe(self, event: Event, run: Analyses) -> Observed[ShortReach]:
+    def observe(self, event: Event, run: Queries) -> Observed[ShortReach]:
         if isinstance(event, Graph) and event.backward.accumulates:
-            yield from self._judge(event, run.source)
+            yield from self._judge(event, run)
         elif isinstance(event, End):
             yield from (evidence for evidence in self._waiting.values() if evidence.passes > 1)
 
-    def _judge(self, graph: Graph, source: Workspace) -> Observed[ShortReach]:
-        cuts = [cut for cut in (yield from ListRepeatedCuts()) if cut.site not in self._settled]
-        if not cuts or not graph.roots or graph.roots[0].site is None:
+    def _judge(self, graph: Graph, run: Queries) -> Observed[ShortReach]:
+        self.is_undecided, call = False, graph.backward.site
+        if graph.trace is None or not graph.roots or graph.roots[0].site is None:
+            return
+        self._looks[call, graph.size] += 1
+        repeated = (
+            repeated_cuts(graph.trace, graph.backward.tick - 1) if self._looks[call, graph.size] <= _RECURS else []
+        )
+        if not (cuts := [cut for cut in repeated if cut.site not in self._settled]):
             return
         from gradwhy.rules.cut_recurrence.reach import cut_short
 
         found = []
         for cut in (cut for cut in cuts if cut.leaves & graph.leaves):
-            if recurrence := (yield from cut_short(graph, cut, source)):
+            if recurrence := cut_short(graph, cut):
                 found.append((cut, recurrence))
             else:
                 self._settled.add(cut.site)
@@ -74,7 +82,7 @@ class CutRecurrence(Rule[ShortReach]):
             together = [other.site for other, _ in found if other.leaves & cut.leaves]
             found = [pair for pair in found if pair[0].site not in together]
             self._seen[cut.site] += 1
-            yield NameLeaves(recurrence.leaves)
+            run.recording.find_names(recurrence.leaves)
             self._waiting[cut.site] = ShortReach(
                 Occurrence.at(cut.site),
                 tuple(map(Occurrence.at, together[1:])),
@@ -87,8 +95,7 @@ class CutRecurrence(Rule[ShortReach]):
             if self._seen[cut.site] >= _RECURS:
                 self._settled.update(together)
                 yield self._waiting.pop(cut.site)
-        if self._waiting:
-            yield KeepInspecting()
+        self.is_undecided = bool(self._waiting)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[ShortReach]:
         if isinstance(proof, StateCutShort):

@@ -12,12 +12,12 @@ from gradwhy.model.words import megabytes, plural, quoted
 from gradwhy.queries.crossing import Kind
 from gradwhy.queries.proven import handed_on_from
 from gradwhy.queries.reuse import HandedOn, handed_on
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.queries.silent_crossings import GROWING_STEPS
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
-from gradwhy.trace.inspections import Need, Weigh
+from gradwhy.trace.recording import Need
 from gradwhy.wording.handed_on import describe_handed_on
 from gradwhy.wording.memory import as_megabytes, caller_of
 
@@ -44,11 +44,13 @@ class GrowingGraph(Rule[Growth]):
     updates_needed = GROWING_STEPS + 1
     figure = Figure(across_steps=True)
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Growth]:
+    def observe(self, event: Event, run: Queries) -> Observed[Growth]:
         for crossing in run.crossings_of(Kind.CARRIED, Kind.SUMMED, growing=True):
             nodes, now = crossing.graph.nodes, crossing.graph.backward
-            size = yield from Weigh(nodes)
-            older = yield from Weigh([node for node in nodes if node.entered_by is not None and node.step != now.step])
+            size = run.recording.saved_bytes(nodes)
+            older = run.recording.saved_bytes(
+                [node for node in nodes if node.entered_by is not None and node.step != now.step]
+            )
             yield Growth(handed_on(run.source, crossing, run.crossings), crossing.sizes, size, size - older)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Growth]:

@@ -12,14 +12,16 @@ from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
 from gradwhy.operations import ITEM_WRITE_NODES
 from gradwhy.queries import graphs
 from gradwhy.queries.reuse import entries_of, occurrence_of
+from gradwhy.queries.terms import linear_part
 from gradwhy.source.resolver import Store, reads, store_for, stores_at, stores_downstream
 from gradwhy.source.stacks import outside_models
 from gradwhy.source.syntax import is_simple, loops_around
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Graph, Pass
+from gradwhy.trace.events import Graph
 from gradwhy.trace.facts import Holder, Node, RetainedGraphs
-from gradwhy.trace.inspections import Piles
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Frame, Stack
+from gradwhy.trace.recording import Piles
 
 PILE = 8  # graphs of different steps; fewer may be the last loss, the best one, or a short window
 
@@ -75,7 +77,7 @@ def held_by_variables(source: Workspace, graph: Graph, held: list[Pass]) -> Iter
     for holder in graph.holders:
         if holder.node is not None and holder.container != "bounded":
             groups.setdefault(holder.variable, []).append(holder)
-    loss_sites = {node.site for node in graphs.terms(graph)}
+    loss_sites = {node.site for node in linear_part(graph)}
     present = set(graph.nodes)  # they were copied before this pass marked them
     for holders in groups.values():
         nodes = graphs.below(holder.node for holder in holders if holder.node)

@@ -11,15 +11,16 @@ from gradwhy.model.findings import Finding, Label
 from gradwhy.model.proofs import GraphsKept, Proof
 from gradwhy.model.words import megabytes, plural
 from gradwhy.queries.proven import forward_call_at, maybe_at, stored_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.held_graph.census import at_the_limit, between_windows
 from gradwhy.rules.held_graph.piles import PILE, Held, Suspicion, chains, held_by_variables, never_entered
 from gradwhy.source.resolver import given_for, is_shared, store_at
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Crash, End, Event, Graph, Pass, Surplus
+from gradwhy.trace.events import Crash, End, Event, Graph, Surplus
 from gradwhy.trace.facts import RetainedGraphs
-from gradwhy.trace.inspections import CountPiles, FindHolders, KeepInspecting, ListLivePasses, Need, Piles, TakeCensus
+from gradwhy.trace.leaves import Pass
+from gradwhy.trace.recording import Need, Piles
 from gradwhy.wording.memory import add_account, as_megabytes, caller_of
 
 _SURE = 48  # steps after which a pile of anything else than losses is reported without waiting for the end
@@ -40,42 +41,41 @@ class HeldGraph(Rule[Held]):
         self._retained_graphs: list[RetainedGraphs] = []  # of the last census
         self._told: set[tuple[str, int]] = set()  # the lines that need no report as a chain
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Held]:
+    def observe(self, event: Event, run: Queries) -> Observed[Held]:
         if isinstance(event, Graph):
-            yield from self._after_pass(event, run.source)
+            yield from self._after_pass(event, run)
         elif isinstance(event, Surplus):
-            self._retained_graphs = yield from TakeCensus()
-            found = between_windows(run.source, self._retained_graphs, (yield from CountPiles()).entered)
+            self._retained_graphs = run.recording.retained_graphs()
+            found = between_windows(run.source, self._retained_graphs, run.recording.piles().entered)
             yield from (held for held in found if (held.size or 0) * held.graphs >= _URGENT)
         elif isinstance(event, Crash):
             yield from at_the_limit(run.source, event.retained_graphs)
         elif isinstance(event, End) and event.completed:
-            yield from self._at_the_end(run.source)
+            yield from self._at_the_end(run)
 
-    def _at_the_end(self, source: Workspace) -> Observed[Held]:
-        piles = yield from CountPiles()
+    def _at_the_end(self, run: Queries) -> Observed[Held]:
+        source, piles = run.source, run.recording.piles()
         yield from (suspicion.evidence for suspicion in self._waiting)
-        yield from self._chains(source, piles, PILE)
+        yield from self._chains(run, piles, PILE)
         seen = [held.weighed(piles.retained_graphs) for held in never_entered(source, piles)]
         makers = {held.made.frame[:2] for held in seen if held.made}
         yield from seen
         counted = between_windows(source, [*self._retained_graphs, *reversed(piles.retained_graphs)], piles.entered)
         yield from (held for held in counted if makers.isdisjoint(f[:2] for f in calls_to(held.made)))
 
-    def _after_pass(self, graph: Graph, source: Workspace) -> Observed[Held]:
-        now = graph.backward.step
-        held = [backward for backward in (yield from ListLivePasses(own_step=True)) if not backward.creates_graph]
+    def _after_pass(self, graph: Graph, run: Queries) -> Observed[Held]:
+        source, now = run.source, graph.backward.step
+        held = [backward for backward in run.recording.live_passes(own_step=True) if not backward.creates_graph]
         self._reentered = (self._reentered | graph.reentered).intersection(held)
         size = max(
             Counter(site for site, _ in {(backward.site, backward.step) for backward in held}).values(), default=0
         )
         if size >= self._threshold:
             self._threshold *= 4  # searching the heap is costly
-            found = list(held_by_variables(source, (yield from FindHolders()), held))
-            retained_graphs = (yield from TakeCensus()) if found else []
+            found = list(held_by_variables(source, run.recording.with_holders(), held))
+            retained_graphs = run.recording.retained_graphs() if found else []
             self._waiting += [one._replace(evidence=one.evidence.weighed(retained_graphs)) for one in found]
-        elif size >= 4 and self._threshold == PILE:
-            yield KeepInspecting()
+        self.is_undecided = size >= 4 and self._threshold == PILE
         for suspicion in list(self._waiting):
             evidence, passes, of_losses = suspicion
             if any(backward in self._reentered or backward in graph.reentered for backward in passes[:-1]):
@@ -84,12 +84,12 @@ class HeldGraph(Rule[Held]):
                 self._waiting.remove(suspicion)
                 yield evidence
         if now % PILE == 0:
-            yield from self._chains(source, (yield from CountPiles()), _SURE * 2 // 3)
+            yield from self._chains(run, run.recording.piles(), _SURE * 2 // 3)
 
-    def _chains(self, source: Workspace, piles: Piles, ticks: int) -> Observed[Held]:
+    def _chains(self, run: Queries, piles: Piles, ticks: int) -> Observed[Held]:
         self._told |= {suspicion.evidence.stored.frame[:2] for suspicion in self._waiting}
-        found = [chain for chain in chains(source, piles, ticks) if chain.stored.frame[:2] not in self._told]
-        retained_graphs = [*(yield from TakeCensus()), *piles.retained_graphs] if found else []
+        found = [chain for chain in chains(run.source, piles, ticks) if chain.stored.frame[:2] not in self._told]
+        retained_graphs = [*run.recording.retained_graphs(), *piles.retained_graphs] if found else []
         self._told |= {chain.stored.frame[:2] for chain in found}
         yield from (chain.weighed(retained_graphs) for chain in found)
 

@@ -11,7 +11,7 @@ from gradwhy.model.proofs import InferenceUsed, Proof
 from gradwhy.model.words import in_step, quoted
 from gradwhy.queries.offenders import seen_from
 from gradwhy.queries.proven import occurrence_at, stored_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.inference_tensor.origins import making_of
 from gradwhy.source.workspace import Workspace
@@ -35,7 +35,7 @@ class InferenceTensor(Rule[FromInference]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("source", "use", "unfit for autograd"),))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[FromInference]:
+    def observe(self, event: Event, run: Queries) -> Observed[FromInference]:
         if not isinstance(event, Crash):
             return
         used, is_saved = Occurrence.at(event.site, event.step), "saved" in event.message

@@ -16,7 +16,7 @@ from gradwhy.queries.inplace_layers import layers_behind
 from gradwhy.queries.parameters import leaf_name
 from gradwhy.queries.proven import frame_at, occurrence_at
 from gradwhy.queries.reuse import occurrence_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.queries.spoiling import updated_since
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.inplace_write.writers import writer_of
@@ -26,8 +26,8 @@ from gradwhy.source.syntax import last_name, receivers_in
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event, Graph, History
 from gradwhy.trace.facts import Node, Overwritten
-from gradwhy.trace.inspections import Need
 from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.recording import Need
 from gradwhy.wording.reuse import RECALLED
 
 
@@ -67,12 +67,12 @@ Write = SpoilingWrite | RefusedWrite | DetachedInPlace
 
 class InplaceWrite(Rule[Write]):
     name = "inplace-write"
-    needs = frozenset({Need.LINES, Need.WRITES, Need.CUTS})
+    needs = frozenset({Need.LINES, Need.WRITES, Need.CALLS})
     explains = frozenset({"freed", "overwritten", "illegal-write", "out-argument", "detached-view", "detached-saved"})
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("write", "saved", "overwrites the saved tensor"), ("write", "needed", "spoils it")))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Write]:
+    def observe(self, event: Event, run: Queries) -> Observed[Write]:
         if not isinstance(event, Crash):
             return
         if event.kind in ("illegal-write", "out-argument"):
@@ -173,8 +173,9 @@ def _refused(source: Workspace, crash: Crash) -> RefusedWrite:
 
 def _detached(source: Workspace, crash: Crash) -> Iterator[DetachedInPlace]:
     """For a saved tensor, the one `detach_()` that was seen to cut a tensor of this graph."""
-    sites = {node.site for node in crash.graph.nodes} if crash.graph else set()
-    seen = [cut.site for cut in crash.history.cuts if cut.operation == "detach_" and cut.made_at in sites - {None}]
+    made = {node.call for node in crash.graph.nodes if node.call} if crash.graph else set()
+    calls = (value.call for value in crash.graph.trace.results) if crash.graph and crash.graph.trace else ()
+    seen = [call.site for call in calls if call and call.name == "detach_" and call.inputs[0].call in made]
     for site in [crash.site] if crash.kind == "detached-view" else seen if len(seen) == 1 else ():
         statement = source.statement_at(site.frame)
         receivers = receivers_in(statement, "detach_") if statement else []

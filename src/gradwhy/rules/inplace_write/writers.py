@@ -21,7 +21,6 @@ def writer_of(
     return (
         _recorded_write(saver, tensor, history, takers)
         or next((site for site in takers if _is_in_place(source, site)), None)
-        or _write_through_alias(source, tensor, history)
         or _write_by_name(source, tensor, graph)
     )
 
@@ -62,16 +61,6 @@ def _takers(saver: Node, overwritten: Overwritten, graph: Graph) -> list[Site]:
     later = [node for node in graphs.below([*graph.roots, *held]) if node.sequence > saver.sequence and node.inputs]
     later.sort(key=lambda node: node.sequence)
     return [node.site for node in later if node.inputs[0] in producers and node.site]
-
-
-def _write_through_alias(source: Workspace, overwritten: Overwritten, history: History) -> Site | None:
-    """The site of library code that detaches a parameter and then changes it, as `Embedding(max_norm=...)` does."""
-    for cut in history.cuts:
-        same = cut.address in overwritten.storage if overwritten.storage else overwritten.leaf in cut.leaves
-        statement = source.statement_at(cut.site.library or cut.site.frame) if same else None
-        if statement is not None and any(writes_in_place(node) for node in own_expressions(statement)):
-            return cut.site
-    return None
 
 
 def _write_by_name(source: Workspace, overwritten: Overwritten, graph: Graph) -> Site | None:

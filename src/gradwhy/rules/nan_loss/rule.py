@@ -5,11 +5,11 @@ from __future__ import annotations
 from gradwhy.model.evidence import Aftermath
 from gradwhy.model.findings import Finding
 from gradwhy.queries.non_finite import FIGURE, NonFiniteWeights, non_finite_in
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 
 
 class NanLoss(Rule[NonFiniteWeights]):
@@ -19,8 +19,8 @@ class NanLoss(Rule[NonFiniteWeights]):
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
     figure = FIGURE
 
-    def observe(self, event: Event, run: Analyses) -> Observed[NonFiniteWeights]:
-        if found := (yield from non_finite_in(event, run.source, in_backward=False)):
+    def observe(self, event: Event, run: Queries) -> Observed[NonFiniteWeights]:
+        if found := non_finite_in(event, run, in_backward=False):
             yield found
 
     def describe(self, evidence: NonFiniteWeights, source: Workspace) -> Finding:

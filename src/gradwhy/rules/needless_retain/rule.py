@@ -11,14 +11,15 @@ from gradwhy.model.proofs import Proof, RetainUnused
 from gradwhy.model.words import megabytes
 from gradwhy.queries.proven import occurrence_at
 from gradwhy.queries.reuse import occurrence_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import End, Event, Gap, Graph, Pass
-from gradwhy.trace.inspections import KeepInspecting, ListLivePasses, Need, Weigh
+from gradwhy.trace.events import End, Event, Gap, Graph
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Site, Stack
+from gradwhy.trace.recording import Need
 from gradwhy.wording.memory import as_megabytes, caller_of
 
 _MOST_CALLS = 256
@@ -57,22 +58,21 @@ class NeedlessRetain(Rule[Retains]):
         self._calls: frozenset[Stack] = frozenset()
         self._lines: dict[tuple[str, int], Retains] = {}
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Retains]:
+    def observe(self, event: Event, run: Queries) -> Observed[Retains]:
         if isinstance(event, Gap):
             self._undecided.clear()
         elif isinstance(event, End) and event.completed:
             yield from self._judge(list(self._undecided), frozenset())
         elif isinstance(event, Graph):
             self._calls |= {event.backward.site.stack} if len(self._calls) < _MOST_CALLS else set()
-            alive = set((yield from ListLivePasses())) - event.reentered if self._undecided else set()
+            alive = set(run.recording.live_passes()) - event.reentered if self._undecided else set()
             yield from self._judge([backward for backward in self._undecided if backward not in alive], event.reentered)
             now = event.backward
             if now.retains and not now.creates_graph and _asks_for_it(run.source, now.site):
                 self._undecided[now] = event.size
                 if now.site not in self._bytes:
-                    self._bytes[now.site] = yield from Weigh(event.nodes)
-            if any(0 < calls.needless < _NEEDLESS for calls in self._lines.values()):
-                yield KeepInspecting()
+                    self._bytes[now.site] = run.recording.saved_bytes(event.nodes)
+            self.is_undecided = any(0 < calls.needless < _NEEDLESS for calls in self._lines.values())
 
     def _judge(self, passes: list[Pass], reentered: frozenset[Pass]) -> Iterator[Retains | Revision]:
         reported = {line: calls for line, calls in self._lines.items() if calls.needless >= _NEEDLESS}

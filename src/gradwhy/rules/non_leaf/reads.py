@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gradwhy.model.evidence import Occurrence
-from gradwhy.queries.gradient_reads import purpose_in
+from gradwhy.operations import Trait, having
 from gradwhy.queries.offenders import seen_from
 from gradwhy.source.files import SourceFile, own_expressions
-from gradwhy.source.resolver import origins_at, origins_behind
+from gradwhy.source.resolver import origins_at, origins_behind, written_by
+from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash
 from gradwhy.trace.facts import EmptyRead, Node
 
 _MOST_EXPRESSIONS = 200
+_SHOWING = having(Trait.STATISTIC) | {"print"}
 
 
 class GradRead(NamedTuple):
@@ -40,19 +42,29 @@ def behind_the_error(source: Workspace, crash: Crash, reads: list[EmptyRead]) ->
 
 
 def if_it_matters(source: Workspace, read: EmptyRead) -> Iterator[GradRead]:
-    """The read, if the program wants a gradient there: it is no mere test, and no guard of a clearing or a log."""
+    """The read, if the program wants a gradient there. No call of torch gets a None, so only the source can tell."""
     file = source.file(read.site.frame.file)
     for node in _reads_at(file, read)[:1]:
         statement, text = file.statement_of(node), ast.unparse(node)
-        is_a_guard = isinstance(statement, ast.If) or purpose_in(file, node) == "test"
-        scope = statement if isinstance(statement, ast.If) and not _skips(statement) else file.scope_of(node)
-        twins = [part for part in ast.walk(scope) if isinstance(part, ast.Attribute) and ast.unparse(part) == text]
-        if is_a_guard:
-            matters = any(purpose_in(file, twin) == "use" for twin in twins if file.statement_of(twin) is not statement)
-        else:
-            matters = purpose_in(file, node) in ("use", "log")
+        matters = not _is_written(file, node)
+        if isinstance(statement, ast.If) or isinstance(file.parents[node], ast.Compare):
+            scope = statement if isinstance(statement, ast.If) and not _skips(statement) else file.scope_of(node)
+            twins = (part for part in ast.walk(scope) if isinstance(part, ast.Attribute) and ast.unparse(part) == text)
+            matters = any(_is_computed_with(file, twin) for twin in twins if file.statement_of(twin) is not statement)
         if matters and not isinstance(statement, ast.Assert):
             yield GradRead(Occurrence.at(read.site, read.step, file.frame_of(node)), ast.unparse(node.value), read.node)
+
+
+def _is_written(file: SourceFile, node: ast.Attribute) -> bool:
+    target = written_by(file, file.statement_of(node))
+    return isinstance(node.ctx, ast.Store) or (target is not None and node in ast.walk(target))
+
+
+def _is_computed_with(file: SourceFile, node: ast.Attribute) -> bool:
+    """Whether a guarded gradient is more than cleared or summed up for a log."""
+    outer = [part for part in file.ancestors(node) if isinstance(part, ast.Call | ast.BinOp | ast.Compare)]
+    is_shown = any(last_name(part) in _SHOWING for part in outer) and not isinstance(outer[0], ast.BinOp)
+    return not (is_shown or _is_written(file, node) or isinstance(file.parents[node], ast.Compare))
 
 
 def _skips(guard: ast.If) -> bool:

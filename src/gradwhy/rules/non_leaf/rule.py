@@ -14,14 +14,14 @@ from gradwhy.model.words import quoted
 from gradwhy.queries import graphs
 from gradwhy.queries.offenders import assigned_at, computing_of, held_by, seen_from, store_of
 from gradwhy.queries.proven import occurrence_at, stored_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.non_leaf.reads import GradRead, behind_the_error, if_it_matters
 from gradwhy.source.files import own_expressions
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, CrashKind, End, Event
 from gradwhy.trace.facts import Holder, Node
-from gradwhy.trace.inspections import ListEmptyReads, Need
+from gradwhy.trace.recording import Need
 
 _USES: dict[CrashKind, tuple[str, str]] = {
     "none-used": ("its `.grad` is always None", "reads that `.grad`"),
@@ -54,13 +54,13 @@ class NonLeaf(Rule[TakenForALeaf]):
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("stored", "use", "not a leaf"), ("made", "use", "not a leaf")))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[TakenForALeaf]:
+    def observe(self, event: Event, run: Queries) -> Observed[TakenForALeaf]:
         if isinstance(event, Crash) and event.kind == "none-used":
-            yield from map(_read, islice(behind_the_error(run.source, event, (yield from ListEmptyReads())), 1))
+            yield from map(_read, islice(behind_the_error(run.source, event, run.recording.empty_reads()), 1))
         elif isinstance(event, Crash):
             yield _refused(run.source, event)
         elif isinstance(event, End) and event.completed:
-            for seen in (yield from ListEmptyReads()):
+            for seen in run.recording.empty_reads():
                 yield from (replace(_read(read), severity="warning") for read in if_it_matters(run.source, seen))
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[TakenForALeaf]:

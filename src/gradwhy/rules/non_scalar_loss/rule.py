@@ -12,16 +12,16 @@ from gradwhy.model.proofs import LossUnreduced, Proof
 from gradwhy.model.words import in_step, plural, quoted
 from gradwhy.operations import nodes_of
 from gradwhy.queries import graphs
-from gradwhy.queries.cuts import loss_of
 from gradwhy.queries.offenders import computing_of
 from gradwhy.queries.proven import maybe_at, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
+from gradwhy.queries.spelling import loss_of
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import Node
-from gradwhy.trace.inspections import Need
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 _SCALINGS = nodes_of(("mul", "div", "neg"))
 
@@ -46,7 +46,7 @@ class NonScalarLoss(Rule[SeveralValues]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("made", "needed", "several values"),))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[SeveralValues]:
+    def observe(self, event: Event, run: Queries) -> Observed[SeveralValues]:
         if isinstance(event, Crash) and event.offenders:
             root, loss = event.offenders[0], loss_of(run.source, event.site)
             term, is_a_term = _unreduced_term(root.node)

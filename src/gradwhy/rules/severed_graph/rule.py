@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.proofs import Exported, GradientsOff, LossCut, Proof, TermCut
 from gradwhy.model.words import in_step, quoted
-from gradwhy.queries.cuts import BlamedCut, Suspect, blame, likeliest, loss_of, suspects_of
+from gradwhy.queries.cuts import BlamedCut
 from gradwhy.queries.empty_losses import EMPTY_UPDATES
 from gradwhy.queries.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
 from gradwhy.queries.proven import blamed_cut, frame_at, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
+from gradwhy.queries.spelling import loss_of
 from gradwhy.queries.unreached_inputs import cut_before_an_input
+from gradwhy.queries.untraced_cuts import cut_of_loss, cuts_in_source
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.severed_graph.switches import Switch, SwitchedOff, switched_off
-from gradwhy.rules.severed_graph.terms import SeveredTerm, constant_terms, severed_term
+from gradwhy.rules.severed_graph.terms import SeveredTerm, severed_terms
 from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import CutKind
-from gradwhy.trace.inspections import Need, ReadHistory
 from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.recording import Need
 from gradwhy.wording.cuts import describe_cut
 
 _TERM_CHECKS = 8  # graphs of different sizes, for each backward call
@@ -71,7 +74,7 @@ Severed = SeveredLoss | SeveredTerm | SwitchedOff | Untraced
 
 class SeveredGraph(Rule[Severed]):
     name = "severed-graph"
-    needs = frozenset({Need.LINES, Need.CUTS, Need.GRADIENTS})
+    needs = frozenset({Need.LINES, Need.CALLS, Need.GRADIENTS})
     explains = frozenset({"no-graph", "unreached", "exported", "hooked"})
     supersedes = frozenset({"starved-parameter"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
@@ -81,7 +84,7 @@ class SeveredGraph(Rule[Severed]):
     def __init__(self) -> None:
         self._sizes_checked: dict[Site, set[int]] = {}
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Severed]:
+    def observe(self, event: Event, run: Queries) -> Observed[Severed]:
         if isinstance(event, Crash) and (evidence := _cause_of(run.source, event)):
             yield evidence
         for site, cut in run.empty_losses:
@@ -91,11 +94,9 @@ class SeveredGraph(Rule[Severed]):
             yield Untraced(Occurrence.at(site), start, _loss_variable(run.source, site), updates)
         for outcome in run.outcomes:
             graph, checked = outcome.graph, self._sizes_checked.setdefault(outcome.backward.site, set())
-            if graph.size not in checked and len(checked) < _TERM_CHECKS and (trained := outcome.trained):
+            if graph.trace and graph.size not in checked and len(checked) < _TERM_CHECKS and outcome.trained:
                 checked.add(graph.size)
-                if constant_terms(graph):
-                    history = yield from ReadHistory()
-                    yield from severed_term(run.source, graph, trained, history.cuts)
+                yield from islice(severed_terms(run.source, graph, outcome.trained), 1)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Severed]:
         if isinstance(proof, LossCut):
@@ -127,7 +128,9 @@ class SeveredGraph(Rule[Severed]):
         if isinstance(evidence, Untraced):
             return self._describe_untraced(evidence)
         if isinstance(evidence, SeveredTerm):
-            finding = describe_cut(self.name, evidence.cut, source, f"the term `{evidence.term}`")
+            finding = describe_cut(
+                self.name, evidence.cut, source, f"the term `{evidence.term}`" if evidence.term else "a term"
+            )
             finding.labels.append(evidence.used.label("used", "added to the loss as a constant"))
             finding.labels.append(needed.label("needed", "gets no gradient from that term"))
             finding.notes.append("the term changes the value of the loss, but not what is learnt")
@@ -182,9 +185,8 @@ def _nearest(source: Workspace, proof: LossCut, needed: Occurrence) -> BlamedCut
     """Of several cuts, the one that a run would blame."""
     cuts = [blamed_cut(source, cut) for cut in (proof.cut, *proof.rivals)]
     if proof.rivals:
-        suspects = sorted(suspects_of(source, Site(needed.stack), ()), key=lambda suspect: suspect.only_decides)
-        order = {suspect.frame: at for at, suspect in reversed(list(enumerate(suspects)))}
-        cuts.sort(key=lambda cut: order.get(cut.frame, len(suspects)))
+        order = [cut.frame for cut in cuts_in_source(source, Site(needed.stack))]
+        cuts.sort(key=lambda cut: order.index(cut.frame) if cut.frame in order else len(order))
     return cuts[0]._replace(rivals=tuple(cut.frame for cut in cuts[1:] if cut.kind == "detach"))
 
 
@@ -201,21 +203,17 @@ def _add_the_error(finding: Finding, needed: Occurrence) -> None:
 def _cause_of(source: Workspace, crash: Crash) -> SeveredLoss | SwitchedOff | None:
     """Why the loss does not require a gradient, or does not depend on an input of `grad()`."""
     needed = Occurrence.at(crash.site, crash.step)
-    cuts = [cut for cut in crash.history.cuts if cut.times or cut.leaves]
     if crash.kind == "unreached":
-        suspect = cut_before_an_input(source, crash)
-        return suspect and SeveredLoss(blame(suspect, cuts), needed, None, "unreached")
+        cut = cut_before_an_input(source, crash)
+        return cut and SeveredLoss(cut, needed, None, "unreached")
     if crash.kind == "exported":
         found = conversion_at(source, crash) if is_needed_by_a_loss(source, crash) else None
         kind: CutKind = "detach" if found and last_name(found[1]) == "numpy" else "rebuild"
-        return found and SeveredLoss(blame(Suspect(kind, *found), ()), needed, None, "exported")
+        return found and SeveredLoss(BlamedCut(kind, found[0].frame_of(found[1]), True), needed, None, "exported")
     if (switch := switched_off(source, crash)) or crash.kind == "hooked":
         return switch
-    suspects = suspects_of(source, crash.site, cuts)
-    suspect = likeliest(suspects, crash.in_window)
-    return suspect and SeveredLoss(
-        blame(suspect, cuts, suspects), needed, _loss_variable(source, crash.site), "no-graph"
-    )
+    cut = cut_of_loss(source, crash.site, crash.graph.trace if crash.graph else None, crash.traced_sites)
+    return cut and SeveredLoss(cut, needed, _loss_variable(source, crash.site), "no-graph")
 
 
 def _loss_variable(source: Workspace, site: Site) -> str | None:

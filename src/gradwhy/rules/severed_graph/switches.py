@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
-from gradwhy.source.files import SourceFile, own_expressions
+from gradwhy.queries.spelling import switch_over
+from gradwhy.source.files import SourceFile, own_expressions, span_of
 from gradwhy.source.resolver import callees, imported_name, stores_in
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import is_constant, keyword, last_name
 from gradwhy.source.torch_syntax import grad_mode_around, no_grad_around, switches_grad_off
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.places import Frame, Stack, cell_of
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Frame, Site, Stack, cell_of
 
 Switch = Literal["left-off", "paused", "around", "framework", "frozen", "made-frozen", "adapter"]
 _MOST_SWITCHES = 3
@@ -37,6 +38,8 @@ class SwitchedOff(Evidence):
 
 def switched_off(source: Workspace, crash: Crash) -> SwitchedOff | None:
     needed = Occurrence.at(crash.site, crash.step)
+    if not crash.grad_enabled and crash.switch and crash.switch.stack and (seen := _seen(source, crash.switch, needed)):
+        return seen
     may_be_off = not crash.grad_enabled or crash.kind == "hooked"  # that error is seen only once the blocks have ended
     if may_be_off and (found := _around(source, needed, not crash.grad_enabled)):
         return found
@@ -48,6 +51,21 @@ def switched_off(source: Workspace, crash: Crash) -> SwitchedOff | None:
         if called := crash.site.called_back:
             return SwitchedOff("framework", (called,), needed, called)
     return _frozen(source, crash.frozen, needed) if crash.frozen else None
+
+
+def _seen(source: Workspace, switch: Site, needed: Occurrence) -> SwitchedOff | None:
+    frame, depth = switch_over(source, needed.stack, switch), len(switch.stack)
+    if frame is None:
+        return None
+    if needed.stack[:depth] == switch.stack:  # a decorator
+        return SwitchedOff("around", (frame,), needed, needed.stack[depth]) if len(needed.stack) > depth else None
+    statement = source.statement_at(switch.frame)
+    if not isinstance(statement, ast.With):
+        return SwitchedOff("left-off", (frame,), needed)
+    inside = (one for one in reversed(needed.stack) if one.file == frame.file)
+    call = next((one for one in inside if statement.lineno <= one.line <= span_of(statement).end_line), None)
+    is_meant = getattr(source.file(frame.file).scope_of(statement), "decorator_list", None)  # a context manager
+    return SwitchedOff("around" if call or is_meant else "paused", (frame,), needed, call)
 
 
 def _around(source: Workspace, needed: Occurrence, is_seen_off: bool) -> SwitchedOff | None:

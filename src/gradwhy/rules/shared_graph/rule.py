@@ -15,15 +15,17 @@ from gradwhy.queries.parameters import names_of
 from gradwhy.queries.proven import forward_call_at, frame_at, occurrence_at, reuse_from
 from gradwhy.queries.reuse import Reuse, first_to_change, occurrence_of, position_of, reuse_of
 from gradwhy.queries.roles import role_in_the_first, role_of, trained_by
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
+from gradwhy.queries.terms import linear_part
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.shared_graph.distributed import ReadyTwice, describe_ready_twice, ready_twice
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Crash, Event, Graph, Pass
+from gradwhy.trace.events import Crash, Event, Graph
 from gradwhy.trace.facts import Node
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Frame
+from gradwhy.trace.recording import Need
 from gradwhy.wording.reruns import as_rerun, first_run
 from gradwhy.wording.reuse import retain_note, with_the_passes
 
@@ -56,7 +58,7 @@ class SharedGraph(Rule[TwoPasses | ReadyTwice]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("freed", "made", "frees it too early"),))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[TwoPasses | ReadyTwice]:
+    def observe(self, event: Event, run: Queries) -> Observed[TwoPasses | ReadyTwice]:
         if isinstance(event, Crash) and event.kind == "marked-twice" and event.graph is not None:
             yield from ready_twice(run.source, event.graph)
         for crossing in run.crossings_of(Kind.SHARED):
@@ -88,7 +90,7 @@ class SharedGraph(Rule[TwoPasses | ReadyTwice]):
         return as_rerun(with_the_passes(finding, reuse, one_step=True), evidence.first_run, reuse.made, reuse.needed)
 
 
-def _two_passes(crossing: Crossing, run: Analyses) -> TwoPasses:
+def _two_passes(crossing: Crossing, run: Queries) -> TwoPasses:
     graph, earlier, now = crossing.graph, crossing.spoiled.earlier, crossing.graph.backward
     assert earlier is not None
     shared, user = _shared_edge(crossing)
@@ -137,7 +139,7 @@ def _repeats_the_loss(earlier: Pass, graph: Graph) -> bool:
     """Whether both passes have one loss, as when the program and its framework call `backward()`. That may scale it."""
     now, first = graph.backward, earlier.root_sequence
     scalings = [node for node in graph.nodes if node.sequence > first]
-    only_scaled = all(node in graphs.terms(graph) and not graphs.adds_up(node) for node in scalings[:4])
+    only_scaled = all(node in linear_part(graph) and not graphs.adds_up(node) for node in scalings[:4])
     same = len(scalings) < 4 and only_scaled and any(node.sequence == first for node in graph.nodes)
     both_train = earlier.accumulates and now.accumulates and earlier.cleared_by in (None, now.cleared_by)
     return same and both_train and len(graph.roots) == 1 and graph.scalar and earlier.site is not now.site

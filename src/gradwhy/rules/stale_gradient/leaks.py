@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gradwhy.operations import Trait, having, nodes_of
-from gradwhy.queries import graphs
+from gradwhy.queries import calls, graphs
 from gradwhy.queries.gradient_fates import Outcome, Use
-from gradwhy.trace.events import History, Update
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import Asking, ReadHistory
+from gradwhy.trace.leaves import Leaf, Update
 
 _ON_THE_WAY = (*nodes_of(having(Trait.LINEAR) | having(Trait.REDUCES)), "Minimum")
 _LAYERS = ("Addmm", "Mm", "Convolution")
@@ -20,7 +18,7 @@ class Leak(NamedTuple):
     own: Outcome
 
 
-def leak_into(use: Use) -> Asking[Leak | None]:
+def leak_into(use: Use) -> Leak | None:
     """Another optimizer's loss, and this optimizer's own, in the same gradients."""
     mine = use.update.optimizer
     distinct = list({outcome.backward.site: outcome for outcome in use.sources}.values())
@@ -34,7 +32,7 @@ def leak_into(use: Use) -> Asking[Leak | None]:
                 continue
             finished = min(update.tick for update in theirs.values()) < own.backward.tick
             finished |= apart and (_has_its_own_optimizer(other, own, theirs) or _is_a_critic(other, own))
-            if finished or (apart and _is_adversary(other, set(theirs), (yield from ReadHistory()))):
+            if finished or (apart and _is_adversary(other, own, set(theirs))):
                 return Leak(other, own)
     return None
 
@@ -64,8 +62,11 @@ def _is_a_critic(other: Outcome, own: Outcome) -> bool:
     return node is not None and node in layers and node.kind.startswith(_LAYERS)
 
 
-def _is_adversary(other: Outcome, theirs: set[Leaf], history: History) -> bool:
+def _is_adversary(other: Outcome, own: Outcome, theirs: set[Leaf]) -> bool:
     """Whether the own loss was detached on purpose from the other network, whose loss runs through this one."""
-    cuts = [cut for cut in history.cuts if cut.operation == "detach" and cut.leaves and cut.leaves <= theirs]
-    inputs = {node.site for node in other.graph.nodes}
-    return any(cut.made_at is not None and cut.made_at in inputs for cut in cuts)
+    inputs, leaves = {node.site for node in other.graph.nodes}, calls.Leaves()
+    losses = own.graph.trace.losses if own.graph.trace else ()
+    cut = (
+        value.inputs[0] for value in calls.behind(losses, lambda one: not calls.is_cut(one)) if calls.is_detach(value)
+    )
+    return any(value.call is not None and value.call.site in inputs and leaves.of([value]) <= theirs for value in cut)

@@ -13,22 +13,22 @@ from gradwhy.queries.gradient_fates import Outcome, Use
 from gradwhy.queries.parameters import names_of
 from gradwhy.queries.proven import names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.stale_gradient.evidence import NAME, ClearedUnused, Leaked, Reused, Stale, story_of
 from gradwhy.rules.stale_gradient.leaks import leak_into
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event, Gap
-from gradwhy.trace.facts import Leaf, Optimizer
-from gradwhy.trace.inspections import CheckForZeros, KeepInspecting, NameLeaves, Need
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 _RECURS = 4  # once or twice is a change of phase, or a skipped batch
 
 
 class StaleGradient(Rule[Stale]):
     name = NAME
-    needs = frozenset({Need.LINES, Need.CUTS, Need.GRADIENTS})
+    needs = frozenset({Need.LINES, Need.CALLS, Need.GRADIENTS})
     aftermath = frozenset({Aftermath.HIDES_OTHERS})  # gradients that leaked are wasted once they are cleared
     updates_needed = _RECURS + 1
     figure = Figure(
@@ -44,19 +44,19 @@ class StaleGradient(Rule[Stale]):
         self._reported: dict[tuple[str, Site], Stale] = {}
         self._dropped: dict[Site, list[list[int]]] = {}  # step and count, of passes that nothing used
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Stale]:
+    def observe(self, event: Event, run: Queries) -> Observed[Stale]:
         if isinstance(event, Gap):
             self._counts = Counter({key: count for key, count in self._counts.items() if key in self._reported})
             self._dropped.clear()
         for use in run.uses:
-            yield from self._judge_update(use)
+            yield from self._judge_update(use, run)
         for outcome in run.outcomes:
-            yield from self._judge_pass(outcome)
-        if any(key not in self._reported and count < _RECURS for key, count in self._counts.items()):
-            yield KeepInspecting()
+            yield from self._judge_pass(outcome, run)
+        self.is_undecided = any(key not in self._reported and count < _RECURS for key, count in self._counts.items())
 
     def _tally(
         self,
+        run: Queries,
         key: tuple[str, Site],
         leaves: Collection[Leaf],
         evidence: Stale,
@@ -69,47 +69,45 @@ class StaleGradient(Rule[Stale]):
             self._reported[key] = replace(before, count=self._counts[key])
             yield Revision(before, self._reported[key])
         elif self._counts[key] >= needed:
-            yield NameLeaves(leaves)
+            run.recording.find_names(leaves)
             name = optimizer.name if optimizer else None
             self._reported[key] = replace(
                 evidence, parameters=names_of(leaves), optimizer_name=name, count=self._counts[key]
             )
             yield self._reported[key]
 
-    def _judge_update(self, use: Use) -> Observed[Stale]:
+    def _judge_update(self, use: Use, run: Queries) -> Observed[Stale]:
         update, lost = use.update, use.lost
         if use.reused:
-            yield CheckForZeros()
-            yield from self._tally(("reused", update.site), use.reused, _reused(use), update.optimizer)
+            yield from self._tally(run, ("reused", update.site), use.reused, _reused(use), update.optimizer)
         elif use.never_fed and lost is not None and lost.cleared_at is not None:
             evidence = ClearedUnused(
                 occurrence_of(lost.backward), Occurrence.at(lost.cleared_at), occurrence_of(update)
             )
-            yield from self._tally(("cleared", lost.cleared_at), lost.discarded, evidence)
-        elif leak := (yield from leak_into(use)):
+            yield from self._tally(run, ("cleared", lost.cleared_at), lost.discarded, evidence)
+        elif leak := leak_into(use):
             other, own = leak.other.backward, leak.own.backward
             leaked = Leaked(occurrence_of(own), occurrence_of(update), occurrence_of(other), other.tick < own.tick)
-            yield CheckForZeros()
-            yield from self._tally(("leaked", update.site), use.sources[leak.other], leaked, update.optimizer)
+            yield from self._tally(run, ("leaked", update.site), use.sources[leak.other], leaked, update.optimizer)
 
-    def _judge_pass(self, outcome: Outcome) -> Observed[Stale]:
+    def _judge_pass(self, outcome: Outcome, run: Queries) -> Observed[Stale]:
         """The evidence of a pass whose gradients are all cleared unused, as often in every step."""
         now, cleared = outcome.backward, outcome.cleared_at
         if cleared is None or not _is_dropped(outcome):
             return
-        run = self._dropped.setdefault(now.site, [])
-        if run and run[-1][0] == now.step:
-            run[-1][1] += 1
+        steps = self._dropped.setdefault(now.site, [])
+        if steps and steps[-1][0] == now.step:
+            steps[-1][1] += 1
             return
         self._counts["dropped", now.site] += 0
-        recent = run[-_RECURS:]
-        run[:] = [*recent, [now.step, 1]]
+        recent = steps[-_RECURS:]
+        steps[:] = [*recent, [now.step, 1]]
         if len(recent) == _RECURS and recent[0][0] == now.step - _RECURS and len({n for _, n in recent}) == 1:
             update = next((o.last_update for leaf in outcome.discarded for o in leaf.optimizers if o.last_update), None)
             evidence = ClearedUnused(
                 occurrence_of(now), Occurrence.at(cleared), update and occurrence_of(update), recent[-1][1]
             )
-            yield from self._tally(("dropped", now.site), outcome.discarded, evidence, needed=1)
+            yield from self._tally(run, ("dropped", now.site), outcome.discarded, evidence, needed=1)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Stale]:
         if not isinstance(proof, GradientsMisused):

@@ -14,11 +14,11 @@ from gradwhy.queries.crossing import Consequence, Kind
 from gradwhy.queries.parameters import ParameterNames, names_of
 from gradwhy.queries.proven import forward_call_at, kind_of, names_from, reuse_from
 from gradwhy.queries.reuse import Reuse, position_of, reuse_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 from gradwhy.wording.reruns import as_rerun, first_run
 from gradwhy.wording.reuse import origin_labels, retain_note, with_the_passes
 
@@ -46,7 +46,7 @@ class StalePrecompute(Rule[Precomputed]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure(across_steps=True, made_beforehand=True)
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Precomputed]:
+    def observe(self, event: Event, run: Queries) -> Observed[Precomputed]:
         for crossing in run.crossings_of(Kind.MADE_ONCE):
             reuse, leaves = reuse_of(run.source, crossing), graphs.leaves_below(crossing.others)
             yield Precomputed(

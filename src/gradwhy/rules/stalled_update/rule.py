@@ -12,14 +12,14 @@ from gradwhy.model.proofs import Proof, RateZero
 from gradwhy.model.words import number, plural
 from gradwhy.queries.parameters import ParameterNames, making_of, names_of, real_optimizer
 from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import End, Event, Graph
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import ListOptimizers, ListStalls, NameLeaves, Need
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Frame
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.trace.stalls import Stall
@@ -59,21 +59,21 @@ class StalledUpdate(Rule[Standstill]):
         self._calls: set[Frame] = set()  # of backward
         self._names_in = 5  # the next step in which to name weights; by the end the program may have dropped them
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Standstill]:
+    def observe(self, event: Event, run: Queries) -> Observed[Standstill]:
         if isinstance(event, Graph):
             self._calls.add(event.backward.site.frame)
             if event.backward.step >= self._names_in:
                 self._names_in = event.backward.step + _ENOUGH
-                yield NameLeaves([leaf for stall in (yield from ListStalls()) for leaf in stall.spacings])
+                run.recording.find_names([leaf for stall in run.recording.stalls() for leaf in stall.spacings])
         elif isinstance(event, End):
-            stalls = yield from ListStalls()
+            stalls = run.recording.stalls()
             stalled = {stall.optimizer for stall in stalls if stall.reason == "rate"}
-            optimizers = yield from ListOptimizers()
+            optimizers = run.recording.optimizers()
             others_learn = any(leaf.changed for one in optimizers if one not in stalled for leaf in one.leaves)
             for stall in stalls:
                 leaves = _stuck(stall, others_learn)
                 if leaves and stall.updates + 1 >= max(_ENOUGH, stall.optimizer.updates / 2):
-                    yield NameLeaves(leaves)
+                    run.recording.find_names(leaves)
                     yield self._evidence(stall, leaves)
 
     def _evidence(self, stall: Stall, leaves: list[Leaf]) -> Standstill:

@@ -6,11 +6,11 @@ import ast
 
 from gradwhy.model.evidence import Evidence, Occurrence, labelled
 from gradwhy.model.findings import Finding, Help, Label
-from gradwhy.queries.cuts import suspects_of
+from gradwhy.queries.cuts import Cuts
 from gradwhy.queries.reuse import occurrence_of
 from gradwhy.source.files import Function, SourceFile
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Crash
+from gradwhy.trace.events import Crash, Graph
 from gradwhy.trace.facts import Skipped
 from gradwhy.trace.places import Frame
 
@@ -27,12 +27,12 @@ class Unreduced(Evidence):
     needed: Occurrence
 
 
-def unreduced(source: Workspace, crash: Crash) -> Unreduced:
+def unreduced(source: Workspace, crash: Crash, traced: Graph | None) -> Unreduced:
     first = crash.skipped[0]
     last = next(iter(reversed(crash.history.passes())), None)
-    cuts = [cut for cut in crash.history.cuts if first.leaf in cut.leaves and not cut.spent]
-    cut = next((s for s in suspects_of(source, last.site, cuts) if s.observed), None) if last and cuts else None
-    cause = (cut.frame, "cuts the path to it") if cut else _skipping_line(source, first)
+    cuts = Cuts(source, traced.trace) if traced and traced.trace else None
+    cut = cuts and cuts.before({first.leaf}).get(first.leaf)
+    cause = (cuts.frame_of(cut), "cuts the path to it") if cuts and cut else _skipping_line(source, first)
     if cause is None and first.leaf.site is not None and first.leaf.site.stack:
         cause = first.leaf.site.frame, "made here, but the loss does not depend on it"
     names = tuple(item.name for item in crash.skipped)

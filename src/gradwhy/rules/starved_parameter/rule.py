@@ -10,6 +10,7 @@ from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence,
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import NeverFed, Proof
 from gradwhy.model.words import line_of, plural, quoted
+from gradwhy.queries.calls import DETACHES
 from gradwhy.queries.cuts import BlamedCut
 from gradwhy.queries.idle_parameters import STARVED_UPDATES, looks_fixed
 from gradwhy.queries.parameters import (
@@ -24,20 +25,18 @@ from gradwhy.queries.parameters import (
 )
 from gradwhy.queries.prospects import calls_in, may_be_reached_later
 from gradwhy.queries.proven import blamed_cut, making_at, names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
-from gradwhy.rules.starved_parameter.targets import is_a_stop_gradient, makes_a_target
 from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, End, Event, Graph, Review
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import Need
-from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Frame
+from gradwhy.trace.recording import Need
 from gradwhy.wording.cuts import describe_cut
 
 Excuse = Literal["library", "not-yet"]
-_MOST_LOSSES = 8
 _ORDER = 1  # after the findings of the last steps
 
 
@@ -69,21 +68,19 @@ class StarvedParameter(Rule[Starved | Unreduced]):
     figure = Figure((("cut", "pass", "no gradient gets back"), ("created", "optimizer", "never learns")))
 
     def __init__(self) -> None:
-        self._losses: dict[Site, Graph] = {}  # one with lines for each backward call
+        self._last: Graph | None = None  # that was traced
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Starved | Unreduced]:
-        if isinstance(event, Graph) and len(self._losses) < _MOST_LOSSES and any(root.site for root in event.roots):
-            self._losses.setdefault(event.backward.site, event)
+    def observe(self, event: Event, run: Queries) -> Observed[Starved | Unreduced]:
+        if isinstance(event, Graph) and event.trace:
+            self._last = event
         if isinstance(event, Crash) and event.skipped:
-            yield unreduced(run.source, event)
+            yield unreduced(run.source, event, self._last)
         if not isinstance(event, End | Review):
             return
         source, idle = run.source, run.idle
         held = [leaf for optimizer in idle.optimizers for leaf in optimizer.leaves]
-        for cut, leaves in idle.cut_off:
-            stops = is_a_stop_gradient(source, cut)
-            is_a_target = stops and makes_a_target(source, cut, self._losses.values())
-            trained = {leaf for graph in self._losses.values() for leaf in graph.leaves}
+        trained = {leaf for leaf in held if leaf.got_gradient}
+        for cut, leaves, stops, is_a_target in idle.cut_off:
             may_be_meant = is_a_target or (stops and any(looks_fixed(leaf, trained) for leaf in leaves))
             found = replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
             # Where nothing at all gets a gradient, the end may show a severed loss instead.
@@ -108,7 +105,9 @@ class StarvedParameter(Rule[Starved | Unreduced]):
         starved = Starved(names_from(proof.weights), are_named, 1, optimizer, proof.optimizer_name, created.frame)
         if proof.cut is not None:
             cut = blamed_cut(source, proof.cut)
-            is_a_target = proof.is_compared and is_a_stop_gradient(source, cut)
+            node = source.file(cut.frame.file).node_at(cut.frame)
+            stops = cut.kind == "no_grad" or (node is not None and last_name(node) in DETACHES)
+            is_a_target = proof.is_compared and stops
             yield replace(starved, cause=cut.frame, cut=cut, is_a_target=is_a_target, may_be_meant=is_a_target)
         elif copies := proof.replaced_by:
             yield replace(

@@ -13,12 +13,12 @@ from gradwhy.queries.parameters import ParameterNames, names_of
 from gradwhy.queries.proven import forward_call_at, maybe_at, names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of, position_of
 from gradwhy.queries.roles import role_of, trained_by
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.recording import Need
 from gradwhy.wording.reuse import RECALLED
 
 
@@ -48,7 +48,7 @@ class StepBeforeBackward(Rule[EarlyUpdate]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("update", "saved", "overwrites saved weights"),))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[EarlyUpdate]:
+    def observe(self, event: Event, run: Queries) -> Observed[EarlyUpdate]:
         for crossing in run.crossings_of(Kind.UPDATED):
             (earlier, update, _), now = crossing.spoiled, crossing.graph.backward
             assert update is not None

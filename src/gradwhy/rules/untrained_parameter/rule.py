@@ -22,13 +22,13 @@ from gradwhy.queries.parameters import (
 from gradwhy.queries.prospects import may_be_updated_later
 from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import End, Event, Review
-from gradwhy.trace.facts import Leaf, Optimizer
-from gradwhy.trace.inspections import Need
+from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Frame
+from gradwhy.trace.recording import Need
 
 Reason = Literal["never-stepped", "unregistered", "late", "left-out", "replaced"]
 _ORDER = 3  # after the findings on starved and on fixed parameters, which are more specific
@@ -67,7 +67,7 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
     updates_needed, reports_early = UNTRAINED_STEPS, True
     figure = Figure((("created", "optimizer", "never updated"), ("created", "backward", "never updated")))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Untrained | MadeInForward]:
+    def observe(self, event: Event, run: Queries) -> Observed[Untrained | MadeInForward]:
         if not isinstance(event, End | Review):
             return
         for site, steps, backward in run.idle.remade:

@@ -13,15 +13,15 @@ from gradwhy.queries import graphs
 from gradwhy.queries.offenders import computing_of
 from gradwhy.queries.parameters import ParameterNames, creation_of, names_of
 from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.queries.unreached_inputs import cut_before_an_input, inputs_of, spelling_of
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import Offender
-from gradwhy.trace.inspections import Need
 from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.recording import Need
 
 Reason = Literal["needs-none", "branches-off", "computed", "apart"]
 
@@ -44,12 +44,12 @@ class UnusedInputs(Evidence):
 
 class UnusedInput(Rule[UnusedInputs]):
     name = "unused-input"
-    needs = frozenset({Need.LINES, Need.CUTS})
+    needs = frozenset({Need.LINES, Need.CALLS})
     explains = frozenset({"unreached"})
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure((("made", "needed", "no path from the output"), ("created", "needed", "no path from the output")))
 
-    def observe(self, event: Event, run: Analyses) -> Observed[UnusedInputs]:
+    def observe(self, event: Event, run: Queries) -> Observed[UnusedInputs]:
         if isinstance(event, Crash) and event.offenders and not cut_before_an_input(run.source, event):
             yield _unused(run.source, event)
 

@@ -8,7 +8,8 @@ from gradwhy.queries.parameters import ParameterNames, names_of, network_of
 from gradwhy.queries.reuse import occurrence_of
 from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Frame, Stack
 
 

@@ -14,15 +14,15 @@ from gradwhy.model.words import quoted
 from gradwhy.queries.gradient_fates import Outcome
 from gradwhy.queries.idle_parameters import IdleInPass, sign_of_intent
 from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.wasted_backward.branches import Wasted, blamed_call, is_mixed_in, off_the_way, wasted_branch
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event, Gap, Graph
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import KeepInspecting, NameLeaves, Need
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 _RECURS = 4
 _ORDER_AT_THE_END = 2  # after starved parameters, and before those that were merely forgotten
@@ -40,7 +40,7 @@ class WastedBackward(Rule[Wasted]):
         self._sound: set[tuple[Graph, int, int]] = set()
         self._differentiated: dict[Site, frozenset[Leaf]] = {}  # by each call of `grad(create_graph=True)`
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Wasted]:
+    def observe(self, event: Event, run: Queries) -> Observed[Wasted]:
         if isinstance(event, Gap):
             self._counts = Counter({site: count for site, count in self._counts.items() if site in self._reported})
             self._sound.clear()
@@ -50,13 +50,12 @@ class WastedBackward(Rule[Wasted]):
             self._differentiated[event.backward.site] = event.leaves | kept
         for outcome in run.outcomes:
             if outcome.discarded:
-                yield from self._judge_cleared(outcome)
+                yield from self._judge_cleared(outcome, run)
         for idle in run.idle.in_passes:
             yield from _fixed_networks(idle)
-        if any(site not in self._reported for site in self._counts):
-            yield KeepInspecting()
+        self.is_undecided = any(site not in self._reported for site in self._counts)
 
-    def _judge_cleared(self, outcome: Outcome) -> Observed[Wasted]:
+    def _judge_cleared(self, outcome: Outcome, run: Queries) -> Observed[Wasted]:
         """The evidence on networks that have their own loss, and whose gradients from this one are cleared."""
         site, trained = outcome.backward.site, outcome.trained
         idle = {
@@ -78,7 +77,7 @@ class WastedBackward(Rule[Wasted]):
             after = self._reported[site] = replace(before, count=self._counts[site])
             yield Revision(before, after)
         elif site not in self._reported and self._counts[site] >= _RECURS:
-            yield NameLeaves(wasted)
+            run.recording.find_names(wasted)
             is_a_part = all(is_mixed_in(leaf, trained) for leaf in wasted)
             found = None if is_a_part else wasted_branch(outcome.graph, wasted, branch, self._counts[site])
             found = self._reported[site] = found and replace(found, cleared=Occurrence.at(outcome.cleared_at))

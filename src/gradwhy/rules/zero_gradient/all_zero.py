@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradwhy.operations import PRODUCT_NODES
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 

@@ -6,20 +6,17 @@ from typing import Literal, NamedTuple
 
 from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
-from gradwhy.queries import graphs
-from gradwhy.queries.gradient_map import summands
-from gradwhy.source.resolver import is_torchs_call, origins_at, origins_behind
-from gradwhy.source.workspace import Workspace
+from gradwhy.queries import graphs, terms
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Leaf, Node
-from gradwhy.trace.measurements import Flow
+from gradwhy.trace.facts import Flow, Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
 Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
 _OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied
 _SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
-_BOUNDING = frozenset("clamp clamp_ clamp_min clamp_max clip minimum maximum where relu hardtanh renorm".split())
-_MOST_EXPRESSIONS = 200
+_BOUNDS = (*BOUNDED_NODES, "Minimum", "Maximum", "Where", "Renorm")
+_DEEPEST = 8  # operations between a bound and the difference that it makes zero
 
 
 class DeadEnd(NamedTuple):
@@ -28,11 +25,6 @@ class DeadEnd(NamedTuple):
     site: Site
     kind: str
     reason: Reason
-
-    def is_a_bound(self, source: Workspace) -> bool:
-        """Whether it measures how far values lie from their bounded selves. That is a hinge, and it is satisfied."""
-        behind = origins_behind(origins_at(source, self.site.stack), _MOST_EXPRESSIONS) if self.reason == "same" else ()
-        return any(is_torchs_call(value.file, value.node, _BOUNDING) for value in behind)
 
 
 class Endings:
@@ -62,7 +54,7 @@ class Endings:
     def of_terms(self) -> dict[DeadEnd, set[Leaf]]:
         """The operations at which a whole term of the loss ends, each with the weights that lie behind it."""
         found: dict[DeadEnd, set[Leaf]] = {}
-        places = summands.by_place(self._graph.roots, self._graph.nodes) if self._flow.stops else []
+        places = terms.by_place(self._graph.roots, self._graph.nodes) if self._flow.stops else []
         for place in places:
             stopping = self._where_stopped([summand.chain[0] for summand in place])
             endings = {self._at(node) for node in stopping}
@@ -106,7 +98,19 @@ class Endings:
             return "product"
         is_size = stem_of(kind) in _SIZES and stop.saved_zeros and _is_difference(node.inputs[0])
         is_size &= stem_of(kind) != "Mul" or node.inputs[0] is node.inputs[-1]
-        return "same" if is_size or (kind.startswith(COMPARING_NODES) and node.saves) else None
+        is_same = is_size or (kind.startswith(COMPARING_NODES) and node.saves)
+        return "same" if is_same and not _measures_an_excess(node) else None
+
+
+def _measures_an_excess(node: Node) -> bool:
+    """Whether it measures how far values lie beyond a bound, or from their bounded selves. That is a hinge."""
+    nodes = {node}
+    for _ in range(_DEEPEST):
+        nodes = {child for one in nodes for child in one.inputs if child is not None}
+        if any(one.kind.startswith(_BOUNDS) for one in nodes):
+            return True
+        nodes = {one for one in nodes if not any(child and child.leaf and child.leaf.is_weight for child in one.inputs)}
+    return False
 
 
 def _is_difference(node: Node | None) -> bool:
@@ -128,12 +132,12 @@ def zero_factors(product: Node) -> list[Leaf]:
 
 def _penalties(graph: Graph) -> set[Node]:
     """The nodes whose values go into the loss as they are, or squared. A bound among them is a hinge."""
-    passing = (*summands.SCALES, *summands.REDUCTIONS, *summands.GATHERS, "PowBackward", "View", "Squeeze", "Max")
-    found, pending = set(graph.roots), list(graph.roots)
+    passing = (*terms.SCALES, *terms.REDUCTIONS, *terms.GATHERS, "PowBackward", "View", "Squeeze", "Max")
+    linear, found, pending = terms.linear_part(graph), set(graph.roots), list(graph.roots)
     while pending:
         node = pending.pop()
         children = [child for child in node.inputs if child is not None and child not in found]
-        if node.kind.startswith(passing) and (stem_of(node.kind) != "Sub" or node in graphs.terms(graph)):
+        if node.kind.startswith(passing) and (stem_of(node.kind) != "Sub" or node in linear):
             found.update(children)
             pending += children
     return found

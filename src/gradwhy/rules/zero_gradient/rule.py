@@ -12,21 +12,20 @@ from gradwhy.model.proofs import NoSlope, Proof
 from gradwhy.operations import OPERATIONS
 from gradwhy.queries.parameters import creation_of, leaf_name, names_of
 from gradwhy.queries.proven import names_from, occurrence_at
-from gradwhy.queries.run import Analyses
+from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.zero_gradient.all_zero import AllZero
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import End, Event, Graph, Pass
-from gradwhy.trace.facts import Leaf
-from gradwhy.trace.inspections import FollowGradients, KeepInspecting, NameLeaves, Need, WatchForSlopes
+from gradwhy.trace.events import End, Event, Graph
+from gradwhy.trace.leaves import Leaf, Pass
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
     from gradwhy.rules.zero_gradient.endings import DeadEnd
 
 _ENOUGH = 12  # passes, and as many updates; fewer cannot show "never"
-_MOST_WATCHED = 4  # weights behind one operation, that are read in every step
 
 
 @dataclass(eq=False, repr=False)
@@ -60,21 +59,17 @@ class ZeroGradient(Rule[Flatness]):
         self._excused: set[Leaf] = set()  # their gradient was zero for another reason
         self._all_zero = AllZero()
 
-    def observe(self, event: Event, run: Analyses) -> Observed[Flatness]:
+    def observe(self, event: Event, run: Queries) -> Observed[Flatness]:
         if isinstance(event, Graph):
-            were_all_zero = bool(self._all_zero.weights)
+            self.is_undecided = False
             if self._all_zero.observe(event):
-                yield NameLeaves(self._all_zero.weights)
+                run.recording.find_names(self._all_zero.weights)
             if event.flow is not None and event.roots[0].site is not None:
-                yield from self._follow(event)
-            if self._all_zero.weights:  # nothing learns, so no training is slowed by reading them all
-                yield WatchForSlopes(self._all_zero.weights, waits=True)
-            elif were_all_zero:
-                yield WatchForSlopes(self._witnesses())
+                self._follow(event, run)
         elif isinstance(event, End):
             yield from list(self._conclude(run.source)) or self._if_nothing_learns()
 
-    def _follow(self, graph: Graph) -> Observed[Flatness]:
+    def _follow(self, graph: Graph, run: Queries) -> None:
         assert graph.flow is not None
         if not graph.flow.stops and graph.backward.site not in self._by_call:
             return
@@ -91,13 +86,14 @@ class ZeroGradient(Rule[Flatness]):
         suspects.passes += 1
         for term in suspects.terms.values():
             term.passes, term.last_step = term.passes + 1, graph.backward.step
-        yield FollowGradients({site for site, known in self._by_call.items() if known.terms or known.leaves})
-        yield WatchForSlopes(self._witnesses())
         if suspects.terms or suspects.leaves:
-            if graph.backward.step - min((t.first.step for t in suspects.terms.values()), default=1) <= _ENOUGH:
-                yield KeepInspecting()
+            self.is_undecided = (
+                graph.backward.step - min((t.first.step for t in suspects.terms.values()), default=1) <= _ENOUGH
+            )
             if suspects.passes == _ENOUGH:
-                yield NameLeaves([*suspects.leaves, *(leaf for t in suspects.terms.values() for leaf in t.weights)])
+                run.recording.find_names(
+                    [*suspects.leaves, *(leaf for t in suspects.terms.values() for leaf in t.weights)]
+                )
 
     def _is_suspect(self, leaf: Leaf) -> bool:
         return not leaf.has_slope and leaf not in self._excused
@@ -107,15 +103,11 @@ class ZeroGradient(Rule[Flatness]):
             for ending in dict.fromkeys(suspects.leaves.values()):
                 yield call, ending, [leaf for leaf, own in suspects.leaves.items() if own == ending]
 
-    def _witnesses(self) -> set[Leaf]:
-        by_size = (sorted(leaves, key=lambda leaf: leaf.elements) for _, _, leaves in self._groups())
-        return {leaf for leaves in by_size for leaf in leaves[:_MOST_WATCHED]}
-
     def _conclude(self, source: Workspace) -> Iterator[Flatness]:
         for call, ending, leaves in self._groups():
             meant = [leaf for leaf in leaves if _updates_of(leaf) >= _ENOUGH]
             passes = max(leaf.zero_passes for leaf in leaves)
-            if meant and passes >= _ENOUGH and all(map(self._is_suspect, leaves)) and not ending.is_a_bound(source):
+            if meant and passes >= _ENOUGH and all(map(self._is_suspect, leaves)):
                 zeros = [leaf for leaf in meant if leaf.is_zero and ending.reason == "product"]
                 made = ((leaf_name(leaf), creation_of(source, leaf)) for leaf in zeros)
                 starts = tuple((name, place) for name, place in made if place)
@@ -123,7 +115,7 @@ class ZeroGradient(Rule[Flatness]):
         for call, suspects in self._by_call.items():
             for ending, term in suspects.terms.items():
                 is_long = min(term.passes, term.last_step - term.first.step + 1) >= _ENOUGH
-                if is_long and any(leaf.changed for leaf in term.weights) and not ending.is_a_bound(source):
+                if is_long and any(leaf.changed for leaf in term.weights):
                     yield _evidence(call, ending, list(term.weights), term.passes, True, ())
 
     def _if_nothing_learns(self) -> Iterator[Flatness]:

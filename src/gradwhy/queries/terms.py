@@ -1,4 +1,4 @@
-"""Split a loss as finely as its graph allows, whatever has a name. An edit must answer for every summand."""
+"""Split a loss into its summands, as finely as its graph allows and whatever has a name."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from gradwhy.operations import VALUE_KEEPING_NODES, Gives, Trait, giving, having, nodes_of
-from gradwhy.trace.facts import Leaf, Node
+from gradwhy.trace.events import Graph
+from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Edge
 
 SCALES = (*nodes_of(having(Trait.LINEAR) | {"rsub"}), *VALUE_KEEPING_NODES)
 REDUCTIONS = nodes_of(having(Trait.REDUCES))
 GATHERS = nodes_of((giving(Gives.SUM) | giving(Gives.JOINED)) - {"rsub"})
+_JOINS = nodes_of(giving(Gives.JOINED))
 _DIVISION = nodes_of(["div"])
 _MOST_PLACES = 32  # beyond them a loss counts as one term
 
@@ -28,6 +31,27 @@ def only_operand(node: Node) -> int | None:
     if len(positions) != 1 or not node.kind.startswith(SCALES + REDUCTIONS):
         return None
     return None if node.kind.startswith(_DIVISION) and positions[0] else positions[0]
+
+
+def linear_part(graph: Graph) -> set[Node]:
+    """The nodes that the loss is a weighted sum of, with the sums between. It ends where a batch is reduced."""
+    found, pending = set(graph.roots), list(graph.roots)
+    while pending:
+        node = pending.pop()
+        children = [child for child in node.inputs if child is not None]
+        goes_on = only_operand(node) is not None
+        if goes_on and node.kind.startswith(REDUCTIONS):
+            goes_on = children[0].kind.startswith(_JOINS)
+        if goes_on or node.kind.startswith(GATHERS):
+            pending += [child for child in children if child not in found]
+            found.update(children)
+    return found
+
+
+def sums_of_numbers(graph: Graph) -> list[Node]:
+    """The nodes that add the terms of a loss, newest first."""
+    nodes = linear_part(graph) if graph.scalar else ()
+    return [node for node in graph.nodes if node in nodes and node.kind.startswith(GATHERS)]
 
 
 def _summand(edge: Edge, top: Node) -> Summand:

@@ -1,0 +1,37 @@
+"""What the rules may read of the recorder. `trace.recording.Recording` says what each method gives."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+
+from gradwhy.monitor.inspection import Inspection
+from gradwhy.monitor.lifetimes import Lifetimes
+from gradwhy.monitor.stalls import Stalls
+from gradwhy.observe import naming
+from gradwhy.record.records import Records
+from gradwhy.trace.facts import EmptyRead
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.recording import Piles
+
+_NAMINGS = 32  # searches of the heap, in a whole run
+
+
+class LiveRecording:
+    def __init__(self, records: Records, inspection: Inspection, lifetimes: Lifetimes, stalls: Stalls | None) -> None:
+        self._records, self._lifetimes, self._namings = records, lifetimes, 0
+        self.history, self.optimizers = records.history, records.optimizers
+        self.with_holders, self.saved_bytes = inspection.with_holders, inspection.weigh
+        self.live_passes, self.retained_graphs = lifetimes.live_passes, lifetimes.census
+        self.stalls = stalls.present if stalls else list
+
+    def find_names(self, leaves: Collection[Leaf]) -> None:
+        if self._namings < _NAMINGS and any(leaf.name is None for leaf in leaves):
+            self._namings += 1
+            naming.name_leaves(sys._getframe(), self._records.leaves, self._records.namespace)
+
+    def piles(self) -> Piles:
+        return self._records.stamps.piles()._replace(retained_graphs=self._lifetimes.retained_graphs)
+
+    def empty_reads(self) -> list[EmptyRead]:
+        return list(self._records.empty_reads.values())

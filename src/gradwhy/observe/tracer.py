@@ -1,0 +1,349 @@
+"""Trace the program's calls of torch, in the steps whose nodes are stamped."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import count, islice
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from gradwhy.hooks import compiling, function_mode, torch_api
+from gradwhy.hooks.guard import Guard
+from gradwhy.observe.gradient_uses import GradientUses
+from gradwhy.operations import Gives, Trait, giving, having, is_write_name
+from gradwhy.record.records import Records
+from gradwhy.record.stamps import Stamp
+from gradwhy.trace.calls import Call, Trace, Value
+from gradwhy.trace.places import Site
+
+_MOST_CALLS = 50_000  # in a step; and in a window, before the links to earlier steps are dropped
+_MOST_IDLE_CALLS = 10_000  # in a row that make no graph, as in a validation; the next node ends the rest
+_MOST_NUMBERS = 4096
+_MOST_NODES = 20_000  # that are searched behind a tensor which was made unseen
+_ITEMS = 64  # of a list that does not begin with a tensor
+_FACTS = giving(Gives.FACT) | {"is_leaf", "grad_fn", "is_sparse", "is_nested", "layout", "stride", "is_contiguous"}
+_EXPORTS = giving(Gives.NUMBERS) | {"__array__"}
+_PLAIN = frozenset({int, bool, str, slice, type(None), type(...), torch.dtype, torch.device, torch.Size})
+_Tensor, _is_grad_enabled = torch.Tensor, torch.is_grad_enabled
+
+Wrote = Callable[[torch.Tensor, str, FrameType], None]
+
+
+class _Function(NamedTuple):
+    name: str
+    operands: slice  # the arguments whose values it reads
+    writes: bool  # to its first argument
+    is_method: bool
+
+
+def _describe(function: Any) -> _Function | None:
+    """None for one that only tells a fact about a tensor."""
+    name = getattr(function, "__name__", "")
+    if is_property := name in ("__get__", "__set__"):
+        name = "set_" * (name == "__set__") + getattr(function.__self__, "__name__", "")
+    name = name.partition(".")[0]  # `torch.ops` adds the overload
+    if name in _FACTS:
+        return None
+    operands = slice(None)
+    if name.endswith("_like") or name == "new" or name.startswith("new_"):
+        operands = slice(1, None)
+    elif name in having(Trait.RECEIVER_ONLY):
+        operands = slice(1)
+    writes = is_write_name(name) or name in ("__setitem__", "detach_")
+    return _Function(name, operands, writes, is_property or getattr(function, "__objclass__", None) is not None)
+
+
+class Tracer:
+    def __init__(self, records: Records, guard: Guard, wrote: Wrote) -> None:
+        """`wrote` hears of the writes that are no method calls, and that so no interceptor sees."""
+        self._records, self._guard, self._wrote = records, guard, wrote
+        self.gradient_uses = GradientUses()
+        self._is_wanted = False
+        self._modes: weakref.WeakSet[function_mode.Mode] = weakref.WeakSet()
+        self._functions: dict[Any, _Function | None] = {}
+        self._dtypes: dict[torch.dtype, str] = {}
+        self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
+        self._numbers: dict[int, tuple[float, Value]] = {}
+        self._results: dict[Site, Value] = {}
+        self._switches: dict[
+            function_mode.Mode, tuple[Site | None, Site | None]
+        ] = {}  # the present, and the one before
+        self._order = count()
+        self._step = self._since = self._last_pass = 0
+        self._calls = self._linked = self._idle = 0
+        self.sites: frozenset[Site] = frozenset()  # of the last traced step
+
+    def attend(self, wanted: bool) -> None:
+        """A thread joins with its next `follow`. So what a program does before it has a model is not traced."""
+        if wanted and self._records.ledger.passes:
+            self._is_wanted = True
+            self.follow()
+        elif self._is_wanted and not wanted:
+            self._rest()
+            self._forget()
+        self._is_wanted = wanted
+
+    def stop(self) -> None:
+        self.attend(False)
+
+    def follow(self) -> None:
+        """Trace this thread, which has shown that it trains."""
+        self._idle, mode = 0, function_mode.here.mode
+        if mode.listener is not self and self._is_wanted and self._calls < _MOST_CALLS:
+            self._modes.add(mode)
+            if _is_grad_enabled():
+                self._switches.pop(mode, None)
+            mode.listen(self)
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._is_wanted or function_mode.is_on_anywhere()
+
+    def rest_here(self) -> None:
+        """Until the next `follow`. An optimizer's own calls tell nothing."""
+        function_mode.here.mode.listen(None)
+
+    def _rest(self) -> None:
+        for mode in list(self._modes):
+            if mode.listener in (self, None):
+                mode.listener = None
+                mode.forget()
+        function_mode.here.mode.settle()
+
+    def _forget(self) -> None:
+        self._values.clear()
+        self._numbers.clear()
+        self._results.clear()
+        self._switches.clear()
+        self._calls = self._linked = 0
+
+    def release(self, tensor: torch.Tensor) -> None:
+        """Drop our weak reference: `swap_tensors` refuses a tensor that has one."""
+        self._values.pop(id(tensor), None)
+
+    @property
+    def switch(self) -> Site | None:
+        """Where this thread was seen to switch gradients off."""
+        return self._switches.get(function_mode.here.mode, (None, None))[0]
+
+    def before(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
+        try:
+            try:
+                known = self._functions[function]
+            except KeyError:
+                known = _describe(function)
+                self._functions |= {function: known} if len(self._functions) < _MOST_CALLS else {}
+            if known is None or self._guard.quiet or torch_api.is_tracing():
+                return None
+            self._calls += 1
+            self._idle += 1
+            if self._calls > _MOST_CALLS or self._idle > _MOST_IDLE_CALLS:
+                function_mode.here.mode.listener = None
+                return None
+            with torch_api.without_overrides():
+                return self._begin(known, args, kwargs, frame)
+        except Exception as error:
+            self._guard.fail(error)
+            return None
+
+    def _begin(self, known: _Function, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
+        records, name = self._records, known.name
+        if name == "_set_grad_enabled":
+            return self._note_switch(args[0], frame)
+        call = Call(name, records.sites.at(frame), (), records.ledger.tick, next(self._order))
+        call.autocast = torch_api.is_autocast()
+        if not _is_grad_enabled():
+            call.grad_enabled, call.switch, call.in_function = False, self.switch, torch_api.inside_function()
+        inputs: list[Value] = []
+        self._gather(args[known.operands], call, inputs)
+        written = args[0] if known.writes and args else None
+        if kwargs:
+            self._gather([value for key, value in kwargs.items() if key != "out"], call, inputs)
+            written = kwargs.get("out", kwargs.get("input") if known.writes and not args else written)
+        call.inputs = tuple(inputs)
+        if written is None:
+            return call, ()
+        targets = [one for one in torch_api.as_tuple(written) if isinstance(one, _Tensor)]
+        for tensor in targets if not known.is_method else ():
+            self._guard.note(self._wrote, tensor, name, frame)
+        return call, [(tensor, self.value_of(tensor, call)) for tensor in targets]
+
+    def _note_switch(self, enabled: bool, frame: FrameType) -> None:
+        mode = function_mode.here.mode
+        present, earlier = self._switches.get(mode, (None, None))
+        if enabled:
+            self._switches[mode] = None, present or earlier
+        elif _is_grad_enabled():
+            ends_a_block = frame.f_code.co_name == "__exit__"  # of `enable_grad`
+            self._switches[mode] = earlier if ends_a_block else self._records.sites.at(frame), None
+
+    def _gather(self, items: Iterable[Any], call: Call, inputs: list[Value], depth: int = 2) -> None:
+        for item in items:
+            cls = type(item)
+            if issubclass(cls, _Tensor):
+                value = self.value_of(item, call)
+                value.is_used = True
+                inputs.append(value)
+            elif cls is list or cls is tuple:
+                if item and depth:
+                    self._gather(item if isinstance(item[0], _Tensor) else item[:_ITEMS], call, inputs, depth - 1)
+            elif cls is float and (number := self._numbers.get(id(item))):
+                number[1].is_used = True
+                inputs.append(number[1])
+            elif cls not in _PLAIN:
+                call.takes_numbers = True
+
+    def after(self, noted: Any, result: Any) -> None:
+        try:
+            with torch_api.without_overrides():
+                self._end(noted[0], noted[1], result)
+        except Exception as error:
+            self._guard.fail(error)
+
+    def _end(self, call: Call, written: Sequence[tuple[Any, Value]], result: Any) -> None:
+        made: list[Value] = []
+        if written:
+            self._rewrite(call, written)
+        elif call.name == "grad":
+            if isinstance(result, _Tensor):
+                self.gradient_uses.note_read(self._bind(result, self._new(result, None)), call.site)
+            return
+        elif isinstance(result, _Tensor):
+            made = self._made(result, call)
+        elif call.name in _EXPORTS and call.inputs:
+            made = [Value(call, None, "float" if not call.inputs[0].is_discrete else "int")]
+            self._results[call.site] = made[0]
+            if type(result) is float and len(self._numbers) < _MOST_NUMBERS:
+                self._numbers[id(result)] = result, made[0]
+        elif isinstance(result, tuple | list):
+            made = [value for item in result if isinstance(item, _Tensor) for value in self._made(item, call)]
+        if self.gradient_uses.sources:
+            self.gradient_uses.note_call(call, [value for _, value in written], made)
+
+    def _made(self, tensor: torch.Tensor, call: Call) -> list[Value]:
+        known = self._values.get(id(tensor))
+        if known is not None and known[1] in call.inputs:  # it was handed on as it is
+            return []
+        value = self._results[call.site] = self._bind(tensor, self._new(tensor, call))
+        return [value]
+
+    def _rewrite(self, call: Call, written: Sequence[tuple[torch.Tensor, Value]]) -> None:
+        for tensor, before in written:
+            if before.leaf is None:  # a weight stays the same leaf
+                value = self._results[call.site] = self._bind(tensor, self._new(tensor, call, is_fresh=False))
+                base = torch_api.base_of(tensor)
+                if base is not None and (whole := self.value_of(base, call)).leaf is None:
+                    joined = Call("copy_", call.site, (whole, value), call.tick, call.number, call.grad_enabled)
+                    self._bind(base, self._new(base, joined, is_fresh=False))
+
+    def _new(self, tensor: torch.Tensor, call: Call | None, is_fresh: bool = True) -> Value:
+        dtype = self._dtypes.get(tensor.dtype) or self._dtypes.setdefault(tensor.dtype, str(tensor.dtype)[6:])
+        value = Value(call, () if tensor.is_nested else tensor.shape, dtype)
+        if tensor.requires_grad:
+            value.requires_grad = True
+            if not tensor.is_leaf if is_fresh else torch_api.quiet_grad_fn(tensor) is not None:
+                value.has_graph = True
+            elif call is None or call.grad_enabled or not any(one.requires_grad for one in call.inputs):
+                self._guard.note(self._track, tensor, value)  # else it is a view, which keeps its base's flag
+        elif call is None and (tracked := self._records.leaves.find(tensor)):
+            value.leaf = tracked.fact
+        return value
+
+    def _track(self, tensor: torch.Tensor, value: Value) -> None:
+        value.leaf = self._records.leaves.track(tensor).fact
+
+    def _bind(self, tensor: torch.Tensor, value: Value) -> Value:
+        key, values = id(tensor), self._values
+        # A callback written in C: Ctrl-C inside a Python one would be swallowed.
+        values[key] = weakref.ref(tensor, partial(values.pop, key)), value
+        return value
+
+    def known(self, item: object) -> Value | None:
+        """The value of a tensor or of a number, if a traced call made it or used it."""
+        entry = self._values.get(id(item)) or self._numbers.get(id(item))
+        return entry[1] if entry else None
+
+    def value_of(self, tensor: torch.Tensor, user: Call) -> Value:
+        entry = self._values.get(id(tensor))
+        value = entry[1] if entry else None
+        if value is None or value.requires_grad is not tensor.requires_grad:
+            value = self._meet(tensor, value, user)
+        elif value.call is not None and value.call.in_function and not user.in_function:
+            value = self._meet(tensor, value, user)
+        if value.leaf is not None and "module" in user.site.via:
+            value.leaf.was_called = True
+        return value
+
+    def _meet(self, tensor: torch.Tensor, before: Value | None, user: Call) -> Value:
+        """A tensor that was made unseen, or whose flag or graph has changed unseen."""
+        if type(tensor) is not _Tensor and compiling.is_compiling():
+            return Value(None, ())
+        value = self._new(tensor, None, is_fresh=False)
+        if value.has_graph:
+            node = torch_api.quiet_grad_fn(tensor)
+            stamp = node.metadata.get(torch_api.STAMP_KEY)
+            site, tick = (stamp.site, stamp.interval.tick) if type(stamp) is Stamp else (user.site, -1)
+            inputs = (*self._behind(node, user), *_given_to_function(before))
+            value.call = Call("apply", site, inputs, tick, user.number)
+        elif before is not None and before.call is not None and before.call.in_function:
+            value = before
+        elif before is not None and before.call is not None:
+            value.call = Call("requires_grad_", before.call.site, (before,), user.tick, user.number)
+            before.is_used = True
+        return self._bind(tensor, value)
+
+    def _behind(self, node: torch_api.AutogradNode, user: Call) -> Iterable[Value]:
+        """By autograd's graph: the leaves and the traced results from which a node was computed."""
+        pending, seen = [node], {node}
+        for live in islice(pending, _MOST_NODES):
+            stamp = live.metadata.get(torch_api.STAMP_KEY)
+            if torch_api.type_of(live).is_leaf:
+                yield self.value_of(live.variable, user)
+            elif type(stamp) is Stamp and stamp.call is not None:
+                yield Value(stamp.call, (), "float", True, None, True)
+            else:
+                edges = live.next_functions
+                torch_api.free_without_recursion(live, edges)
+                fresh = {child for child, _ in edges if child is not None} - seen
+                seen |= fresh
+                pending += fresh
+
+    def trace_of(self, roots: Iterable[object], site: Site) -> Trace | None:
+        """Before a pass. None unless some of its forward pass was traced."""
+        ledger = self._records.ledger
+        if ledger.step != self._step:
+            self._step, self._since = ledger.step, self._last_pass
+        self._last_pass = ledger.tick
+        results = {at: value for at, value in self._results.copy().items() if value.call.tick >= self._since}  # type: ignore[union-attr]
+        self._results, is_whole = results, self._calls <= _MOST_CALLS
+        self._linked, self._calls = self._linked + self._calls, 0
+        if not self._is_wanted or not is_whole or not results:
+            return None
+        call = Call("backward", site, (), ledger.tick, next(self._order))
+        self.sites = frozenset(results)
+        losses = tuple(self.value_of(root, call) for root in roots if isinstance(root, _Tensor))
+        return Trace(losses, tuple(results.values()), self._since)
+
+    def after_pass(self, trace: Trace, site: Site, gradients: Any) -> None:
+        """`gradients` are the results of `grad()`, which the engine has made unseen."""
+        call = Call("grad", site, trace.losses, self._records.ledger.tick, next(self._order))
+        for gradient in filter(torch.is_tensor, gradients or ()):
+            self._made(gradient, call)
+        self._numbers.clear()
+        if self._linked > _MOST_CALLS and not gradients:
+            self._forget()
+
+
+def _given_to_function(result: Value | None) -> Iterable[Value]:
+    """What the `forward` of a custom `Function` has read, to make this result."""
+    pending, seen = [result] if result else [], set()
+    for value in pending:
+        if value.call is None or not value.call.in_function:
+            yield value
+        elif value.call not in seen:
+            seen.add(value.call)
+            pending += value.inputs

@@ -1,0 +1,66 @@
+"""What is recorded for the selected rules, and what they may read of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from gradwhy.trace.events import Graph, History
+from gradwhy.trace.facts import EmptyRead, Node, Pile, RetainedGraphs
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass
+from gradwhy.trace.places import Site
+from gradwhy.trace.stalls import Stall
+
+
+class Need(Enum):
+    """Work that is done only if a selected rule asks for it. The ledger and the windows are always there."""
+
+    LINES = auto()  # the user's line of each node
+    WRITES = auto()  # `History.writes`
+    CALLS = auto()  # `Graph.trace` and `Node.call`
+    GRADIENTS = auto()  # `Cleared` and `Read` events, and from them `Queries.outcomes` and `uses`
+    LIFETIMES = auto()  # `live_passes` and `piles`, and a window when a loss stays alive
+    CROSSINGS = auto()  # `Queries.crossings` where nothing crashes
+    IDLE_PARAMETERS = auto()  # `Queries.idle`
+    FINITE = auto()  # `NotFinite` events, and crashes of the kind "non-finite"
+    SLOPES = auto()  # `Graph.flow` for the first pass of each call
+    STALLS = auto()  # `stalls`
+
+
+class Piles(NamedTuple):
+    by_site: dict[Site, Pile]
+    entered: list[Site]  # the sites through whose results a pass did go
+    retained_graphs: Sequence[RetainedGraphs] = ()  # as they were while such results piled up
+
+
+class Recording(Protocol):
+    """What is too costly to put into every event. Asking changes nothing that is recorded."""
+
+    def history(self) -> History:
+        """A copy of the ledger."""
+
+    def optimizers(self) -> list[Optimizer]: ...
+
+    def find_names(self, leaves: Collection[Leaf]) -> None:
+        """Fill in the names of these leaves, while the program still has them. It searches the heap."""
+
+    def with_holders(self) -> Graph:
+        """The present `Graph` event with the names that hold tensors, and lines for all nodes. It searches the heap."""
+
+    def retained_graphs(self) -> list[RetainedGraphs]:
+        """The graphs that the program's variables hold, the heaviest first. It searches the heap."""
+
+    def saved_bytes(self, nodes: Collection[Node]) -> int:
+        """What these nodes of the present `Graph` have saved, without the weights."""
+
+    def live_passes(self, own_step: bool = False) -> list[Pass]:
+        """The inspected passes of whose graph a part still exists; with `own_step`, a part that their step made."""
+
+    def piles(self) -> Piles: ...
+
+    def empty_reads(self) -> list[EmptyRead]:
+        """The places that were seen, in windows, to read the `.grad` of a computed tensor."""
+
+    def stalls(self) -> list[Stall]:
+        """The weights that their optimizers have left unchanged until now. It reads them, if there are any."""
