@@ -26,7 +26,7 @@ LATE = (
 import sys
 def note(frame, event, called):
     is_ours = frame.f_code.co_filename.endswith(("gradients.py", "zeros.py"))
-    if event == "c_call" and is_ours and called.__name__ in ("any", "item"):
+    if event == "c_call" and is_ours and called.__qualname__ in ("Tensor.any", "Tensor.item"):
         waits.append(called)
 sys.setprofile(note)
 """

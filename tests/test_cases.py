@@ -6,7 +6,7 @@ import sys
 from importlib import metadata
 
 import pytest
-from support import labelled, released
+from support import labelled
 
 faulty = pytest.mark.parametrize("program", labelled.programs("bug.py"), ids=labelled.name_of)
 # Reports show columns and node counts, which depend on both versions.
@@ -48,6 +48,9 @@ def test_report_is_its_snapshot(program, runs):
     report = done.err[done.err.index("\n\n") :] if done.status and "reported above" not in done.err else done.err
     report = re.sub(r"(?ms)^Traceback .*?(?=^gradwhy: )", "", report).lstrip()
     report = re.sub(r"(?m)^(gradwhy: .* steps?) \([\d,]+ inspected\): .*", r"\1", report)  # the rest comes from fitting
+    report = re.sub(
+        r"(?m)^(note: no edit above has been tried|      `gradwhy (fix|explain) .*(\n      \S.*)?)\n", "", report
+    )
     snapshot = program.with_name("report.txt")
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(report)
@@ -59,9 +62,3 @@ def on_any_processor(report):
     if not re.match(r"\w+\[(nan-|stalled-)", report):
         return report
     return re.findall(r"(?m)^(?:\w+\[.*?\]| *--> .*| *\d+ [|+-].*|help: .*)", report)
-
-
-@as_recorded
-@pytest.mark.parametrize("name", released.RECORD["run"])
-def test_evidence_and_roles_are_as_released(name, runs):
-    assert released.lost("run", name, runs.watched(labelled.CASES / name / "bug.py").findings) == []

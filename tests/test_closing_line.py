@@ -74,14 +74,9 @@ def test_the_first_and_the_last_loss_are_the_programs_own(project, steps, scaled
     )
 
 
-def test_the_json_has_the_same_counts_beside_the_released_key(project):
+def test_the_json_has_the_same_counts(project):
     summary = closing(project, NET + RUNS["frozen"][0] + LOOP)[1]
-    assert [summary[key] for key in ("weights", "weights_changed", "weights_frozen", "parameters_trained")] == [
-        24,
-        12,
-        12,
-        2,
-    ]
+    assert [summary[key] for key in ("weights", "weights_changed", "weights_frozen")] == [24, 12, 12]
 
 
 LARGE = """

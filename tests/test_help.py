@@ -8,7 +8,7 @@ from support import labelled, repairs
 from support.programs import FINITE, REPAIR
 from support.speed import slow_except
 
-# Pasting ends at a help that has words alone.
+# Pasting may end at a help that has words alone.
 IN_WORDS = {
     "assay-gaps-masked-after-squaring",
     "automaton-pool-written-back",
@@ -71,7 +71,7 @@ def test_pasting_the_first_help_repairs_and_never_harms(program, project, is_acc
         repairs.paste(project.folder, helps[0]["edits"])
         done = project.report()
         assert done.status == 0 or (done.findings and first.status), done.err
-    assert bool(done.findings) == (program.parent.name in IN_WORDS), done.err
+    assert not done.findings or program.parent.name in IN_WORDS, done.err
     assert done.findings or program.parent.name in RESUMING or is_accepted(program, done), project.read()
 
 

@@ -92,7 +92,7 @@ def test_stepping_through_cells_is_quiet(kernel):
 
 
 def test_unloading_removes_every_hook(kernel):
-    check = "'detach' in vars(torch.Tensor) and type(vars(torch.Tensor)['detach']).__module__.startswith('gradwhy')"
+    check = "'copy_' in vars(torch.Tensor) and type(vars(torch.Tensor)['copy_']).__module__.startswith('gradwhy')"
     state = (
         f"print({check}, torch._C.is_anomaly_enabled(), hasattr(torch.autograd._engine_run_backward, '__wrapped__'))"
     )

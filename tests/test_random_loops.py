@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
+from support.programs import RULES
 from support.projects import Project
-from support.released import RULES
 
 BLAME = "  # to blame"
 

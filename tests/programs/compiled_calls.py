@@ -40,6 +40,7 @@ CALLS = {
     "Module.eval": "spare.eval(); y = spare(y)",
     "Optimizer.zero_grad": "idle.zero_grad()",
     "Optimizer.add_param_group": "torch.optim.SGD(spare.parameters(), 0.1)",
+    "Optimizer.load_state_dict": "idle.load_state_dict(idle.state_dict())",
     "Optimizer.step": "optimizer.step()",
     "LRScheduler._initial_step": "torch.optim.lr_scheduler.StepLR(idle, 5)",
     "DataLoader.__iter__": "y = y + sum(batch for batch in loader)",

@@ -82,3 +82,10 @@ while True:
     objective().backward()
     optimizer.step()
 """
+
+# Those of the first release.
+RULES = [
+    *("carried-state", "accumulated-loss", "stale-precompute", "shared-graph", "growing-graph"),
+    *("step-before-backward", "inplace-write", "severed-graph", "untrained-parameter", "starved-parameter"),
+    *("stale-gradient", "held-graph", "needless-retain", "wasted-backward"),
+]

@@ -96,9 +96,7 @@ class Watching:
         records, inspection = self.recorder.records, self.recorder.inspection
         ledger = records.ledger
         steps = ledger.step if ledger.updates else 0
-        summary = Summary(
-            steps, ledger.passes, ledger.updates, inspection.passes, records.leaves.trained, inspection.largest
-        )
+        summary = Summary(steps, ledger.passes, ledger.updates, inspection.passes, inspection.largest)
         summary.inspected_steps, summary.updates_needed = min(steps, inspection.steps), self.dispatch.updates_needed
         if found := self.recorder.main_loss():
             plan, is_alone = found

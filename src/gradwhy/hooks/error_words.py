@@ -57,6 +57,11 @@ def crash_kind(error: BaseException) -> CrashKind | None:
     return next((kind for kind, words in _WORDS.items() if re.search(words, str(error))), None)
 
 
+def is_about_a_stale_view(error: BaseException) -> bool:
+    """Whether a result of `unbind`, `split` or `chunk` was used after a write to the whole."""
+    return "view of its base has been modified inplace" in str(error)
+
+
 def is_anomaly_error(error: BaseException) -> bool:
     return type(error) is RuntimeError and "returned nan values in its" in str(error)
 

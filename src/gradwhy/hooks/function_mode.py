@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from types import FrameType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -191,6 +191,17 @@ class _Hiding:
 
 
 _hiding = _Hiding()
+
+
+def is_ours(code: CodeType) -> bool:
+    """Whether a frame of this code only stands between a traced call and its caller."""
+    return code.co_name == STAND_IN or code is Mode.__torch_function__.__code__
+
+
+def caller_of(frame: FrameType) -> FrameType:
+    while frame.f_back is not None and is_ours(frame.f_code):
+        frame = frame.f_back
+    return frame
 
 
 def is_on_anywhere() -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gradwhy.hooks import clock
-from gradwhy.hooks.error_words import crash_kind, overwritten_in
+from gradwhy.hooks.error_words import crash_kind, is_about_a_stale_view, overwritten_in
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.torch_api import (
     AutogradNode,
@@ -105,6 +105,8 @@ class SavedTensors:
             except RuntimeError as error:
                 described = overwritten_in(str(error))
                 stored = [getattr(raw, "data", None) for raw in raws]
+                if is_about_a_stale_view(error) and isinstance(view := stored[0], torch.Tensor):
+                    described = Overwritten(tuple(view.shape), view._version, 0)
                 matching = tuple(
                     tensor
                     for tensor in stored

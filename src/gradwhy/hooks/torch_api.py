@@ -239,6 +239,10 @@ def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
     return vars(module).get("_parameters", {})  # type: ignore[no-any-return]
 
 
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    return vars(module).get("_buffers", {})  # type: ignore[no-any-return]
+
+
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 

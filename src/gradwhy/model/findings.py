@@ -124,7 +124,6 @@ class Summary:
     passes: int = 0
     updates: int = 0
     inspected_passes: int = 0
-    parameters_trained: int = 0
     graph_nodes: int = 0
     suppressed: int = 0
     recording_failed: bool = False
@@ -160,7 +159,6 @@ class Summary:
         self.passes += other.passes
         self.updates += other.updates
         self.inspected_passes += other.inspected_passes
-        self.parameters_trained = max(self.parameters_trained, other.parameters_trained)
         self.parameters_not_finite = max(self.parameters_not_finite, other.parameters_not_finite)
         if (other.weights_learning, other.weights) > (self.weights_learning, self.weights):
             vars(self).update((key, value) for key, value in vars(other).items() if key.startswith("weights"))

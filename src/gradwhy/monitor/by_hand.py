@@ -47,7 +47,7 @@ class UpdatesByHand:
         tensor = tracked.tensor()
         if not (leaf.got_gradient or is_anothers) and tensor is not None and tensor.is_leaf:
             if torch_api.read_grad(tensor) is not None:
-                records.leaves.note_trained(leaf)
+                leaf.got_gradient = True
 
     def _is_inside_a_step(self, leaf: Leaf, site: Site) -> bool:
         """Whether a write moves an input, as an attack does, while an optimizer does the training."""

@@ -7,12 +7,8 @@ import weakref
 from collections import deque
 from collections.abc import Hashable, Sequence
 
-import torch
-
-from gradwhy.hooks import compiling, torch_api
+from gradwhy.hooks import torch_api
 from gradwhy.hooks.guard import Guard
-from gradwhy.hooks.interception import intercept
-from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode
 from gradwhy.monitor.outlet import Outlet
@@ -47,14 +43,8 @@ class Lifetimes:
         self.retained_graphs: list[RetainedGraphs] = []
         self._weighings: set[tuple[int, int]] = set()
 
-    def install(self, patches: Patches, saved: SavedTensors) -> None:
+    def install(self, saved: SavedTensors) -> None:
         self._saved, self._records.stamps.piled_up = saved, self._weigh_the_pile
-        if self.wanted:
-            compiling.until_compiling(patches, self._watch_evaluation)
-
-    def _watch_evaluation(self, patches: Patches) -> None:
-        """One that forgot `no_grad` makes nodes; one that did not costs nothing to watch."""
-        intercept(patches, self._guard, torch.nn.Module, "eval", lambda *_: self._windows.request("evaluation"))
 
     def note_unusual(self, shape: tuple[Shape, bool]) -> None:
         """More nodes than usual, or a rare call, may be a validation that keeps its graphs."""

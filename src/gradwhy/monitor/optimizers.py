@@ -143,8 +143,15 @@ class Optimizers:
         fact.updates += 1
         self.stepping[get_ident()] = Stepping(tracked, id(frame), site, fact.last_update)
         self._guard.stepping.add(get_ident())
-        if torch_api.read_grad(sentinel) is None:
+        gradient = torch_api.read_grad(sentinel)
+        if gradient is None:
             self._windows.request("no gradient")
+        elif type(gradient) is torch.Tensor:
+            # A gradient is written equally often in each step, until the program clears it otherwise or not at all.
+            version, (before, writes) = torch_api.version_of(gradient), tracked.gradient_writes
+            tracked.gradient_writes = version, None if before is None else version - before
+            if writes is not None and writes != version - (before or 0):
+                self._windows.request("gradients are cleared otherwise")
 
     def _before_step(self, optimizer: torch.optim.Optimizer, has_closure: bool, frame: FrameType) -> None:
         records = self._records
@@ -156,7 +163,7 @@ class Optimizers:
             records.leaves.count_idle(tracked)
             return
         stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), records.sites.at(frame.f_back))
-        stepping.began = records.ledger.tick
+        stepping.began, tracked.gradient_writes = records.ledger.tick, (None, None)
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
             self._weights.meet((member.fact, tensor) for member, tensor in _living(tracked))

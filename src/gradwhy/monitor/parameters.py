@@ -81,7 +81,7 @@ class Parameters:
         leaf = (records.leaves.find(parameter) or records.leaves.track(parameter)).fact
         self._windows.request("frozen or unfrozen")
         if not parameter.requires_grad:
-            leaf.unfrozen_after = records.ledger.tick
+            leaf.was_frozen = True
         else:
             site = records.site_of(frame)
             leaf.frozen_at, leaf.times_frozen = site, 1 + leaf.times_frozen * (leaf.frozen_at is site)

@@ -199,6 +199,7 @@ class Passes:
 
         kind = error_words.crash_kind(error)
         kind = "in-backward" if kind in (None, "none-used") else kind
+        kind = "overwritten" if error_words.is_about_a_stale_view(error) else kind  # here it is a saved one
         gather = partial(
             crash_in_backward, self.records, self.inspection.saved, running, kind, error, frame, self.windows.tracer
         )

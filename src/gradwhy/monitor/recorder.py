@@ -126,7 +126,7 @@ class Recorder:
         self._optimizers.install(patches, self._limit)
         self._writes.install(patches)
         self._parameters.install(patches)
-        self._lifetimes.install(patches, self.inspection.saved)
+        self._lifetimes.install(self.inspection.saved)
         self.replays.install(patches, self.guard)
         watch_loaders(patches, self.records, self.guard)
         if self.mapper:

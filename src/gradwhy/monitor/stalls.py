@@ -47,6 +47,7 @@ class Pace:
 
     peak: float = 0.0
     moved_at: float = math.inf  # the lowest rate that was seen to change a weight, or to find no gradient
+    loaded_at: Site | None = None  # the `load_state_dict` that replaced a rate above 0, unless one has come back
     by_rate: Standing | None = None
     by_rounding: Standing | None = None
     schedulers: list[tuple[Site, weakref.ref[Any]]] = field(default_factory=list)
@@ -59,6 +60,12 @@ class Stalls:
 
     def install(self, patches: Patches, guard: Guard) -> None:
         intercept(patches, guard, torch.optim.lr_scheduler.LRScheduler, torch_api.FIRST_RATE, self._scheduled)
+        intercept(patches, guard, torch.optim.Optimizer, "load_state_dict", self._loads)
+
+    def _loads(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
+        tracked = self._records.leaves.optimizer(optimizer)
+        if any(_number(group.get("lr")) for group in optimizer.param_groups):
+            self._pace_of(tracked.fact).loaded_at, tracked.due = self._records.sites.at(frame), 0
 
     def _scheduled(self, scheduler: Any, name: str, frame: FrameType) -> None:
         optimizer = vars(scheduler).get("optimizer")
@@ -84,7 +91,7 @@ class Stalls:
         if not known or len(known) < len(rates):
             return
         rate = max(known)
-        pace.peak = max(pace.peak, rate)
+        pace.peak, pace.loaded_at = max(pace.peak, rate), None if rate else pace.loaded_at
         if rate > _COLLAPSED * pace.peak:
             pace.by_rate, pace.moved_at = None, math.inf
         elif pace.by_rate is None and (rate < pace.moved_at / 4 or fact.updates <= _SETTLED):
@@ -118,7 +125,9 @@ class Stalls:
             return None
         fed = sum(torch_api.read_grad(t) is not None for group in optimizer.param_groups for t in group["params"])
         first_rate = max(_number(group.get("initial_lr")) or 0.0 for group in optimizer.param_groups)
-        stall = Stall(fact, reason, fact.last_update, 0, spacings, fed, max(rates), pace.peak, first_rate, None)
+        stall = Stall(
+            fact, reason, fact.last_update, 0, spacings, fed, max(rates), pace.peak, first_rate, None, pace.loaded_at
+        )
         return Standing(stall, fact.updates, checksums)
 
     def _compare(self, fact: Optimizer, pace: Pace, standing: Standing) -> None:

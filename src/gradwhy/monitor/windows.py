@@ -5,8 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
+import torch
+
 from gradwhy.hooks import compiling, torch_api
 from gradwhy.hooks.guard import Guard
+from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.tracer import Tracer
@@ -31,7 +34,12 @@ class Windows:
     def install(self, patches: Patches) -> None:
         if Need.LINES in self._records.needs:
             self._node_hook = torch_api.CreationHook(patches, self._stamp)
+        compiling.until_compiling(patches, self._watch_modes)
         self.apply()
+
+    def _watch_modes(self, patches: Patches) -> None:
+        """Not `train()`, which many loops call in each step, and which calls itself for each layer."""
+        intercept(patches, self._guard, torch.nn.Module, "eval", lambda *_: self.request("evaluation"))
 
     def request(self, reason: str) -> None:
         schedule, ledger = self._records.schedule, self._records.ledger

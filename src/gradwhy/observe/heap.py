@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from gradwhy.hooks import function_mode
 from gradwhy.hooks.torch_api import MODULE_TABLES
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.trace.places import Frame
@@ -159,7 +160,9 @@ def _variables(frame: types.FrameType | None, namespace: dict[str, Any] | None) 
     modules = {id(namespace): (namespace, None)} if namespace else {}
     while frame is not None:
         code = frame.f_code
-        if is_users(code.co_filename):
+        if function_mode.is_ours(code):
+            pass
+        elif is_users(code.co_filename):
             file, *_ = cell_behind(code) or (code.co_filename,)
             modules.setdefault(id(frame.f_globals), (frame.f_globals, Frame(file, 0)))  # type: ignore[arg-type]
             if code.co_name != "<module>":
@@ -194,6 +197,12 @@ def _is_ours(cls: type) -> bool:
     return str(vars(cls).get("__module__")).startswith("gradwhy.")
 
 
+def _is_ipythons(cls: type) -> bool:
+    """Its shell leads to every old result and traceback of the notebook."""
+    shell = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
+    return shell is not None and shell in cls.__mro__
+
+
 def _ends(items: Iterable[Any], size: int, width: int) -> Iterator[tuple[int, Any]]:
     numbered = enumerate(items)
     return chain(islice(numbered, width), islice(numbered, max(0, size - 2 * width), None))
@@ -202,7 +211,7 @@ def _ends(items: Iterable[Any], size: int, width: int) -> Iterator[tuple[int, An
 def _links(value: Any, width: int) -> list[tuple[str, Any, Any]]:
     cls = type(value)
     links: list[tuple[str, Any, Any]] = []
-    if issubclass(cls, torch.Tensor | torch.optim.Optimizer) or cls.__name__.endswith("Shell") or _is_ours(cls):
+    if issubclass(cls, torch.Tensor | torch.optim.Optimizer) or _is_ours(cls) or _is_ipythons(cls):
         return links
     if issubclass(cls, dict):
         pairs = _ends(list(dict.items(value)), dict.__len__(value), width)

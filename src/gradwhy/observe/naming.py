@@ -158,6 +158,7 @@ def name_leaves(
                 tracked.fact.name, tracked.fact.position = name, (position,)
             if link.parent is not None and issubclass(type(link.parent.value), torch.nn.Module):
                 tracked.fact.name, tracked.fact.in_module = name, True
+                tracked.fact.is_buffer = link.key in torch_api.buffers_of(link.parent.value)
         elif issubclass(cls, torch.Tensor) and link.parent and issubclass(type(link.parent.value), torch.nn.Module):
             _name_source(link, leaves)
     nested = {id(child) for link in modules.values() for child in torch_api.children_of(link.value).values()}

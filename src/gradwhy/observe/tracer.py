@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from types import FrameType
@@ -221,6 +222,10 @@ class Tracer:
                 self._numbers[id(result)] = result, made[0]
         elif isinstance(result, tuple | list):
             made = [value for item in result if isinstance(item, _Tensor) for value in self._made(item, call)]
+            if any(value.has_graph for value in made):  # then, as in `broadcast_tensors`, the others have lost none
+                apart = replace(call, inputs=tuple(value for value in call.inputs if not value.is_attached))
+                for value in made:
+                    value.call = call if value.has_graph or value.is_discrete else apart
         if self.gradient_uses.sources:
             self.gradient_uses.note_call(call, [value for _, value in written], made)
 

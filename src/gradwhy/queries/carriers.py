@@ -78,7 +78,8 @@ def block_of_a_library(source: Workspace, crossing: Crossing) -> Frame | None:
     for file, statement in statements_on(source, crossing.made if module else ()):
         items = (item for outer in file.ancestors(statement) if isinstance(outer, ast.With) for item in outer.items)
         for item in items:
-            if (imported_name(file, item.context_expr) or "").startswith(f"{module}."):
+            parts = (part for part in ast.walk(item.context_expr) if isinstance(part, ast.Name | ast.Attribute))
+            if any((imported_name(file, part) or "").startswith(f"{module}.") for part in parts):
                 return file.frame_of(item.context_expr)
     return None
 

@@ -80,6 +80,7 @@ class GradientFates:
         self._outcomes: deque[Outcome] = deque(maxlen=_OUTCOMES_KEPT)
         self._uses: deque[Use] = deque(maxlen=_OUTCOMES_KEPT)
         self.unused: dict[Leaf, Unused] = {}
+        self.differentiated: set[Leaf] = set()  # the inputs of `grad()` calls
         self._pending: dict[Leaf, list[Outcome]] = {}
         self._graphs: dict[tuple[Site, int, int], Graph] = {}
         self._lost: dict[Leaf, Outcome] = {}
@@ -133,6 +134,7 @@ class GradientFates:
         now = graph.backward
         self._last_passes[now.thread] = now.tick
         if not now.accumulates:
+            self.differentiated = (self.differentiated & self.unused.keys()) | graph.leaves
             return
         key = now.site, graph.size, hash(graph.leaves)
         if key not in self._graphs and len(self._graphs) >= _GRAPHS_KEPT:
@@ -159,7 +161,7 @@ class GradientFates:
                 if unused.outcome.passed_over_by or unused.outcome.used or unused.outcome.read:
                     unused.earlier = unused.outcome
                 unused.outcome = outcome
-            elif (leaf.is_parameter or leaf.optimizers or leaf.shape in ((), (1,))) and len(self.unused) < _MOST_UNUSED:
+            elif len(self.unused) < _MOST_UNUSED:
                 self.unused[leaf] = Unused(now.tick, 1, outcome)
 
     def add_update(self, update: Update) -> None:

@@ -109,12 +109,18 @@ class IdleParameters:
         unused = self._fates.unused.items()
         return {leaf: record for leaf, record in unused if record.steps >= steps and not _updated_since(leaf, record)}
 
+    def _is_meant_as_a_weight(self, leaf: Leaf, record: Unused) -> bool:
+        """For a plain tensor. A buffer is declared to be none, and what the program takes derivatives by is data."""
+        if leaf.is_buffer or leaf in self._fates.differentiated:
+            return False
+        return leaf.in_module or bool(leaf.name and record.trained and leaf.shape in ((), (1,)))
+
     def conclude(self, explained: set[Optimizer]) -> Idle:
         """The parameters that have not learnt so far, unless another finding explains their optimizer."""
         unused = {
             leaf: record
             for leaf, record in self._unused_for(UNTRAINED_STEPS).items()
-            if leaf.is_parameter or leaf.in_module or leaf.optimizers or (leaf.name and record.trained)
+            if leaf.is_parameter or leaf.optimizers or self._is_meant_as_a_weight(leaf, record)
         }
         optimizers = self._recording.optimizers()
         starved = [leaf for leaf in _starving(optimizers, STARVED_UPDATES) if explained.isdisjoint(leaf.optimizers)]
@@ -190,6 +196,8 @@ def sign_of_intent(leaf: Leaf, trained: set[Leaf]) -> str:
 
 
 def looks_fixed(leaf: Leaf, trained: set[Leaf]) -> str:
+    if leaf.was_frozen:  # what the program did last counts most
+        return ""
     # What was done to a whole model says nothing about one of its layers.
     fellows = [other for other in trained if other.network == leaf.network]
     if leaf.in_eval_mode and not any(other.in_eval_mode for other in fellows):

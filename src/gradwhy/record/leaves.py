@@ -14,6 +14,8 @@ from gradwhy.hooks.torch_api import address_of, read_grad
 from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Site
 
+_MOST_OPTIMIZERS = 8  # of one leaf
+
 
 @dataclass(eq=False, repr=False, slots=True)
 class Tracked:
@@ -29,6 +31,10 @@ class TrackedOptimizer:
     members: list[Tracked] = field(default_factory=list)
     waiting: list[Tracked] = field(default_factory=list)  # members that have had no gradient yet
     sentinel: Tracked | None = None  # one that has
+    gradient_writes: tuple[int | None, int | None] = (
+        None,
+        None,
+    )  # the version of its gradient, and the last rise of that
     size: int = -1
     due: int = 0  # the update after which its rates are next read
 
@@ -40,7 +46,6 @@ class Leaves:
         self._stand_ins: dict[int, tuple[weakref.ref[torch.Tensor], Tracked]] = {}
         self._optimizers: dict[int, TrackedOptimizer] = {}
         self._sweep_at = 1024
-        self.trained = 0
 
     def find(self, tensor: torch.Tensor) -> Tracked | None:
         tracked = self._by_id.get(id(tensor))
@@ -123,7 +128,11 @@ class Leaves:
             member.fact.optimizers = [other for other in member.fact.optimizers if other is not owner]
         for member in members:
             if owner not in member.fact.optimizers:
-                member.fact.optimizers = [*member.fact.optimizers[-7:], owner]
+                known = member.fact.optimizers
+                if len(known) >= _MOST_OPTIMIZERS:  # one that only carries settings must not push out the real one
+                    idlest = min(known, key=lambda other: other.last_update.tick if other.last_update else 0)
+                    known = [other for other in known if other is not idlest]
+                member.fact.optimizers = [*known, owner]
         tracked.members, owner.leaves = members, [member.fact for member in members]
         tracked.waiting, tracked.size = list(members), len(members)
 
@@ -145,13 +154,9 @@ class Leaves:
         for member in tracked.waiting:
             tensor = member.tensor()
             if tensor is not None and read_grad(tensor) is not None:
-                self.note_trained(member.fact)
+                member.fact.got_gradient = True
                 tracked.sentinel = member
             elif tensor is not None:
                 member.fact.idle_updates += tensor.requires_grad
                 still.append(member)
         tracked.waiting = still
-
-    def note_trained(self, leaf: Leaf) -> None:
-        self.trained += not leaf.got_gradient
-        leaf.got_gradient = True

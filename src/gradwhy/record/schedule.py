@@ -26,6 +26,7 @@ class Schedule:
         self._opened = 1, 0
         self._work = _FIRST_WORK
         self.seen: set[Hashable] = set()
+        self._awaited: set[str] = set()  # the reasons that the next window answers
         self._patience: dict[str, tuple[int, int]] = {}
 
     def is_new(self, shape: Hashable) -> bool:
@@ -35,11 +36,15 @@ class Schedule:
         return True
 
     def request(self, reason: str, step: int, passes: int) -> None:
-        """Open a window because something changed. Each reason is heeded ever more rarely."""
+        """Open a window because something changed. A reason that comes again and again waits ever longer."""
         not_before, wait = self._patience.get(reason, (0, 8))
         if not self.open and passes >= not_before:
+            self._awaited.discard(reason)
             self._patience[reason] = passes + wait, 2 * wait
             self.reopen(step, passes)
+        elif not self.open:
+            self.due_pass = min(self.due_pass, not_before)
+            self._awaited.add(reason)
 
     def review(self, step: int, passes: int, nodes: int, suspicious: bool) -> None:
         """After an inspected pass."""
@@ -56,3 +61,6 @@ class Schedule:
     def reopen(self, step: int, passes: int) -> None:
         self.open = self.stamping = True
         self._opened = step, passes
+        while self._awaited:
+            _, wait = self._patience[reason := self._awaited.pop()]
+            self._patience[reason] = passes + wait, 2 * wait

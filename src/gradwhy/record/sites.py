@@ -9,8 +9,7 @@ from types import CodeType, FrameType, TracebackType
 
 import torch
 
-from gradwhy.hooks import sharding
-from gradwhy.hooks.function_mode import STAND_IN, Mode
+from gradwhy.hooks import function_mode, sharding
 from gradwhy.source.compiled import Relocation, relocated
 from gradwhy.source.ownership import cell_behind, is_users
 from gradwhy.source.workspace import Workspace
@@ -26,7 +25,6 @@ _VIA_FUNCTION = {
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip", "_tensor_str.py": "print"}
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _TENSORS_BACKWARD = torch.Tensor.backward.__code__
-_TRACER = Mode.__torch_function__.__code__
 _MOST_KEYS = 20_000
 _LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
 
@@ -98,7 +96,7 @@ class Sites:
         stack: list[Frame] = []
         via: set[str] = set()
         self._codes.update((id(code), code) for code, _, _ in running)
-        running = [entry for entry in running if entry[0].co_name != STAND_IN and entry[0] is not _TRACER]
+        running = [entry for entry in running if not function_mode.is_ours(entry[0])]
         # What started the program is no part of it.
         start = max((at for at, (code, _, _) in enumerate(running) if code.co_filename.endswith(_LAUNCHER)), default=0)
         called_back, in_framework, modules, checkpointed_at = None, False, 0, -1

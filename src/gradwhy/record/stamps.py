@@ -102,7 +102,7 @@ class Stamps:
         if self.only_dates:
             return stamp
         if self.annotate is not None:
-            self.annotate(stamp, frame)
+            self.annotate(stamp, function_mode.caller_of(frame))
         if not usage.entered and not repeated and self._counts_piles:
             # A callback written in C: Ctrl-C inside a Python one would be swallowed.
             usage.alive.add(weakref.ref(stamp, usage.alive.discard))

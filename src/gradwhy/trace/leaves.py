@@ -48,6 +48,7 @@ class Leaf:
     name: str | None = None
     network: str | None = None  # the variable that holds the outermost module around it
     in_module: bool = False
+    is_buffer: bool = False
     in_eval_mode: bool = False
     loaded: bool = False  # its values were copied or loaded from elsewhere
     optimizers: list[Optimizer] = field(default_factory=list)
@@ -63,7 +64,7 @@ class Leaf:
     position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them
     frozen_at: Site | None = None  # what last could have frozen it
     times_frozen: int = 0  # there
-    unfrozen_after: int = 0  # the tick before the last write to its flag that found it frozen
+    was_frozen: bool = False  # at a write to its flag; so if it gets gradients now, the program has unfrozen it
     calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
     began_infinite: bool = False  # in places, before any update, as a bound or a mask may
     is_gathered: bool = False  # by FSDP2, anew for a pass

@@ -30,3 +30,4 @@ class Stall(Frozen):
     peak: float
     first_rate: float  # from which a scheduler starts; 0 without one
     scheduler: Scheduler | None
+    loaded_at: Site | None = None  # the `load_state_dict` that brought a rate of 0

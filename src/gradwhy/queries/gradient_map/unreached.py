@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.gradient_map import Cause
+from gradwhy.queries.freezes import freezes_in_source
 from gradwhy.queries.gradient_map.cut_search import CutSearch
 from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.gradient_map.present import Present
 from gradwhy.queries.parameters import creation_of
 from gradwhy.queries.spelling import switch_over
-from gradwhy.source.files import Function, own_expressions
+from gradwhy.source.files import Function
 from gradwhy.source.resolver import own_parameter
 from gradwhy.source.stacks import call_at
-from gradwhy.source.syntax import brief, is_constant, last_name, targets_of
+from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Frame, Site
@@ -22,7 +23,7 @@ from gradwhy.trace.places import Frame, Site
 def frozen(leaf: Leaf, places: Places, otherwise: Frame) -> Cause:
     site, source = leaf.frozen_at, places.source
     if site is None or not site.stack:
-        lines = _freezing_lines(source)
+        lines = freezes_in_source(source)
         if len(lines) == 1:
             return places.cause(lines[0], "frozen before gradwhy began to watch, on {line} as far as the source shows")
         return Cause(otherwise, "frozen before gradwhy began to watch")
@@ -44,21 +45,6 @@ def _is_helper(source: Workspace, site: Site) -> bool:
     given = {node.arg for node in function.args.args if node is not own_parameter(file, function)}
     around = [outer.iter for outer in file.ancestors(statement) if isinstance(outer, ast.For)]  # type: ignore[arg-type]
     return any(last_name(node) in given for part in (statement, *around) for node in ast.walk(part))  # type: ignore[arg-type]
-
-
-def _freezing_lines(source: Workspace) -> list[Frame]:
-    found = []
-    for file in source.files:
-        for statement in file.statements:
-            values = [
-                getattr(statement, "value", None) for t in targets_of(statement) if last_name(t) == "requires_grad"
-            ]
-            for node in own_expressions(statement):
-                if isinstance(node, ast.Call) and last_name(node) == "requires_grad_":
-                    values += [*node.args, *(item.value for item in node.keywords)]
-            if any(not is_constant(value, True) for value in values):
-                found.append(file.frame_of(statement))
-    return found
 
 
 def without_gradient(leaf: Leaf, present: Present, search: CutSearch, places: Places, saw_calls: bool) -> Cause:

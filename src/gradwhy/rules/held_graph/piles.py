@@ -15,7 +15,7 @@ from gradwhy.queries.reuse import entries_of, occurrence_of
 from gradwhy.queries.terms import linear_part
 from gradwhy.source.resolver import Store, reads, store_for, stores_at, stores_downstream
 from gradwhy.source.stacks import outside_models
-from gradwhy.source.syntax import is_simple, loops_around
+from gradwhy.source.syntax import is_simple, last_name, loops_around
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Graph
 from gradwhy.trace.facts import Holder, Node, RetainedGraphs
@@ -40,6 +40,7 @@ class Held(Evidence):
     entries: tuple[Holder, ...] = ()  # one for each kind of tensor that this store was seen to keep
     size: int | None = None  # the bytes of each graph's saved tensors, where they were weighed
     is_counted: bool = False  # it comes from a census, which does not tell whether passes went through the graphs
+    is_stored_here: bool = True  # else it is computed there
     alive: tuple[RetainedGraphs, ...] = ()  # when memory ran out
 
     def weighed(self, retained_graphs: Iterable[RetainedGraphs]) -> Held:
@@ -71,6 +72,14 @@ def _held_in(store: Store, stack: Stack, count: int) -> Held:
     return Held(Occurrence(store.frame, stack), ast.unparse(store.variable), count)
 
 
+def held_in(store: Store | None, holder: Holder, made: Stack, count: int) -> Held:
+    """Where the source shows no store, the line that computes what is kept stands for it."""
+    if store is None:
+        return Held(Occurrence(outside_models(made), made), holder.variable, count, is_stored_here=False)
+    is_named = last_name(store.variable) == holder.name
+    return Held(Occurrence(store.frame, made), ast.unparse(store.variable) if is_named else holder.variable, count)
+
+
 def held_by_variables(source: Workspace, graph: Graph, held: list[Pass]) -> Iterator[Suspicion]:
     """The variables among a graph's holders that lead to the graphs of many of these passes."""
     groups: dict[str, list[Holder]] = {}
@@ -84,18 +93,20 @@ def held_by_variables(source: Workspace, graph: Graph, held: list[Pass]) -> Iter
         entered = {node.entered_by for node in nodes}
         passes = [backward for backward in held if backward in entered]
         steps = len({backward.step for backward in passes})
-        for store, holder in _stores(source, holders, nodes - present) if steps >= PILE - 2 else ():
+        for store, holder, is_a_total in _stores(source, holders, nodes - present) if steps >= PILE - 2 else ():
             made = holder.node.site if holder.node else None
+            if store is None and (made is None or not made.stack):
+                continue
             evidence = replace(
-                _held_in(store, made.stack if made else (), steps),
+                held_in(store, holder, made.stack if made else (), steps),
                 nodes_per_step=round(sum(node.leaf is None for node in nodes) / steps),
                 holder=holder.variable,
                 backward=occurrence_of(passes[-1]),
                 steps=tuple(backward.step for backward in passes),
                 by_step=graph.backward.step,
-                entries=entries_of((other for other in holders if _is_stored_by(store, other)), holder),
+                entries=entries_of((other for other in holders if not store or _is_stored_by(store, other)), holder),
             )
-            yield Suspicion(evidence, passes, store.accumulates or made in loss_sites)
+            yield Suspicion(evidence, passes, is_a_total or made in loss_sites)
 
 
 def _is_stored_by(store: Store, holder: Holder) -> bool:
@@ -104,23 +115,24 @@ def _is_stored_by(store: Store, holder: Holder) -> bool:
     return all(key in holder.expression for key in keys)
 
 
-def _stores(source: Workspace, holders: list[Holder], nodes: set[Node]) -> list[tuple[Store, Holder]]:
-    """The stores to blame: where a running total adds, or where a container is filled."""
+def _stores(source: Workspace, holders: list[Holder], nodes: set[Node]) -> list[tuple[Store | None, Holder, bool]]:
+    """What to blame: where a running total adds, which is marked True, or where a container is filled."""
     links = Counter(node.site for node in nodes if node.entered_by is None and node.site and node.site.stack)
     for site, count in links.most_common():
         assert site is not None
-        for store in stores_at(source, site.frame) if count >= PILE - 2 else ():
-            if store.accumulates or (
-                store.fills and any(n.site is site and n.kind.startswith(ITEM_WRITE_NODES) for n in nodes)
-            ):
-                return [(store, next((h for h in holders if h.node and h.node.site is site), holders[0]))]
+        own = [node for node in nodes if node.site is site] if count >= PILE - 2 else []
+        holder = next((one for one in holders if one.node and one.node.site is site), None)
+        for store in stores_at(source, site.frame) if own else ():
+            if store.accumulates or (store.fills and any(node.kind.startswith(ITEM_WRITE_NODES) for node in own)):
+                return [(store, holder or holders[0], store.accumulates)]
+        if holder and any(child and child.site is site for node in own for child in node.inputs):
+            return [(None, holder, True)]
     by_site = Counter(holder.node.site for holder in holders if holder.node and holder.container)
-    found = []
-    for made, count in by_site.items():
+    found: list[tuple[Store | None, Holder, bool]] = []
+    for made in (site for site, count in by_site.items() if count >= PILE - 2):
         holder = next(holder for holder in holders if holder.node and holder.node.site is made)
-        filling = store_for(source, holder, made.stack if made else ()) if count >= PILE - 2 else None
-        if filling is not None and filling.fills:
-            found.append((filling, holder))
+        filling = store_for(source, holder, made.stack if made else ())
+        found.append((filling if filling and (filling.fills or filling.accumulates) else None, holder, False))
     return found
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradwhy.model.evidence import Figure, Occurrence, calls_to, labelled
+from gradwhy.model.evidence import Figure, calls_to, labelled
 from gradwhy.model.findings import Finding, Label
 from gradwhy.model.proofs import GraphsKept, Proof
 from gradwhy.model.words import megabytes, plural
@@ -101,7 +101,10 @@ class HeldGraph(Rule[Held]):
 
     def describe(self, evidence: Held, source: Workspace) -> Finding:
         stored, count = evidence.stored, evidence.graphs
-        finding = _held(self.name, stored, evidence.variable)
+        message = f"`{evidence.variable}` piles up graphs that are never backpropagated"
+        finding = Finding(self.name, "warning", message, stored.frame, evidence.variable)
+        keeps = "keeps a tensor" if evidence.is_stored_here else f"`{evidence.variable}` keeps this result"
+        finding.labels = [stored.label("stored", f"{keeps}, and its whole graph with it")]
         finding.labels += caller_of(source, stored, "stored") or _filled_by(source, evidence)
         finding.evidence = {"holder": evidence.holder or evidence.variable}
         if evidence.is_static:
@@ -153,14 +156,6 @@ def _filled_by(source: Workspace, evidence: Held) -> list[Label]:
         return []
     given = given_for(store.file, store.value, evidence.holder)
     return [Label("stored-caller", given[0].frame_of(given[1]), "passed here")] if given else []
-
-
-def _held(rule: str, stored: Occurrence, variable: str) -> Finding:
-    finding = Finding(
-        rule, "warning", f"`{variable}` piles up graphs that are never backpropagated", stored.frame, variable
-    )
-    finding.labels = [stored.label("stored", "keeps a tensor, and its whole graph with it")]
-    return finding
 
 
 RULE = HeldGraph

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
@@ -20,7 +21,7 @@ from gradwhy.queries.spelling import loss_of
 from gradwhy.queries.unreached_inputs import cut_before_an_input
 from gradwhy.queries.untraced_cuts import cut_of_loss, cuts_in_source
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.rules.severed_graph.switches import Switch, SwitchedOff, switched_off
+from gradwhy.rules.severed_graph.switches import Switch, SwitchedOff, all_frozen, switched_off
 from gradwhy.rules.severed_graph.terms import SeveredTerm, severed_terms
 from gradwhy.source.syntax import brief, last_name
 from gradwhy.source.workspace import Workspace
@@ -89,7 +90,10 @@ class SeveredGraph(Rule[Severed]):
             yield evidence
         for site, cut in run.empty_losses:
             yield SeveredLoss(cut, Occurrence.at(site), _loss_variable(run.source, site), "silence")
-        for site, begins, updates in run.untraced_losses:
+        for site, begins, updates, frozen in run.untraced_losses:
+            if frozen and (switch := all_frozen(run.source, frozen, Occurrence.at(site))):
+                yield replace(switch, updates=updates)
+                continue
             start = Occurrence.at(begins) if begins else None
             yield Untraced(Occurrence.at(site), start, _loss_variable(run.source, site), updates)
         for outcome in run.outcomes:
@@ -177,7 +181,12 @@ class SeveredGraph(Rule[Severed]):
         finding.labels = [Label("cut", frame, text) for frame in evidence.switches]
         if evidence.call is not None and evidence.call not in (evidence.needed.frame, *evidence.switches):
             finding.labels.append(Label("cut-caller", evidence.call, "called from here, under it"))
-        _add_the_error(finding, evidence.needed)
+        if evidence.updates:
+            finding.message = f"the loss has no path to any weight, because {reason}"
+            finding.labels.append(evidence.needed.label("needed", "reaches no parameter"))
+            finding.notes.append(f"none of {evidence.updates:,} updates found a gradient")
+        else:
+            _add_the_error(finding, evidence.needed)
         return finding
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Literal
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
+from gradwhy.queries.freezes import freezes_in_source, freezes_of
 from gradwhy.queries.spelling import switch_over
-from gradwhy.source.files import SourceFile, own_expressions, span_of
-from gradwhy.source.resolver import callees, imported_name, stores_in
+from gradwhy.source.files import span_of
+from gradwhy.source.resolver import callees, imported_name
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import is_constant, keyword, last_name
 from gradwhy.source.torch_syntax import grad_mode_around, no_grad_around, switches_grad_off
@@ -30,6 +31,7 @@ class SwitchedOff(Evidence):
     switches: tuple[Frame, ...]
     needed: Occurrence
     call: Frame | None = None  # that runs under the switch, and leads to `needed`
+    updates: int = 0  # that found no gradient, where PyTorch raised nothing
 
     @property
     def allowed_changes(self) -> AllowedChanges:
@@ -50,7 +52,7 @@ def switched_off(source: Workspace, crash: Crash) -> SwitchedOff | None:
             return SwitchedOff("paused", paused, needed)
         if called := crash.site.called_back:
             return SwitchedOff("framework", (called,), needed, called)
-    return _frozen(source, crash.frozen, needed) if crash.frozen else None
+    return all_frozen(source, crash.frozen, needed) if crash.frozen else None
 
 
 def _seen(source: Workspace, switch: Site, needed: Occurrence) -> SwitchedOff | None:
@@ -96,22 +98,13 @@ def _around_a_yield(source: Workspace) -> Iterator[Frame]:
                 yield file.frame_of(mode)
 
 
-def _frozen(source: Workspace, parameters: tuple[Leaf, ...], needed: Occurrence) -> SwitchedOff | None:
+def all_frozen(source: Workspace, parameters: tuple[Leaf, ...], needed: Occurrence) -> SwitchedOff | None:
     made: Stack = next((leaf.site.stack for leaf in parameters if leaf.site and leaf.site.stack), ())
     file, call = source.file(made[-1].file) if made else None, call_at(source, made[-1]) if made else None
     if file and call and last_name(call) in _LOADS_AN_ADAPTER and not is_constant(keyword(call, "is_trainable"), True):
         if last_name(call) == "load_adapter" or (imported_name(file, call) or "").startswith("peft."):
             return SwitchedOff("adapter", (file.frame_of(call),), needed)
-    freezing = [
-        one.frame_of(statement) for one in source.files for statement in one.statements if _freezes(one, statement)
-    ]
+    freezing = freezes_of(source, parameters) or freezes_in_source(source)
     if freezing:
         return SwitchedOff("frozen", tuple(freezing[:_MOST_SWITCHES]), needed)
     return SwitchedOff("made-frozen", made[-1:], needed) if file and call and not callees(file, call) else None
-
-
-def _freezes(file: SourceFile, statement: ast.stmt) -> bool:
-    flags = [store.value for store in stores_in(file, statement) if last_name(store.target) == "requires_grad"]
-    calls = (node for node in own_expressions(statement) if isinstance(node, ast.Call))
-    flags += [call.args[0] for call in calls if last_name(call) == "requires_grad_" and call.args]
-    return any(not is_constant(flag, True) for flag in flags)

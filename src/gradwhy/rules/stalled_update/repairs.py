@@ -17,6 +17,7 @@ from gradwhy.source.workspace import Workspace
 _WORDS = {
     "never-advanced": 'call the scheduler\'s `step()` after each update; under Lightning, give it `"interval": "step"`',
     "zero": "give the optimizer a rate above 0, and check the number of steps that its schedule was made for",
+    "loaded": "the saved run had ended its schedule; after loading, set `lr` in each of the optimizer's `param_groups`",
     "decayed": "advance the scheduler once an epoch, or make its schedule as long as the training",
     "rounding": "keep the trained weights in float32 and run the forward pass under autocast, or raise the rate",
 }

@@ -29,7 +29,7 @@ _HALF_PRECISION = ("float16", "bfloat16")
 
 
 class Standstill(Evidence):
-    reason: Literal["never-advanced", "zero", "decayed", "rounding"]
+    reason: Literal["never-advanced", "zero", "loaded", "decayed", "rounding"]
     cause: Occurrence
     update: Occurrence
     optimizer: Occurrence | None
@@ -84,9 +84,10 @@ class StalledUpdate(Rule[Standstill]):
         update, optimizer = Occurrence.at(stall.since.site, stall.since.step), making_of(real_optimizer(leaves[0]))
         scheduled = Occurrence.at(scheduler.site) if scheduler and scheduler.site.stack else None
         is_hidden = update.frame in self._calls  # a framework runs both the pass and the update
+        loaded = Occurrence.at(stall.loaded_at) if stall.loaded_at and stall.loaded_at.stack else None
         return Standstill(
-            reason,
-            scheduled or (optimizer if is_hidden else None) or update,
+            "loaded" if loaded else reason,
+            loaded or scheduled or (optimizer if is_hidden else None) or update,
             update,
             optimizer,
             scheduled,
@@ -122,7 +123,8 @@ class StalledUpdate(Rule[Standstill]):
             )
 
     def describe(self, evidence: Standstill, source: Workspace) -> Finding:
-        cause, parameters, scheduler = evidence.cause, evidence.parameters, evidence.scheduler
+        cause, parameters = evidence.cause, evidence.parameters
+        setter = cause if evidence.reason == "loaded" else evidence.scheduler
         variable = next((ast.unparse(store.target) for store in stores_at(source, cause.frame)), None)
         weights = parameters.listing
         rate, since = number(evidence.rate), f"step {evidence.update.step or 1:,}"
@@ -130,6 +132,7 @@ class StalledUpdate(Rule[Standstill]):
         message, label = {
             "never-advanced": ("the rate stays at 0, because its scheduler is never advanced", "starts the rate at 0"),
             "zero": (f"the rate is 0{when}, so the updates change nothing", "keeps the rate at 0"),
+            "loaded": ("the loaded state has a rate of 0, so the updates change nothing", "sets the rate to 0"),
             "decayed": (
                 f"the rate has fallen to {rate}, and no update has changed a weight since {since}",
                 f"takes the rate from {number(evidence.peak)} to {rate}",
@@ -139,8 +142,8 @@ class StalledUpdate(Rule[Standstill]):
         finding = Finding(self.name, "warning" if evidence.is_partial else "error", message, cause.frame, variable)
         finding.count = evidence.updates
         finding.labels = [
-            *labelled(scheduler, "created", label),
-            *labelled(None if scheduler else evidence.optimizer, "optimizer", f"its rate is {rate}"),
+            *labelled(setter, "created", label),
+            *labelled(None if setter else evidence.optimizer, "optimizer", f"its rate is {rate}"),
             evidence.update._replace(step=None).label("update", "gets gradients, and leaves these weights as they are"),
         ]
         finding.labels.sort(key=lambda label: label.frame != cause.frame)

@@ -121,6 +121,8 @@ def _results(value: Origin, call: ast.Call) -> Iterator[Origin]:
         return
     if isinstance(call.func, ast.Attribute):
         yield value.back(call.func.value, 0)
+    elif not isinstance(call.func, ast.Name):  # what is called is computed, and may be a bound method
+        yield value.back(call.func, 0)
     # A loss function takes the prediction first; a cut in its target is usually meant.
     for position, argument in enumerate([*call.args, *(item.value for item in call.keywords)]):
         yield value.back(argument, 8 if position else 0)

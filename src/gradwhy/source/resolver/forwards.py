@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
 from gradwhy.source.resolver.calls import arguments_of, callees
-from gradwhy.source.resolver.variables import Store, binds, reads, stores_in, stores_named
+from gradwhy.source.resolver.variables import Store, binds, calls_given, reads, stores_in, stores_named
 from gradwhy.source.stacks import statements_on
 from gradwhy.source.syntax import last_name, loops_around, targets_of
 from gradwhy.source.torch_syntax import live_parts
@@ -77,6 +77,12 @@ def store_for(source: Workspace, holder: Holder, made: Stack) -> Store | None:
     executed = [source.statement_at(frame) for frame in made]
     named = (store for file in source.files for store in stores_named(file, holder.name))
     candidates = [store for store in named if _carries(store.value) and _same_variable(store, holder)]
+    if holder.container and not any(
+        store.fills or store.accumulates or store.statement in order for store in candidates
+    ):
+        # The heap shows that something has filled it.
+        given = (store for file in source.files for store in calls_given(file, holder.name, True))
+        candidates = [store for store in given if _carries(store.value)] or candidates
 
     def rank(store: Store) -> tuple[bool, ...]:
         owner = store.file.class_of(store.statement)

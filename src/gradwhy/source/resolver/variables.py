@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
 from gradwhy.operations import is_write_name
-from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
+from gradwhy.source.files import Function, Scope, SourceFile, own_expressions, per_file
 from gradwhy.source.resolver.calls import callees
 from gradwhy.source.resolver.scopes import is_self, library_name
 from gradwhy.source.syntax import (
@@ -37,6 +38,7 @@ class Store(Frozen):
     target: ast.expr  # as written, with any subscripts
     value: ast.expr
     fills: bool  # adds to what is there, instead of binding a name anew
+    appends: bool = False  # by a call, to a container
 
     @property
     def variable(self) -> ast.expr:
@@ -56,10 +58,6 @@ class Store(Frozen):
         own = unparse(self.variable)
         parts = (part for part in live_parts(self.value) if isinstance(part, ast.Name | ast.Attribute))
         return isinstance(self.value, ast.BinOp | ast.IfExp) and any(unparse(part) == own for part in parts)
-
-    @property
-    def appends(self) -> bool:
-        return isinstance(self.statement, ast.Expr) and last_name(self.statement.value) in _FILLING
 
     @property
     def lasting(self) -> bool:
@@ -82,7 +80,7 @@ def stores_in(file: SourceFile, statement: ast.stmt) -> list[Store]:
             # A method of the user's that happens to be called `add` or `update` is followed, not taken at its word.
             if name in ("append", "extend") or not (library_name(file, call) or callees(file, call)):
                 value = call.args[0] if len(call.args) == 1 else ast.Tuple(call.args, ast.Load())
-                return [Store(file, statement, receiver, value, True)]
+                return [Store(file, statement, receiver, value, True, name in _FILLING)]
     return []
 
 
@@ -95,17 +93,46 @@ def stores_at(source: Workspace, frame: Frame) -> list[Store]:
 
 def store_at(source: Workspace, frame: Frame | None) -> Store | None:
     """The store whose own `frame` this is."""
-    return next((store for store in (stores_at(source, frame) if frame else ()) if store.frame == frame), None)
+    if frame is None:
+        return None
+    file = source.file(frame.file)
+    node = file.node_at(frame)
+    stores = chain(stores_at(source, frame), calls_given(file, last_name(node), True) if node else ())
+    return next((store for store in stores if store.frame == frame), None)
 
 
 def all_stores(source: Workspace) -> Iterator[Store]:
     return (store for file in source.files for statement in file.statements for store in stores_in(file, statement))
 
 
+@per_file
+def _stores_by_name(file: SourceFile) -> dict[str, list[Store]]:
+    found: dict[str, list[Store]] = {}
+    for store in (store for statement in file.statements for store in stores_in(file, statement)):
+        found.setdefault(last_name(store.variable), []).append(store)
+    return found
+
+
 def stores_named(file: SourceFile, name: str, scope: Scope | None = None) -> list[Store]:
     """The stores to variables whose last name this is, in a file or in one of its scopes."""
-    statements = file.statements if scope is None else file.statements_in(scope)
+    if scope is None:
+        return _stores_by_name(file).get(name, [])
+    statements = file.statements_in(scope)
     return [s for statement in statements for s in stores_in(file, statement) if last_name(s.variable) == name]
+
+
+def calls_given(file: SourceFile, name: str, is_container: bool) -> Iterator[Store]:
+    """The statements that hand a variable and something more to a call, whatever that calls. Each may fill it."""
+    bound = (one for stores in _stores_by_name(file).values() for one in stores if isinstance(one.value, ast.Attribute))
+    methods = {last_name(one.variable): one.value.value for one in bound if last_name(one.value.value) == name}  # type: ignore[attr-defined]
+    for statement in file.statements:
+        if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+            parts = [part for part in (*walk(call.func), *call.args) if isinstance(part, ast.Name | ast.Attribute)]
+            target = next((part for part in parts if last_name(part) in (name, *methods)), None)
+            given = [argument for argument in call.args if argument is not target]
+            if target is not None and given:
+                value = given[0] if len(given) == 1 else ast.Tuple(given, ast.Load())
+                yield Store(file, statement, target, value, True, is_container)
 
 
 def reads(file: SourceFile, node: ast.AST) -> set[str]:
