@@ -193,8 +193,7 @@ def test_good_practice_draws_no_finding(name, project):
 @pytest.mark.parametrize(("options", "seen"), [([], "True True"), (["--select", "needless-retain"], "False False")])
 def test_select_leaves_out_the_hooks_that_its_rules_do_not_need(project, options, seen):
     project.write(
-        NEEDLESS
-        + "print('gradwhy' in repr(vars(torch.Tensor).get('detach')), 'traceback_' in net(data).grad_fn.metadata)\n"
+        NEEDLESS + "print(torch._C._len_torch_function_stack() > 0, 'traceback_' in net(data).grad_fn.metadata)\n"
     )
     done = project.report("run", *options)
     assert (done.places, done.out.strip()) == ([("needless-retain", project.line())], seen)

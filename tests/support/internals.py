@@ -162,3 +162,10 @@ def has_landlock():
 def can_supervise():
     release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and release >= (5, 9)
+
+
+# Statements for a watched program, after which no file has a syntax tree, or none may be followed backwards.
+HIDE_THE_SYNTAX = (
+    "import ast, gradwhy.source.files as files\nfiles.SourceFile.parse = lambda file: ast.Module([], [])\n"
+)
+FORBID_FOLLOWING_THE_SOURCE = "import gradwhy.source.resolver.backwards as backwards\nbackwards.origins_of = None\n"

@@ -83,3 +83,17 @@ def renamed(source, prefix):
     for node in names:
         node.id = f"{prefix}{assigned.index(node.id)}" if node.id in assigned else node.id
     return ast.unparse(tree) + "\n"
+
+
+def indirect(source):
+    """The same program on the same lines, with each call `f(x)` made as `[f][0](x)`."""
+    tree, lines = ast.parse(source), [line.encode() for line in source.split("\n")]
+    in_strings = {inner for node in ast.walk(tree) if isinstance(node, ast.JoinedStr) for inner in ast.walk(node)}
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node not in in_strings)
+    called = [call.func for call in calls if isinstance(call.func, ast.Name | ast.Attribute)]
+    called = [node for node in called if getattr(node, "id", "") != "super"]
+    marks = [(node.lineno, node.col_offset, b"[") for node in called]
+    marks += [(node.end_lineno, node.end_col_offset, b"][0]") for node in called]
+    for line, column, mark in sorted(marks, reverse=True):
+        lines[line - 1] = lines[line - 1][:column] + mark + lines[line - 1][column:]
+    return b"\n".join(lines).decode()

@@ -126,7 +126,7 @@ class Gradients:
                 tracked.fact.gradient_reads = dict([*reads, (site, "use")])
             if site.library is None:
                 self._uses.note_line(site, frame)
-            if self._reports:
+            if Need.CALLS in records.needs:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site, thread=here.line.thread))
 
     def _note_empty(self, tensor: torch.Tensor, site: Site) -> None:

@@ -132,6 +132,8 @@ class Recorder:
         if self.mapper:
             self.mapper.install(patches, self.inspection.saved)
         self._windows.install(patches)
+        if self.mapper:  # a test or a cell may cut a tensor before it makes a parameter or a node
+            self.tracer.follow()
 
     def stop(self) -> None:
         self.guard.switch_off()

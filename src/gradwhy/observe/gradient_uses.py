@@ -45,7 +45,8 @@ class GradientUses:
     def _follow(self, value: Value, source: _Source) -> None:
         if len(self.sources) < _MOST_SOURCES:
             self.sources[value] = source
-            self._kept.add(value)
+            if source.is_alias or _size(value) > 1:  # the norm of a single number looks like a copy
+                self._kept.add(value)
 
     def note_call(self, call: Call, written: Sequence[Value], made: Sequence[Value]) -> None:
         for value in call.inputs if written or made else ():

@@ -247,7 +247,8 @@ class Tracer:
 
     def _new(self, tensor: torch.Tensor, call: Call | None, is_fresh: bool = True) -> Value:
         dtype = self._dtypes.get(tensor.dtype) or self._dtypes.setdefault(tensor.dtype, str(tensor.dtype)[6:])
-        value = Value(call, () if tensor.is_nested else tensor.shape, dtype)
+        is_shapeless = tensor.is_nested or (type(tensor) is not _Tensor and torch.nn.parameter.is_lazy(tensor))
+        value = Value(call, () if is_shapeless else tensor.shape, dtype)
         if tensor.requires_grad:
             value.requires_grad = True
             if not tensor.is_leaf if is_fresh else torch_api.quiet_grad_fn(tensor) is not None:

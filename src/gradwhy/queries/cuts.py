@@ -206,9 +206,12 @@ class Cuts:
                 users.setdefault(operand, []).append(value)
         return users
 
-    def _signs_of_purpose(self, cut: Cut) -> tuple[bool, bool]:
-        """A cut whose result meets a graph is a stop-gradient. One that only meets other cuts trains nothing."""
-        return cut.only_decides, any(user.has_graph for user in self._users.get(cut.value, ()))
+    def _signs_of_purpose(self, cut: Cut) -> tuple[bool, bool, bool, int]:
+        """A cut that meets a graph is a stop-gradient, the more so in `x + (y - x).detach()`. Else the last counts."""
+        users = [user for user in self._users.get(cut.value, ()) if user.has_graph]
+        taken_off = [one.inputs[-1] for one in cut.value.inputs if one.call and one.call.name == "sub"]
+        is_straight_through = any(one in user.inputs for user in users for one in taken_off)
+        return cut.only_decides, is_straight_through, bool(users), -cut.call.number
 
     def makes_a_target(self, cut: Cut) -> bool:
         """Whether its result is what a loss compares a trained result with."""

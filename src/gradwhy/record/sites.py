@@ -100,12 +100,17 @@ class Sites:
         # What started the program is no part of it.
         start = max((at for at, (code, _, _) in enumerate(running) if code.co_filename.endswith(_LAUNCHER)), default=0)
         called_back, in_framework, modules, checkpointed_at = None, False, 0, -1
+        was_users = False
         for code, offset, line in running[start:]:
             if is_users(code.co_filename):
                 stack.append(self._frame(code, offset, line))
+                if was_users:
+                    self._source.seen_calls.setdefault(stack[-2], set()).add(stack[-1])
+                was_users = True
                 called_back = stack[-1] if in_framework else called_back
                 in_framework, modules = False, 0
                 continue
+            was_users = False
             in_framework |= bool(stack) and _is_a_frameworks(code.co_filename)
             modules += code.co_name == "_call_impl"
             if tag := _VIA_FUNCTION.get(code.co_name) or _VIA_FILE.get(os.path.basename(code.co_filename)):

@@ -29,6 +29,7 @@ class Workspace:
         self._supplied: set[str] = set()
         self._notebooks: dict[str, list[SourceFile]] = {}
         self._last_code: dict[tuple[object, ...], weakref.ref[CodeType]] = {}
+        self.seen_calls: dict[Frame, set[Frame]] = {}  # from each call that was seen to run, to lines of what it called
         for path, text in program.items():
             self.include(path, text)
 

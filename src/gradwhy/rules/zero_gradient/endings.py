@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
 from gradwhy.operations.slopes import NORMALISING, stem_of
-from gradwhy.queries import graphs, terms
+from gradwhy.queries import calls, graphs, terms
 from gradwhy.trace.events import Graph
 from gradwhy.trace.facts import Flow, Node
 from gradwhy.trace.leaves import Leaf
@@ -15,8 +16,8 @@ from gradwhy.trace.places import Site
 Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
 _OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied
 _SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
-_BOUNDS = (*BOUNDED_NODES, "Minimum", "Maximum", "Where", "Renorm")
-_DEEPEST = 8  # operations between a bound and the difference that it makes zero
+_BOUNDING = frozenset("clamp clamp_min clamp_max clip minimum maximum min max where relu hardtanh renorm".split())
+_MOST_CALLS = 64
 
 
 class DeadEnd(NamedTuple):
@@ -104,13 +105,9 @@ class Endings:
 
 def _measures_an_excess(node: Node) -> bool:
     """Whether it measures how far values lie beyond a bound, or from their bounded selves. That is a hinge."""
-    nodes = {node}
-    for _ in range(_DEEPEST):
-        nodes = {child for one in nodes for child in one.inputs if child is not None}
-        if any(one.kind.startswith(_BOUNDS) for one in nodes):
-            return True
-        nodes = {one for one in nodes if not any(child and child.leaf and child.leaf.is_weight for child in one.inputs)}
-    return False
+    operands = node.call.inputs if node.call else ()
+    near = calls.behind(operands, lambda value: not any(one.leaf and one.leaf.is_weight for one in value.inputs[1:]))
+    return any(value.call and value.call.name.rstrip("_") in _BOUNDING for value in islice(near, _MOST_CALLS))
 
 
 def _is_difference(node: Node | None) -> bool:

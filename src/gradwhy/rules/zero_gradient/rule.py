@@ -49,7 +49,7 @@ class Suspects:
 
 class ZeroGradient(Rule[Flatness]):
     name = "zero-gradient"
-    needs = frozenset({Need.SLOPES, Need.LINES})
+    needs = frozenset({Need.SLOPES, Need.CALLS})
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     updates_needed = _ENOUGH
     figure = Figure((("backward", "made", "the gradient ends here"),))

@@ -19,7 +19,24 @@ _MOST_NAMES = 4  # under which one object is handed on
 
 
 def callees(file: SourceFile, call: ast.Call) -> list[Callee]:
-    """The functions that a call may reach: a method of its own class, else all of that name, else a model's."""
+    """The functions that a call may reach by its name, or else those that it was seen to enter."""
+    return _by_name(file, call) or _seen(file, call)
+
+
+def _seen(file: SourceFile, call: ast.Call) -> list[Callee]:
+    source = file.workspace
+    if not source.seen_calls or call not in file.parents:
+        return []
+    found: dict[Callee, None] = {}
+    for frame in source.seen_calls.get(file.frame_of(call), set()).copy():
+        other, statement = source.file(frame.file), source.statement_at(frame)
+        if statement and isinstance(scope := other.scope_of(statement), Function) and scope.name == frame.function:
+            found[other, scope] = None
+    return [pair for pair in sorted(found, key=lambda pair: pair[1].lineno) if pair[1].name != "__init__"]
+
+
+def _by_name(file: SourceFile, call: ast.Call) -> list[Callee]:
+    """A method of its own class, else all of that name, else a model's."""
     name = last_name(call)
     if not name or library_name(file, call):
         return []

@@ -1,0 +1,22 @@
+import contextlib
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+FAST = True
+mode = torch.no_grad if FAST else contextlib.nullcontext
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+for step in range(40):
+    x = torch.randn(16, 4)
+    out = net(x)
+    fit = F.mse_loss(out, x[:, :1])
+    with mode():  # cause: severed-graph
+        penalty = out.abs().mean()
+    loss = fit + penalty
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+print("result", sum(p.detach().double().sum().item() for p in net.parameters()))

@@ -1,0 +1,103 @@
+"""What happened decides a finding, and not how the program spells it."""
+
+import re
+
+import pytest
+from support import frameworks, internals, labelled
+from support.maps import Map
+
+OBSERVED = labelled.CASES.with_name("observed")
+SAMPLE = """
+    adapters-under-reentrant-checkpoint checkpointed-first-stage conv-gru-keeps-a-detached-frame
+    critic-penalty-without-create-graph dice-on-thresholded-mask distillation-term-under-no-grad
+    empty-batch-constant-loss feature-hook-detaches hard-triplets-through-numpy hook-bank-grad-accumulation
+    lasso-term-from-state-dict prototypes-detached-too-early rotation-from-tensor-literal scoreboard-add-in-place
+    session-gru-detached-each-click attack-inside-no-grad-eval validation-kept-every-fifty embedding-queue-after-warmup
+""".split()
+SAMPLE = [labelled.CASES / name for name in SAMPLE]
+
+
+def assert_as_labelled(program, done):
+    wanted = labelled.labels(program.parent) if program.name == "bug.py" else {}
+    hits = [labelled.matched(finding, wanted) for finding in done.findings]
+    assert all(hits) and set().union(*hits) == set(wanted), done.err
+
+
+@pytest.mark.parametrize("program", labelled.programs("*.py", OBSERVED), ids=labelled.name_of)
+def test_a_spelling_hides_no_fault_and_feigns_none(program, project):
+    frameworks.needing(project, "peft" if "peft" in program.read_text() else None)
+    labelled.stage(program, project.folder)
+    assert_as_labelled(program, project.report())
+
+
+@pytest.mark.parametrize("name", ["bug.py", "fixed.py"])
+@pytest.mark.parametrize("folder", SAMPLE, ids=lambda folder: folder.name)
+def test_calls_through_a_table_change_no_diagnosis(folder, name, project):
+    for file in labelled.stage(folder / name, project.folder).glob("*.py"):
+        file.write_text(labelled.indirect(file.read_text()))
+    assert_as_labelled(folder / name, project.report())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["severed-registry", "severed-torch-add", "severed-ctx-var", "held-bound", "palette-loss-after-helper-cut"],
+)
+def test_a_fault_is_reported_though_its_source_cannot_be_read(name, project):
+    program = OBSERVED / name / "bug.py"
+    labelled.stage(program, project.folder)
+    project.write(project.read(), "program.py", prelude="")
+    done = project.write(internals.HIDE_THE_SYNTAX + "import program\n").report()
+    assert [rule for rule, _ in done.places] == list(labelled.labels(program.parent)), done.err
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [("reload", "untrained-parameter"), ("head", "untrained-parameter"), ("nozero", "stale-gradient")],
+)
+def test_a_late_change_opens_a_window(staged, change, rule):
+    done = staged("late_change").gradwhy("run", "--strict", "train.py", change, "1200", "1300")
+    assert (done.status, re.findall(r"(?m)^\w+\[(.*?)\]", done.err)) == (1, [rule]), done.err
+
+
+def test_a_layer_that_is_unfrozen_late_opens_a_window(project):
+    done = project.write("""
+        net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4).requires_grad_(False))
+        optimizer = torch.optim.SGD(net[0].parameters(), 0.01)  # to blame
+        for step in range(1300):
+            if step == 1200:
+                net[2].bias.requires_grad = True
+            net.zero_grad()
+            net(torch.randn(8, 4)).pow(2).mean().backward()
+            optimizer.step()
+    """).report()
+    assert done.places == [("untrained-parameter", project.line())], done.err
+
+
+def test_points_that_a_module_takes_derivatives_by_are_no_weights(project):
+    done = project.write("""
+        net = nn.Sequential(nn.Linear(1, 4), nn.Tanh(), nn.Linear(4, 1))
+        net.points = torch.rand(8, 1, requires_grad=True)
+        optimizer = torch.optim.SGD(net.parameters(), 0.01)
+        for step in range(30):
+            (slope,) = torch.autograd.grad(net(net.points).sum(), net.points, create_graph=True)
+            optimizer.zero_grad()
+            (slope.pow(2).mean() + net(net.points).pow(2).mean()).backward()
+            optimizer.step()
+    """).report()
+    assert done.findings == [], done.err
+
+
+def test_an_optimizer_that_only_carries_settings_hides_no_update(staged):
+    assert Map(staged("optimizer_as_template")).states("model") == {"trained"}
+
+
+def test_a_rate_of_zero_from_a_checkpoint_is_blamed_on_the_load(staged):
+    project = staged("rate_from_checkpoint")
+    assert project.python("train.py").status == 0
+    assert project.report().places == [("stalled-update", project.line("opt.load_state_dict"))]
+
+
+def test_a_constant_that_no_cut_has_made_starts_no_search_of_the_source(staged):
+    project = staged("constant_in_a_large_project")
+    project.write(internals.FORBID_FOLLOWING_THE_SOURCE + project.read(), prelude="")
+    assert project.report().findings == []
