@@ -44,6 +44,13 @@ for _ in range(200):
         assert torch.ones(1).is_meta
 torch.set_default_device(None)
 """,
+    "a window that opens under a device": """
+for step in range(400):
+    if step == 300:
+        with torch.device("meta"):
+            spare = nn.Linear(2, 2)
+    learn(net(x).tanh().sum() + torch.ones(()))
+""",
     "a mode of the program's that outlasts a window": """
 class Counting(TorchFunctionMode):
     calls = []

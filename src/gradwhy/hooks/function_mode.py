@@ -24,12 +24,11 @@ from gradwhy.hooks.compiling import is_traced
 
 _C: Any = torch._C
 _push, _pop, _depth = _C._push_on_torch_function_stack, _C._pop_torch_function_stack, _C._len_torch_function_stack
-# From torch 2.5 on, the mode of `torch.set_default_device` insists on the lowest place. Before, it takes the highest.
-_LOWEST = torch.utils._device.DeviceContext if hasattr(torch.utils._device, "_len_torch_function_stack") else ()
 STAND_IN = "<traced call>"  # the name of the frames that look like a caller's
 _CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _INTERCEPTORS = vars(interception)
 _MOST_STAND_INS = 20_000
+modes_on: set[int] = set()  # of all threads
 
 
 class Listener(Protocol):
@@ -109,7 +108,7 @@ class Mode(TorchFunctionMode):
         modes = [_pop() for _ in range(_depth())][::-1]
         if wanted:
             _hiding.begin(self)
-            modes.insert(int(bool(modes) and isinstance(modes[0], _LOWEST)), self)
+            modes.insert(int(bool(modes) and _stays_lowest(modes[0])), self)
             self._is_on = True
         elif self in modes:
             modes.remove(self)
@@ -117,6 +116,13 @@ class Mode(TorchFunctionMode):
             _hiding.end(self)
         for mode in modes:
             _push(mode)
+
+
+def _stays_lowest(mode: object) -> bool:
+    """From torch 2.5 on, that of `set_default_device` does. `with torch.device(...)` pops whatever is on top."""
+    devices = torch.utils._device
+    was_entered = isinstance(mode, devices.DeviceContext) and "old_device" in vars(mode)
+    return was_entered and hasattr(devices, "_len_torch_function_stack")
 
 
 class _Leaver:
@@ -164,15 +170,14 @@ class _Hiding:
         self._tests = {name: (real := getattr(torch.overrides, name), _blind_to_ours(real)) for name in names}
         self._places: list[tuple[dict[str, Any], str]] = []
         self._modules: set[str] = set()
-        self._modes: set[int] = set()
 
     def begin(self, mode: Mode) -> None:
         _leave_compiled_code_alone()
-        self._modes.add(id(mode))
+        modes_on.add(id(mode))
         self._apply()
 
     def end(self, mode: Mode) -> None:
-        self._modes.discard(id(mode))
+        modes_on.discard(id(mode))
         self._apply()
 
     def _apply(self) -> None:
@@ -180,7 +185,7 @@ class _Hiding:
             self._find_places()
         for names, name in self._places:
             if names[name] in self._tests[name]:
-                names[name] = self._tests[name][bool(self._modes)]
+                names[name] = self._tests[name][bool(modes_on)]
 
     def _find_places(self) -> None:
         for title, module in list(sys.modules.items()):
@@ -202,10 +207,6 @@ def caller_of(frame: FrameType) -> FrameType:
     while frame.f_back is not None and is_ours(frame.f_code):
         frame = frame.f_back
     return frame
-
-
-def is_on_anywhere() -> bool:
-    return bool(_hiding._modes)
 
 
 def pause_tracing() -> Callable[[], None]:

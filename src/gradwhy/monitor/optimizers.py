@@ -13,6 +13,7 @@ import torch
 
 from gradwhy.hooks import torch_api, values
 from gradwhy.hooks.compiling import is_traced
+from gradwhy.hooks.function_mode import modes_on
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
@@ -73,7 +74,7 @@ class Optimizers:
             if is_traced():
                 return
             closure = arguments[1] if len(arguments) > 1 else options.get("closure")
-            if tracer.is_in_use and closure is None:
+            if modes_on and closure is None:
                 tracer.rest_here()
             if schedule.open or self.stepping or closure is not None:
                 guard.attempt(self._before_step, optimizer, callable(closure), sys._getframe(1))
@@ -97,7 +98,7 @@ class Optimizers:
                     guard.attempt(harm.after_step, stepping.tracked.fact)
                 if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
                     guard.attempt(stalls.after_step, stepping.tracked, optimizer)
-                if tracer.is_in_use:
+                if schedule.stamping:
                     tracer.follow()
                 if ledger.updates >= most_updates:
                     limit_reached()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradwhy.hooks import clock, compiling, error_words, torch_api
-from gradwhy.hooks.function_mode import pause_tracing
+from gradwhy.hooks.function_mode import modes_on, pause_tracing
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.torch_api import AutogradNode
@@ -62,7 +62,7 @@ class Passes:
         # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
-        (most_updates, limit_reached), lock, tracer = limit, guard.lock, self.windows.tracer
+        (most_updates, limit_reached), lock = limit, guard.lock
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
@@ -71,7 +71,7 @@ class Passes:
             if ledger.updates >= most_updates:
                 limit_reached()
             row = running = watched = nested = start = None
-            resume = pause_tracing() if tracer.is_in_use else None
+            resume = pause_tracing() if modes_on or schedule.stamping else None
             has_paused = False
             try:
                 if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):

@@ -55,7 +55,7 @@ class Windows:
     def review(self, nodes: int) -> None:
         """Decide, after a pass of this size, whether the window stays open."""
         schedule, ledger = self._records.schedule, self._records.ledger
-        schedule.review(ledger.step, ledger.passes, nodes, self._is_undecided())
+        schedule.review(ledger.step, ledger.passes, nodes, self.tracer.calls_before_pass, self._is_undecided())
         if not schedule.open:
             self._outlet.deliver(Gap())
         self.apply()

@@ -14,6 +14,7 @@ from gradwhy.hooks.sharding import local_part
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.thread_safety import with_readable_gradients
+from gradwhy.queries import terms
 from gradwhy.record.records import Records
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
@@ -28,7 +29,7 @@ class Slopes:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._sloped: dict[Leaf, torch.Tensor | None] = {}  # a mask over a sample; None once it is full
-        self._flowing: set[Site] = set()  # the calls whose gradient has been seen to end nowhere
+        self._flowing: set[Site] = set()  # the calls whose terms and weights have all been seen to have a slope
         self._zeros: set[Leaf] = set()
         self._has_slopes = False
         self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
@@ -49,10 +50,7 @@ class Slopes:
             return
         if running.probe is not None:
             running.probe.remove()
-            flow = running.probe.flow
-            running.graph = replace(graph, flow=flow)
-            if flow is not None and not flow.stops and any(root.site for root in graph.roots):
-                self._flowing.add(running.backward.site)
+            running.graph = replace(graph, flow=running.probe.flow)
         self._records.leaves.note_decay()
         with values.unseen():
             for leaf in graph.leaves:
@@ -63,6 +61,10 @@ class Slopes:
                     leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
                 if leaf.decay and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
                     self._sample(leaf, torch_api.read_grad(walk.tensors[leaf]))
+        if running.probe is not None and (flow := running.probe.flow) is not None:
+            has_zeros = any(leaf.is_weight and not leaf.has_slope for leaf in graph.leaves)
+            if not (flow.stops and (has_zeros or any(terms.stopped(graph, flow)))):
+                self._flowing.add(running.backward.site)
         if Need.SLOPES in self._records.needs:
             self._choose_watched(graph.leaves)
 

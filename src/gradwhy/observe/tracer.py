@@ -75,7 +75,7 @@ class Tracer:
         ] = {}  # the present, and the one before
         self._order = count()
         self._step = self._since = self._last_pass = 0
-        self._calls = self._linked = self._idle = 0
+        self._calls = self._linked = self._idle = self.calls_before_pass = 0
         self.sites: frozenset[Site] = frozenset()  # of the last traced step
 
     def attend(self, wanted: bool) -> None:
@@ -99,10 +99,6 @@ class Tracer:
             if _is_grad_enabled():
                 self._switches.pop(mode, None)
             mode.listen(self)
-
-    @property
-    def is_in_use(self) -> bool:
-        return self._is_wanted or function_mode.is_on_anywhere()
 
     def rest_here(self) -> None:
         """Until the next `follow`. An optimizer's own calls tell nothing."""
@@ -326,7 +322,7 @@ class Tracer:
         self._last_pass = ledger.tick
         results = {at: value for at, value in self._results.copy().items() if value.call.tick >= self._since}  # type: ignore[union-attr]
         self._results, is_whole = results, self._calls <= _MOST_CALLS
-        self._linked, self._calls = self._linked + self._calls, 0
+        self.calls_before_pass, self._linked, self._calls = self._calls, self._linked + self._calls, 0
         if not self._is_wanted or not is_whole or not results:
             return None
         call = Call("backward", site, (), ledger.tick, next(self._order))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gradwhy.operations import VALUE_KEEPING_NODES, Gives, Trait, giving, having, nodes_of
 from gradwhy.trace.events import Graph
-from gradwhy.trace.facts import Node
+from gradwhy.trace.facts import Flow, Node
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Edge
 
@@ -75,6 +75,23 @@ def by_place(roots: Sequence[Node], nodes: Collection[Node]) -> list[list[Summan
             is_one_call = last.site is not None and last.site.library is not None  # such as the two halves of `kl_div`
             places.setdefault((last.site and last.site.stack, is_one_call or last.kind), []).append(summand)
     return list(places.values()) if len(places) <= _MOST_PLACES else [wholes]
+
+
+def stopped(graph: Graph, flow: Flow) -> Iterator[set[Node]]:
+    """For each term whose gradient gets to no leaf, the nodes at which it ends."""
+    for place in by_place(graph.roots, graph.nodes) if flow.stops else ():
+        pending = [summand.chain[0] for summand in place]
+        seen, stopping = set(pending), set()
+        while pending and pending[-1] in flow.fed and not (pending[-1].leaf or pending[-1].runs_a_pass):
+            node = pending.pop()
+            for at, child in enumerate(node.inputs):
+                if child is not None and not flow.passes(node, at):
+                    stopping.add(node)
+                elif child is not None and child not in seen:
+                    seen.add(child)
+                    pending.append(child)
+        if stopping and not pending:
+            yield stopping
 
 
 def count_paths(

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from gradwhy.trace.events import PASSES_A_STEP
 
 _STEPS = 5  # in a window at least, however large the graph
-_STAMPED_STEPS = 3  # of those; the others recall their lines from these
-_FIRST_WORK = 4000  # nodes; small programs get many more steps for it
+_STAMPED_STEPS = 2  # of those, which are traced too; the others recall their lines from these
+_FIRST_WORK = 4000  # nodes and traced calls; small programs get many more steps for it
 _SMALL, _FIRST_STEPS = 100, 12  # a graph of more nodes gets no more than so many steps for it
 _MOST_STEPS = 64  # that a suspicion may keep a window open
 _PASS_WORK = 30  # the fixed cost of inspecting a pass, in nodes
@@ -46,9 +46,9 @@ class Schedule:
             self.due_pass = min(self.due_pass, not_before)
             self._awaited.add(reason)
 
-    def review(self, step: int, passes: int, nodes: int, suspicious: bool) -> None:
+    def review(self, step: int, passes: int, nodes: int, calls: int, suspicious: bool) -> None:
         """After an inspected pass."""
-        self._work -= nodes + _PASS_WORK
+        self._work -= nodes + calls + _PASS_WORK
         age = max(step - self._opened[0], (passes - self._opened[1]) // PASSES_A_STEP)
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0

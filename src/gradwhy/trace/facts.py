@@ -62,6 +62,11 @@ class Flow(NamedTuple):
     fed: Collection[Node]  # a gradient other than zero came into these
     stops: Mapping[Node, Stop]
 
+    def passes(self, node: Node, at: int) -> bool:
+        """Whether a gradient other than zero went on to this input."""
+        stop = self.stops.get(node)
+        return node in self.fed and (stop is None or at not in stop.zero | stop.absent)
+
 
 class Holder(Frozen):
     """A name by which the program can reach a tensor."""

@@ -36,10 +36,6 @@ class Endings:
         self._order = graphs.in_order(graph.nodes)
         self._penalties = _penalties(graph)
 
-    def _is_open(self, node: Node, at: int) -> bool:
-        stop = self._flow.stops.get(node)
-        return node in self._flow.fed and (stop is None or at not in stop.zero | stop.absent)
-
     def of_leaves(self) -> dict[Leaf, DeadEnd | None]:
         """For each leaf without a slope so far. None where no one operation is to blame."""
         above: dict[Node, DeadEnd | None] = {}
@@ -47,7 +43,13 @@ class Endings:
             for at, child in enumerate(node.inputs):
                 if child is None or (node not in self._flow.fed and node not in above):
                     continue
-                own = above[node] if node not in self._flow.fed else None if self._is_open(node, at) else self._at(node)
+                own = (
+                    above[node]
+                    if node not in self._flow.fed
+                    else None
+                    if self._flow.passes(node, at)
+                    else self._at(node)
+                )
                 if child not in above or own is None:
                     above[child] = own
         return {node.leaf: above.get(node) for node in self._order if node.leaf and not node.leaf.has_slope}
@@ -55,31 +57,14 @@ class Endings:
     def of_terms(self) -> dict[DeadEnd, set[Leaf]]:
         """The operations at which a whole term of the loss ends, each with the weights that lie behind it."""
         found: dict[DeadEnd, set[Leaf]] = {}
-        places = terms.by_place(self._graph.roots, self._graph.nodes) if self._flow.stops else []
-        for place in places:
-            stopping = self._where_stopped([summand.chain[0] for summand in place])
+        for stopping in terms.stopped(self._graph, self._flow):
             endings = {self._at(node) for node in stopping}
-            if stopping and None not in endings:
+            if None not in endings:
                 ending = self._at(max(stopping, key=lambda node: node.sequence))
                 if ending is not None and ending.reason in _OF_TERMS:
                     weights = {leaf for leaf in graphs.leaves_below(stopping) if leaf.is_weight}
                     found.setdefault(ending, set()).update(weights)
         return found
-
-    def _where_stopped(self, starts: list[Node]) -> set[Node]:
-        """The nodes at which the gradient from these ends; none if it gets to a leaf."""
-        seen, pending, stopping = set(starts), list(starts), set()
-        while pending:
-            node = pending.pop()
-            if node.leaf is not None or node not in self._flow.fed or node.runs_a_pass:
-                return set()
-            for at, child in enumerate(node.inputs):
-                if child is not None and not self._is_open(node, at):
-                    stopping.add(node)
-                elif child is not None and child not in seen:
-                    seen.add(child)
-                    pending.append(child)
-        return stopping
 
     def _at(self, node: Node) -> DeadEnd | None:
         reason = self._reason(node)
