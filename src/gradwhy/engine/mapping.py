@@ -5,25 +5,24 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradwhy.hooks import torch_api
 from gradwhy.model.gradient_map import STARVED, Cause, GradientMap, Parameter, State
 from gradwhy.model.words import plural
+from gradwhy.monitor.recorder import Recorder
 from gradwhy.observe import naming, subjects
 from gradwhy.observe.subjects import Subject
 from gradwhy.queries.gradient_map.assembly import Assembly
 from gradwhy.queries.gradient_map.present import Present
 from gradwhy.queries.gradient_map.progress import notes_on_unseen_calls
 from gradwhy.queries.gradient_map.states import Verdict, led
+from gradwhy.queries.gradient_map.tally import Tally
 from gradwhy.queries.untraced_cuts import cut_of_variable
 from gradwhy.report.answer import Answer
 from gradwhy.source.stacks import call_at
 from gradwhy.source.syntax import brief, last_name
 from gradwhy.trace.places import Site
-
-if TYPE_CHECKING:
-    from gradwhy.engine.session import Session
 
 _MOST_TELLING_FIRST: tuple[State, ...] = ("no-gradient", "zero-gradient", "not-updated", "frozen", "trained")
 
@@ -31,10 +30,9 @@ _MOST_TELLING_FIRST: tuple[State, ...] = ("no-gradient", "zero-gradient", "not-u
 class Mapping:
     """Call its methods inside the recorder's guard."""
 
-    def __init__(self, session: Session) -> None:
-        assert session.recorder is not None and session.tally is not None
-        self._session, self._recorder, self._tally = session, session.recorder, session.tally
-        self._records = session.recorder.records
+    def __init__(self, recorder: Recorder, tally: Tally, outer: Sequence[Recorder] = ()) -> None:
+        """`outer` are the recorders of the sessions around this one, the innermost first."""
+        self._recorder, self._tally, self._outer, self._records = recorder, tally, outer, recorder.records
 
     def look_around(self, frame: FrameType | None) -> None:
         """Learn the names and flags of the parameters, and who holds them, while the program still has them."""
@@ -48,20 +46,21 @@ class Mapping:
 
     def _inherit(self) -> None:
         """Take over what the sessions around this one saw before it began."""
-        outer = self._session.outer
-        while outer is not None and outer.recorder is not None:
+        for outer in self._outer:
             for leaf, tensor in self._records.leaves.living():
-                if theirs := outer.recorder.records.leaves.find(tensor):
+                if theirs := outer.records.leaves.find(tensor):
                     leaf.site, leaf.frozen_at = leaf.site or theirs.fact.site, leaf.frozen_at or theirs.fact.frozen_at
-            outer = outer.outer
 
     def _assembly(self, here: Site, last_only: bool = False) -> Assembly:
-        records, mapper = self._records, self._recorder.mapper
+        records = self._records
         optimizers = [*records.optimizers(), *(o for leaf in self._recorder.weights.present for o in leaf.optimizers)]
         present = Present(self._tally, records.history(), list(dict.fromkeys(optimizers)), last_only)
         self._recorder.weights.check_that_finite()
         return Assembly(
-            present, self._recorder.weights.present, here.frame, mapper is not None and mapper.calls.sees_all
+            present,
+            self._recorder.weights.present,
+            here.frame,
+            not (self._recorder.compiled or self._recorder.tracer.has_rested),
         )
 
     def now(self, frame: FrameType | None) -> GradientMap:

@@ -193,9 +193,12 @@ class Session:
             return None
         from gradwhy.engine.mapping import Mapping
 
-        guard = self.recorder.guard
+        guard, outer, around = self.recorder.guard, [], self.outer
+        while around is not None and around.recorder is not None:
+            outer.append(around.recorder)
+            around = around.outer
         was_active, guard.active = guard.active, True  # a session that has ended can still be asked
-        reply = guard.attempt(question, Mapping(self))
+        reply = guard.attempt(question, Mapping(self.recorder, self.tally, outer))
         guard.active &= was_active
         if guard.active and not self.recorder.records.schedule.open:
             self.recorder.look_closely()  # so that the next question finds fresh measurements

@@ -18,7 +18,7 @@ set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of th
 is_traced = torch.compiler.is_dynamo_compiling  # constant True in code that dynamo inlines, else False
 _RECORDER = ("gradwhy.hooks", "gradwhy.record", "gradwhy.observe", "gradwhy.monitor")
 _is_switched_off = False
-_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "compile_unhooked", "before_pass", "_run_extra_passes")
+_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "before_pass", "_run_extra_passes")
 
 
 def is_compiling() -> bool:

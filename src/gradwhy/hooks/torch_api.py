@@ -257,10 +257,6 @@ def hook_updates(patches: Patches, before: Callable[..., None], after: Callable[
     patches.entry(_optimizers._global_optimizer_post_hooks, after)
 
 
-def hook_module_calls(patches: Patches, before: Callable[..., None]) -> None:
-    patches.entry(torch.nn.modules.module._global_forward_pre_hooks, before)
-
-
 class NodeHooks:
     """Hooks on live nodes. Their handles use up none of the program's numbers, which end up in pickled modules."""
 

@@ -103,7 +103,7 @@ class Run:
     def _start_rank(
         self, command: list[str], environment: dict[str, str], local_size: int, start: Callable[[list[str]], Any]
     ) -> Any:
-        from gradwhy.hosts.rerun import watched
+        from gradwhy.hosts.rank_command import watched
 
         if self._reporter.job is None:
             self._join(lightning_seat(environment, local_size, 0))

@@ -16,7 +16,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwhy.model.errors import UsageError
-from gradwhy.source import files, notebooks, ownership
+from gradwhy.source import notebooks, ownership
+from gradwhy.source.text import CodingError, decode
 from gradwhy.source.workspace import Workspace
 
 _SHORTEST_SECRET = 6  # characters; masking `1` or `cpu` would only garble a message
@@ -135,8 +136,8 @@ class _NotRunnable(Exception):
 def _check_coding(data: bytes) -> None:
     """Fail with a `SyntaxError`, as the interpreter does for a script. `compile` lets the codec's own error through."""
     try:
-        files.decode(data)
-    except files.CodingError as error:
+        decode(data)
+    except CodingError as error:
         raise SyntaxError(f"encoding problem: {error.encoding}") from None
     except (SyntaxError, ValueError):
         pass  # `compile` names the line

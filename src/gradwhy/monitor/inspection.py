@@ -155,8 +155,8 @@ class Inspection:
         self._windows.review(graph.size if graph else 0)
 
     def abandon(self, running: RunningPass) -> None:
-        if running.measuring:
-            running.measuring.probe.remove()
+        if self._mapper:
+            self._mapper.abandon(running)
         if running.probe:
             running.probe.remove()
         running.row.inspected = False  # it freed nodes, but left no marks

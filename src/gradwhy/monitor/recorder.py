@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -49,14 +49,6 @@ class Listener(NamedTuple):
     crashed: Crashed
     recording_failed: Callable[[Exception], None]
     maps: MapListener | None = None
-
-
-class Windowed(Protocol):
-    """A part whose costly hooks are on only in windows."""
-
-    def attend(self, in_window: bool) -> None: ...
-
-    def stop(self) -> None: ...
 
 
 def _mapper(records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> Mapper:
@@ -104,9 +96,13 @@ class Recorder:
             records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
         )
         self.recording = LiveRecording(records, inspection, lifetimes, stalls)
-        self._windowed: list[Windowed] = [self._writes, gradients]
-        self._windowed += [mapper] if mapper else []
-        windows.followers = [weights.attend, *(part.attend for part in self._windowed)]
+        self._gradients = gradients
+        windows.followers = [
+            weights.attend,
+            self._writes.attend,
+            gradients.attend,
+            *([mapper.attend] if mapper else ()),
+        ]
 
     def start(self) -> None:
         ownership.add_library(os.path.dirname(torch.__file__))
@@ -130,7 +126,7 @@ class Recorder:
         self.replays.install(patches, self.guard)
         watch_loaders(patches, self.records, self.guard)
         if self.mapper:
-            self.mapper.install(patches, self.inspection.saved)
+            self.mapper.install(self.inspection.saved)
         self._windows.install(patches)
         if self.mapper:  # a test or a cell may cut a tensor before it makes a parameter or a node
             self.tracer.follow()
@@ -139,8 +135,8 @@ class Recorder:
         self.guard.switch_off()
         self._windows.stamp_nodes(False)
         self.tracer.stop()
-        for part in self._windowed:
-            part.stop()
+        self._writes.stop()
+        self._gradients.stop()
         self._patches.undo()
 
     def look_closely(self) -> None:

@@ -70,11 +70,12 @@ def _retained(holders: list[Holder], scales: Scales) -> RetainedGraphs:
     tops = list(dict.fromkeys(holder.node for holder in holders if holder.node))
     nodes = graphs.below(tops)
     parts = tops if len(tops) > 1 else _summed_up(tops[0])
+    ticks = len({part.tick for part in parts})
     return RetainedGraphs(
         tuple(replace(holder, node=None) for holder in holders[:_HOLDERS_KEPT]),
-        tops[-1].site,
+        None if tops[-1].guessed and ticks == len(parts) else tops[-1].site,  # a rare graph may only look like a step's
         len(parts),
-        len({part.tick for part in parts}),
+        ticks,
         sum(node.leaf is None for node in nodes),
         scales.weigh(nodes),
         any(top.entered_by is not None for top in tops),

@@ -230,6 +230,8 @@ def _links(value: Any, width: int) -> list[tuple[str, Any, Any]]:
         return links
     elif cls is types.MethodType:
         return [("closure", "self", value.__self__)]
+    elif cls is functools.partial:
+        return [("field", "args", value.args), ("field", "keywords", value.keywords)]
     elif cls is _CACHED:
         inner = [item for part in gc.get_referents(value) for item in (part, *gc.get_referents(part))]
         return [("item", ..., item) for item in inner if issubclass(type(item), torch.Tensor | tuple)]

@@ -12,11 +12,9 @@ import torch
 
 from gradwhy.hooks import compiling, torch_api, values
 from gradwhy.hooks.guard import Guard
-from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.observe.effects import Effects
 from gradwhy.observe.extra_passes import ExtraPasses
-from gradwhy.observe.layer_calls import LayerCalls
 from gradwhy.observe.mentions import LiveLoss, Mentions
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
@@ -48,11 +46,9 @@ class Measuring:
 class Mapper:
     def __init__(self, records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> None:
         self._records, self._guard, self._listener = records, guard, listener
-        self._mentions, self.calls = (
-            Mentions(records, tracer, listener.summed_at),
-            LayerCalls(records, guard, listener.in_trial),
-        )
+        self._mentions = Mentions(records, tracer, listener.summed_at)
         self._scalers = Scalers()
+        self._measuring: dict[RunningPass, Measuring] = {}
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
         self.failure: str | None = None  # why extra passes gave no answer
@@ -62,22 +58,18 @@ class Mapper:
         self._mentions.annotate(stamp, frame)
         self._scalers.note(stamp.site, frame)
 
-    def install(self, patches: Patches, saved: SavedTensors) -> None:
+    def install(self, saved: SavedTensors) -> None:
         self._saved = saved
-        self.calls.install(patches)
 
     def attend(self, in_window: bool) -> None:
-        self.calls.attend(in_window)
         if not in_window:
             self._learning.clear()
 
-    def stop(self) -> None:
-        self.calls.stop()
-
     def before_pass(self, running: RunningPass, engine: Callable[..., Any], gradients: Any) -> None:
         """Called outside the guard, whose lock an accelerator's thread would wait for in an extra pass."""
-        measuring = running.measuring = self._guard.attempt(self._plan, running)
+        measuring = self._guard.attempt(self._plan, running)
         if measuring is not None:
+            self._measuring[running] = measuring
             if measuring.plan.shares:
                 self._run_extra_passes(running, measuring, engine, gradients)
             assert running.walk and running.graph
@@ -117,7 +109,7 @@ class Mapper:
 
     def nested(self, outer: RunningPass, walk: Walk, leaves: set[Leaf]) -> None:
         """Follow a pass that a node of the outer one runs."""
-        if (measuring := outer.measuring) is not None and outer.walk is not None:
+        if (measuring := self._measuring.get(outer)) is not None and outer.walk is not None:
             measuring.nesting = outer.walk.facts.get(torch_api.current_node(), measuring.nesting)
             measuring.nested_calls.add(self._records.sites.at(sys._getframe()))
             if measuring.nesting is not None:
@@ -126,7 +118,7 @@ class Mapper:
                 measuring.probe.attach(walk, nodes, leaves)
 
     def after_pass(self, running: RunningPass, result: Any) -> None:
-        measuring, walk, graph = running.measuring, running.walk, running.graph
+        measuring, walk, graph = self._measuring.pop(running, None), running.walk, running.graph
         if measuring is None or walk is None or graph is None:
             return
         probe, find = measuring.probe, self._records.leaves.find
@@ -151,6 +143,10 @@ class Mapper:
                 scaled,
             )
         )
+
+    def abandon(self, running: RunningPass) -> None:
+        if measuring := self._measuring.pop(running, None):
+            measuring.probe.remove()
 
     def before_step(self, optimizer: torch.optim.Optimizer, fact: Optimizer) -> Effects:
         return Effects(

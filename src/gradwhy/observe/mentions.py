@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from types import FrameType
 from typing import Any
 
@@ -17,7 +16,7 @@ from gradwhy.observe.running import RunningPass
 from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.walks import sequence_of
 from gradwhy.record.records import Records
-from gradwhy.record.stamps import Interval, Stamp
+from gradwhy.record.stamps import Stamp
 from gradwhy.source.ownership import is_users
 from gradwhy.trace.facts import Node
 from gradwhy.trace.measurements import Edge, Mention, Result, Variable
@@ -83,7 +82,6 @@ class LiveLoss:
         self.is_scaled = is_scaled
         self.nodes = {node: live for live, node in running.walk.facts.items()}
         self._roots, self._root_nodes, self._at_call = running.roots, running.graph.roots, at_call
-        self._visits: dict[Interval, Counter[Site]] = {}
 
     def mentions(self, node: Node | None) -> Sequence[Mention]:
         if node is None:
@@ -99,12 +97,3 @@ class LiveLoss:
 
     def reduces(self, node: Node) -> bool:
         return math.prod(torch_api.input_shape_of(self.nodes[node])) != 1
-
-    def repeats(self, node: Node) -> int:
-        stamp = self.nodes[node].metadata.get(torch_api.STAMP_KEY)
-        if type(stamp) is not Stamp:
-            return 1
-        interval = stamp.interval
-        if interval not in self._visits:
-            self._visits[interval] = Counter(site for site, _ in groupby(interval.sites))
-        return self._visits[interval][stamp.site]

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from gradwhy.observe.probes import Probe
 from gradwhy.observe.walks import Walk
 from gradwhy.record.leaves import Leaves
 from gradwhy.record.ledger import LedgerRow
 from gradwhy.trace.calls import Trace
 from gradwhy.trace.events import Event, Graph
 from gradwhy.trace.leaves import Leaf, Pass
-
-if TYPE_CHECKING:
-    from gradwhy.observe.mapping import Measuring
-    from gradwhy.observe.probes import Probe
 
 
 class RunningPass:
@@ -24,7 +21,6 @@ class RunningPass:
         "during",
         "graph",
         "inputs",
-        "measuring",
         "nested_leaves",
         "probe",
         "roots",
@@ -38,7 +34,6 @@ class RunningPass:
         self.walk: Walk | None = None
         self.graph: Graph | None = None
         self.trace: Trace | None = None
-        self.measuring: Measuring | None = None
         self.probe: Probe | None = None
         self.nested_leaves: set[Leaf] = set()
         self.during: list[Event] = []

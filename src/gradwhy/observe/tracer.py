@@ -19,6 +19,7 @@ from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import Stamp
 from gradwhy.trace.calls import Call, Trace, Value
+from gradwhy.trace.leaves import CallMode, LayerCall
 from gradwhy.trace.places import Site
 
 _MOST_CALLS = 50_000  # in a step; and in a window, before the links to earlier steps are dropped
@@ -76,6 +77,7 @@ class Tracer:
         self._order = count()
         self._step = self._since = self._last_pass = 0
         self._calls = self._linked = self._idle = self.calls_before_pass = 0
+        self.has_rested = False  # in a traced step, which had too many calls
         self.sites: frozenset[Site] = frozenset()  # of the last traced step
 
     def attend(self, wanted: bool) -> None:
@@ -139,7 +141,7 @@ class Tracer:
             self._calls += 1
             self._idle += 1
             if self._calls > _MOST_CALLS or self._idle > _MOST_IDLE_CALLS:
-                function_mode.here.mode.listener = None
+                function_mode.here.mode.listener, self.has_rested = None, True
                 return None
             with torch_api.without_overrides():
                 return self._begin(known, args, kwargs, frame)
@@ -251,8 +253,8 @@ class Tracer:
                 value.has_graph = True
             elif call is None or call.grad_enabled or not any(one.requires_grad for one in call.inputs):
                 self._guard.note(self._track, tensor, value)  # else it is a view, which keeps its base's flag
-        elif call is None and (tracked := self._records.leaves.find(tensor)):
-            value.leaf = tracked.fact
+        elif call is None and (isinstance(tensor, torch.nn.Parameter) or self._records.leaves.find(tensor)):
+            self._guard.note(self._track, tensor, value)
         return value
 
     def _track(self, tensor: torch.Tensor, value: Value) -> None:
@@ -277,7 +279,9 @@ class Tracer:
         elif value.call is not None and value.call.in_function and not user.in_function:
             value = self._meet(tensor, value, user)
         if value.leaf is not None and "module" in user.site.via:
-            value.leaf.was_called = True
+            mode: CallMode = "with-grad" if value.requires_grad else "frozen"
+            is_off = not (user.grad_enabled or user.in_function)
+            value.leaf.calls["without-grad" if is_off else mode] = LayerCall(user.site, user.tick)
         return value
 
     def _meet(self, tensor: torch.Tensor, before: Value | None, user: Call) -> Value:
@@ -328,7 +332,7 @@ class Tracer:
         call = Call("backward", site, (), ledger.tick, next(self._order))
         self.sites = frozenset(results)
         losses = tuple(self.value_of(root, call) for root in roots if isinstance(root, _Tensor))
-        return Trace(losses, tuple(results.values()), self._since)
+        return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass)
 
     def after_pass(self, trace: Trace, site: Site, gradients: Any) -> None:
         """`gradients` are the results of `grad()`, which the engine has made unseen."""

@@ -200,13 +200,14 @@ class Stamps:
         template = self._templates.get(shape)
         kinds = template.kinds or {} if template else {}
         fits = all(0 <= n.number - start < shape[2] and kinds.get(n.number - start, n.kind) == n.kind for n in group)
-        if template and fits:
+        if is_exact := bool(template and fits):
+            assert template is not None
             found = [(node, template.sites[node.number - start]) for node in group]
         else:
             similar = [known for (_, closer, _), known in self._templates.items() if closer is shape[1]]
             found = max((_align(group[-_MOST_ALIGNED:], known) for known in similar[-8:]), key=len, default=[])
         for node, site in found:
-            node.site, node.recalled = site, True
+            node.site, node.recalled, node.guessed = site, True, not is_exact
 
 
 def _align(group: list[Node], template: Interval) -> list[tuple[Node, Site]]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 
-from gradwhy.source.files import split_lines
+from gradwhy.source.text import split_lines
 from gradwhy.trace.places import Frame, Stack
 
 Place = tuple[str, int | None]  # None: a new line

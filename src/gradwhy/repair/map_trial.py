@@ -69,7 +69,7 @@ class MapTrial(ContainedRun):
         present = {*(leaf for leaf in graph.leaves if leaf.is_weight or backward.number <= 2), *records.optimizers()}
         if (not present <= self._known or backward.number == 1) and self._namings < _NAMINGS:
             self._known, self._namings = self._known | present, self._namings + 1
-            Mapping(self._session).look_around(sys._getframe())
+            Mapping(recorder, self._tally).look_around(sys._getframe())
 
     def _completed(self, trial: Trial) -> Trial:
         session, recorder = self._session, self._session.recorder
@@ -77,8 +77,8 @@ class MapTrial(ContainedRun):
             passes = session.passes - recorder.inspection.is_unfinished
             if self._error is not None and session.passes and not passes:
                 frames = [frame for frame, _ in traceback.walk_tb(self._error.__traceback__)]
-                recorder.guard.attempt(Mapping(session).look_around, frames[-1] if frames else None)
+                recorder.guard.attempt(Mapping(recorder, self._tally).look_around, frames[-1] if frames else None)
             recorder.guard.attempt(recorder.weights.finish)
-            trial.gradient_map = recorder.guard.attempt(Mapping(session).whole, None, passes)
+            trial.gradient_map = recorder.guard.attempt(Mapping(recorder, self._tally).whole, None, passes)
             trial.disturbed = trial.crashed and recorder.mapper.disturbed == session.passes > passes
         return replace(trial, summary=session.summary())

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from gradwhy.model.errors import UsageError
 from gradwhy.report.files import HalfWrittenError, replace_file
 from gradwhy.source import notebooks, ownership
-from gradwhy.source.files import decode
+from gradwhy.source.text import decode
 
 
 def encode_like(path: str, text: str) -> bytes:

@@ -6,8 +6,9 @@ import io
 import re
 import tokenize
 
-from gradwhy.source.files import SourceFile, per_file, span_of, split_lines
+from gradwhy.source.files import SourceFile, per_file, span_of
 from gradwhy.source.syntax import is_simple
+from gradwhy.source.text import split_lines
 
 _COMMENT = re.compile(r"#\s*gradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 

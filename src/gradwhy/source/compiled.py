@@ -6,7 +6,8 @@ import ast
 import textwrap
 from types import CodeType
 
-from gradwhy.source.files import Function, SourceFile, parse, per_file, quiet_compiler, span_of
+from gradwhy.source.files import Function, SourceFile, per_file, span_of
+from gradwhy.source.text import parse, quiet_compiler
 from gradwhy.trace.places import Frame, Span
 
 Fingerprint = tuple[object, ...]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradwhy.source.files import parse, split_lines
+from gradwhy.source.text import parse, split_lines
 
 _PYTHON_CELL = ("time", "timeit", "prun", "capture", "debug")
 _ONLY_WATCHING = ("time", "prun", "capture")  # their body runs once, among the notebook's own variables

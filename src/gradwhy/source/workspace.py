@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 from types import CodeType, MappingProxyType
 
 from gradwhy.source.compiled import Relocation, is_compiled_from, relocation_of
-from gradwhy.source.files import SourceFile, decode
+from gradwhy.source.files import SourceFile
+from gradwhy.source.text import decode
 from gradwhy.trace.places import Frame, RevisedPath, cell_of, revision_of
 
 _NO_TEXTS: Mapping[str, str] = MappingProxyType({})

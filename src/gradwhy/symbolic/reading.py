@@ -6,8 +6,9 @@ import ast
 import os
 from itertools import accumulate
 
-from gradwhy.source import files, notebooks
+from gradwhy.source import notebooks
 from gradwhy.source.files import SourceFile
+from gradwhy.source.text import decode
 from gradwhy.source.trees import children
 from gradwhy.source.workspace import Workspace
 
@@ -46,7 +47,7 @@ def texts_of(path: str) -> dict[str, str]:
             raise Unreadable(path, _TOO_LARGE)
         with open(path, "rb") as stream:
             data = stream.read(-1 if is_notebook else size or LARGEST)  # a pipe has no size
-        texts = notebooks.cells(path, data) if is_notebook else {path: files.decode(data)}
+        texts = notebooks.cells(path, data) if is_notebook else {path: decode(data)}
     except notebooks.NotPython as error:
         raise Foreign(path, str(error)) from None
     except OSError as error:

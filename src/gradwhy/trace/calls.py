@@ -58,3 +58,4 @@ class Trace(NamedTuple):
     losses: tuple[Value, ...]
     results: tuple[Value, ...]  # the latest of each site in this step, whether the losses use it or not
     since: int  # the tick of the last pass of the step before
+    calls: int = 0  # how many were traced since the last pass

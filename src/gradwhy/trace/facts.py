@@ -32,6 +32,7 @@ class Node:
     leaf: Leaf | None = None
     site: Site | None = None
     recalled: bool = False  # `site` comes from a matching step, not from this one
+    guessed: bool = False  # and that step matched only in part
     tick: int = -1  # the last event before it was made
     step: int | None = None
     entered_by: Pass | None = None

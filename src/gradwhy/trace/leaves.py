@@ -30,12 +30,10 @@ CallMode = Literal["with-grad", "without-grad", "frozen"]
 
 
 class LayerCall(NamedTuple):
-    """The calls of a module between two events."""
+    """A traced call in a module that used a parameter."""
 
-    site: Site  # of the first
+    site: Site
     tick: int
-    time_steps: int  # of them all: one for a call, but for a whole sequence its length
-    length: int  # of the first
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -56,7 +54,6 @@ class Leaf:
     idle_updates: int = 0  # updates that found it trainable, and without a gradient so far
     last_write: Update | None = None  # by the program itself, not by an optimizer
     silent_update: Update | None = None  # the last update that autograd's version check missed
-    was_called: bool = False  # a traced call in a forward pass has used it
     serial: int = field(default_factory=_serials.__next__)
     made_after: int = 0  # the tick before a parameter was made
     gradient_reads: dict[Site, Purpose] = field(default_factory=dict)  # in windows
@@ -65,7 +62,7 @@ class Leaf:
     frozen_at: Site | None = None  # what last could have frozen it
     times_frozen: int = 0  # there
     was_frozen: bool = False  # at a write to its flag; so if it gets gradients now, the program has unfrozen it
-    calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of its module, for the gradient map
+    calls: dict[CallMode, LayerCall] = field(default_factory=dict)  # the latest of each kind
     began_infinite: bool = False  # in places, before any update, as a bound or a mask may
     is_gathered: bool = False  # by FSDP2, anew for a pass
     is_flattened: bool = False  # by the first FSDP

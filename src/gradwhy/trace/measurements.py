@@ -40,9 +40,6 @@ class LossDetails(Protocol):
     def reduces(self, node: Node) -> bool:
         """Whether a `sum` or a `mean` had more than one value."""
 
-    def repeats(self, node: Node) -> int:
-        """How often the forward pass came to the place that made a node, whether the loss used the results or not."""
-
 
 class Share(NamedTuple):
     """A part of a loss, whose gradients an extra pass is to measure."""

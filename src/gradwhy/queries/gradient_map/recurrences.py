@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradwhy.model.gradient_map import Reach
 from gradwhy.operations import SEQUENCE_NODES
-from gradwhy.queries import graphs
+from gradwhy.queries import calls, graphs
 from gradwhy.queries.cuts import Cut, Cuts
 from gradwhy.queries.gradient_map.cut_search import cause_of
 from gradwhy.queries.gradient_map.places import Places
@@ -18,7 +18,6 @@ from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Graph
 from gradwhy.trace.facts import Node
 from gradwhy.trace.leaves import Leaf
-from gradwhy.trace.measurements import LossDetails
 from gradwhy.trace.places import Site
 
 _SHORTEST = 3  # a network that is called twice, as a discriminator is, is no recurrence
@@ -34,8 +33,11 @@ class Repetition(NamedTuple):
     cut: tuple[Cuts, RepeatedCut] | None = None  # a detach of what the parameter computes, that feeds its next use
 
 
-def repetitions_in(graph: Graph, details: LossDetails, source: Workspace) -> dict[Leaf, Repetition]:
+def repetitions_in(graph: Graph, source: Workspace) -> dict[Leaf, Repetition]:
     users = graphs.users_of(graph.nodes)
+    made = {value.call for value in calls.behind(graph.trace.losses if graph.trace else ())}
+    recent = (call for call in made if call and call.tick >= graph.backward.tick - 1)
+    traced = Counter((value.leaf, call.site) for call in recent for value in set(call.inputs) if value.leaf)
     by_site: dict[Site, list[tuple[Leaf, set[Node], int, int]]] = {}
     for node in graph.nodes:
         uses = set(graphs.consumers(node, users)) if node.leaf is not None else set()
@@ -44,11 +46,10 @@ def repetitions_in(graph: Graph, details: LossDetails, source: Workspace) -> dic
             continue
         site = sites.most_common(1)[0][0]
         uses = {use for use in uses if use.site is site}
-        last, call = max(uses, key=lambda use: use.sequence), node.leaf.calls.get("with-grad")
-        if call is not None and call.tick == last.tick:
-            times, length = call.time_steps, call.length if last.kind.startswith(SEQUENCE_NODES) else 1
-        else:
-            times, length = max(len(uses), details.repeats(last) if last.site and not last.site.library else 1), 1
+        length = max(use.length if use.kind.startswith(SEQUENCE_NODES) else 1 for use in uses) or 1
+        # Behind a cut, the earlier time steps are in the trace, and not in the graph.
+        in_graph = len({use.call for use in uses})
+        times = length * len(uses) * max(traced[node.leaf, site], in_graph) // in_graph
         if times >= _SHORTEST:
             by_site.setdefault(site, []).append((node.leaf, uses, times, length))
     order = graphs.in_order(graph.nodes)[::-1] if by_site else []
@@ -62,8 +63,8 @@ def repetitions_in(graph: Graph, details: LossDetails, source: Workspace) -> dic
             chained = 0
             for _, uses, _, length in members[:_MOST_A_SITE]:
                 chained = chained if chained >= times else max(chained, length * longest_chain(order, uses))
-            made = (use.call for member in members for use in member[1] if use.call)
-            last_call = max(made, key=lambda call: call.number, default=None)
+            using = (use.call for member in members for use in member[1] if use.call)
+            last_call = max(using, key=lambda call: call.number, default=None)
             feeding = [cut for cut in repeated() if last_call and cut.feeds(last_call)] if chained < times else []
             for leaf, *_ in members:
                 between = next(((cuts, cut) for cut in feeding if cuts and leaf in cut.leaves), None)

@@ -127,7 +127,7 @@ class Tally:
         call = self.calls.setdefault(backward.site, Call(backward))
         split = terms.split(graph, details, self.source)
         if graph.size != call.lined and has_lines(graph) and (not self.in_trial or call.passes < RECENT):
-            call.repetitions = repetitions_in(graph, details, self.source)
+            call.repetitions = repetitions_in(graph, self.source)
         wanted = self._unmeasured(call, graph, split, details) if self.in_trial and has_lines(graph) else {}
         self._pending[backward.thread] = backward.site, split, list(wanted)
         edges = [edge for term in split.terms for edge in term.edges]

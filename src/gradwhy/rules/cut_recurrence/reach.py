@@ -81,7 +81,9 @@ def _only_repeats(cut: RepeatedCut) -> bool:
         )
         return {one for one in found if not calls.is_detach(one) and (not one.has_graph or _is_picked(one))}
 
-    return data_of(cut.values[-1]) <= data_of(cut.values[-2])
+    last = cut.values[-1]
+    earlier = (one for one in reversed(cut.values) if one.inputs[0].call is not last.inputs[0].call)
+    return data_of(last) <= data_of(next(earlier, last))
 
 
 def _is_picked(value: Value) -> bool:

@@ -48,7 +48,7 @@ class CutRecurrence(Rule[ShortReach]):
 
     def __init__(self) -> None:
         self._seen: Counter[Site] = Counter()
-        self._looks: Counter[tuple[Site, int]] = Counter()  # by backward call and size of graph
+        self._looks: Counter[tuple[Site, int, int]] = Counter()  # by backward call, nodes and calls
         self._settled: set[Site] = set()
         self._waiting: dict[Site, ShortReach] = {}
 
@@ -62,10 +62,9 @@ class CutRecurrence(Rule[ShortReach]):
         self.is_undecided, call = False, graph.backward.site
         if graph.trace is None or not graph.roots or graph.roots[0].site is None:
             return
-        self._looks[call, graph.size] += 1
-        repeated = (
-            repeated_cuts(graph.trace, graph.backward.tick - 1) if self._looks[call, graph.size] <= _RECURS else []
-        )
+        shape = call, graph.size, graph.trace.calls
+        self._looks[shape] += 1
+        repeated = repeated_cuts(graph.trace, graph.backward.tick - 1) if self._looks[shape] <= _RECURS else []
         if not (cuts := [cut for cut in repeated if cut.site not in self._settled]):
             return
         from gradwhy.rules.cut_recurrence.reach import cut_short

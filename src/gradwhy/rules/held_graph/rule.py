@@ -39,6 +39,7 @@ class HeldGraph(Rule[Held]):
         self._waiting: list[Suspicion] = []
         self._reentered: set[Pass] = set()
         self._retained_graphs: list[RetainedGraphs] = []  # of the last census
+        self._piled = 0, 0  # the largest pile, and the step in which it last grew
         self._told: set[tuple[str, int]] = set()  # the lines that need no report as a chain
 
     def observe(self, event: Event, run: Queries) -> Observed[Held]:
@@ -75,7 +76,7 @@ class HeldGraph(Rule[Held]):
             found = list(held_by_variables(source, run.recording.with_holders(), held))
             retained_graphs = run.recording.retained_graphs() if found else []
             self._waiting += [one._replace(evidence=one.evidence.weighed(retained_graphs)) for one in found]
-        self.is_undecided = size >= 4 and self._threshold == PILE
+        self.is_undecided = self._is_piling_up(run.recording.piles(), now) or (size >= 4 and self._threshold == PILE)
         for suspicion in list(self._waiting):
             evidence, passes, of_losses = suspicion
             if any(backward in self._reentered or backward in graph.reentered for backward in passes[:-1]):
@@ -85,6 +86,13 @@ class HeldGraph(Rule[Held]):
                 yield evidence
         if now % PILE == 0:
             yield from self._chains(run, run.recording.piles(), _SURE * 2 // 3)
+
+    def _is_piling_up(self, piles: Piles, step: int) -> bool:
+        """Whether results of several steps are alive that no pass has entered, more than before and too few to tell."""
+        most = max((pile.results for pile in piles.by_site.values() if pile.ticks > 2), default=0)
+        if most > self._piled[0]:
+            self._piled = most, step
+        return 0 < most <= 2 * PILE and step <= self._piled[1] + 1
 
     def _chains(self, run: Queries, piles: Piles, ticks: int) -> Observed[Held]:
         self._told |= {suspicion.evidence.stored.frame[:2] for suspicion in self._waiting}

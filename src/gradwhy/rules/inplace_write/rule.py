@@ -34,7 +34,6 @@ from gradwhy.wording.reuse import RECALLED
 class SpoilingWrite(Evidence):
     write: Occurrence
     variable: str | None
-    is_spelled: bool  # the user's statement shows which tensor it writes
     by_broadcast: bool  # of DistributedDataParallel's buffers
     saved: Occurrence | None
     needed: Occurrence
@@ -99,7 +98,6 @@ class InplaceWrite(Rule[Write]):
         yield SpoilingWrite(
             write,
             variable if target else parameter or variable,
-            target is not None,
             False,
             occurrence_at(source, proof.saver),
             occurrence_at(source, proof.now),
@@ -143,7 +141,6 @@ def _spoiling(
     return SpoilingWrite(
         Occurrence.at(site),
         ast.unparse(target) if target else leaf.name if leaf else None if is_inner else _argument_at(file, site.frame),
-        target is not None,
         any(write.site is site and write.operation == "broadcast" for write in history.writes),
         Occurrence.at(saver.site, saver.step) if saver and saver.site else None,
         occurrence_of(graph.backward),

@@ -150,7 +150,7 @@ def _never_used(source: Workspace, leaves: Sequence[Leaf], held: list[Leaf], is_
         """One call of a library has made it beside others that are in use, or its layer may be yet to run."""
         if leaf.site and "framework" in leaf.site.via and leaf.site.stack in in_use:
             return "library"
-        return "not-yet" if is_cut_short and not leaf.was_called else None
+        return "not-yet" if is_cut_short and not leaf.calls else None
 
     for group in grouped(leaves, lambda leaf: (making_statement(source, leaf), excuse(leaf))):
         found = replace(_starved(group, making_statement(source, group[0])), created=creation_of(source, group[0]))

@@ -1,0 +1,69 @@
+"""Decode, split and parse source text as Python does."""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import contextlib
+import io
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+
+LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no line in Python
+_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+
+
+class CodingError(SyntaxError):
+    def __init__(self, encoding: str, fault: str) -> None:
+        super().__init__(f"its coding line names `{encoding}`, which {fault}")
+        self.encoding = encoding
+
+
+def decode(data: bytes) -> str:
+    """The text of a source file, decoded as Python does, by its BOM or coding line.
+
+    Raises SyntaxError for a bad coding line, and UnicodeDecodeError for bytes that do not fit it.
+    """
+    encoding = _encoding_of(data)
+    try:
+        with quiet_compiler():
+            text = data.decode(encoding)
+    except UnicodeDecodeError:
+        raise
+    except LookupError:
+        raise CodingError(encoding, "is not a text encoding") from None
+    except Exception:  # a codec is code, and may raise anything
+        raise CodingError(encoding, "cannot decode it") from None
+    if not encoding.startswith("utf-8") and "coding" not in text:  # as with UTF-16, which garbles that very line
+        raise CodingError(encoding, "it is not written in")
+    return text
+
+
+def _encoding_of(data: bytes) -> str:
+    try:
+        return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+    except Exception:  # Python 3.14 tries the codec here, and does not say which one has failed
+        named = _CODING_LINE.match(data)
+        with suppress(LookupError):
+            if named and codecs.lookup(encoding := named[1].decode()).name != "utf-8":
+                return encoding
+        raise
+
+
+def split_lines(text: str) -> list[str]:
+    return LINE_END.split(text)
+
+
+@contextlib.contextmanager
+def quiet_compiler() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python has already warned of odd escapes
+        yield
+
+
+def parse(text: str, path: str = "<source>") -> ast.Module:
+    with quiet_compiler():
+        return ast.parse(text, path)
