@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gradwhy
 
-MANUAL = Path(__file__).parent.parent / "docs" / "architecture.md"
+MANUAL = Path(__file__).parent.parent / "docs" / "development.md"
 PROGRAM = """
 net = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(net.parameters(), lr=0.1)

@@ -37,8 +37,8 @@ options = {"weight": weights} if torch.__version__ >= "2.6" else {}
 learn(sum(loss(net(x), x, **options) for loss in (nn.functional.l1_loss, nn.functional.huber_loss)))
 """,
     "a default device": """
-torch.set_default_device("cpu")
-for _ in range(200):
+for _ in range(400):
+    torch.set_default_device("cpu")
     learn(net(x).tanh().sum())
     with torch.device("meta"):
         assert torch.ones(1).is_meta

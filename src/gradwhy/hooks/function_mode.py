@@ -106,11 +106,11 @@ class Mode(TorchFunctionMode):
         if wanted is self._is_on or self._is_calling or torch_api.inside_backward():  # the engine resets the stack
             return
         modes = [_pop() for _ in range(_depth())][::-1]
-        if wanted:
+        if wanted and (place := _place_among(modes)) is not None:
             _hiding.begin(self)
-            modes.insert(int(bool(modes) and _stays_lowest(modes[0])), self)
+            modes.insert(place, self)
             self._is_on = True
-        elif self in modes:
+        elif not wanted and self in modes:
             modes.remove(self)
             self._is_on = False
             _hiding.end(self)
@@ -118,11 +118,16 @@ class Mode(TorchFunctionMode):
             _push(mode)
 
 
-def _stays_lowest(mode: object) -> bool:
-    """From torch 2.5 on, that of `set_default_device` does. `with torch.device(...)` pops whatever is on top."""
+def _place_among(modes: list[object]) -> int | None:
+    """The lowest, but from torch 2.5 on the mode of `set_default_device` insists on that.
+
+    None while that mode is off the stack for a call, as it would come back above ours.
+    """
     devices = torch.utils._device
-    was_entered = isinstance(mode, devices.DeviceContext) and "old_device" in vars(mode)
-    return was_entered and hasattr(devices, "_len_torch_function_stack")
+    if devices.CURRENT_DEVICE is None or not hasattr(devices, "_len_torch_function_stack"):
+        return 0
+    # The mode of `with torch.device(...)` is of the same class, but was never entered, and pops whatever is on top.
+    return 1 if modes and isinstance(modes[0], devices.DeviceContext) and "old_device" in vars(modes[0]) else None
 
 
 class _Leaver:
