@@ -46,6 +46,7 @@ CALLS = {
     "DataLoader.__iter__": "y = y + sum(batch for batch in loader)",
     "DDP._sync_buffers": "y = parallel(y)",
     **dict.fromkeys(("hooks.__enter__", "hooks.__exit__"), "with torch.autograd.graph.save_on_cpu(): y = y.sin()"),
+    "autograd.has_torch_function": "y = y + torch.overrides.has_torch_function((y,))",
     "torch.compile": "y = torch.compile(torch.cos, backend=backend)(y)",
     "torch.set_anomaly_enabled": "torch.set_anomaly_enabled(False)",
     "torch.is_anomaly_enabled": "y = y + torch.is_anomaly_enabled()",

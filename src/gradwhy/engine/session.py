@@ -62,6 +62,7 @@ class Session:
         self._warn, self._limit, self._pictures = warn, limit, pictures
         self._collector, self._raised = Collector(settings, announce, withdraw), RaisedErrors()
         self._next_review = _FIRST_REVIEW if withdraw else math.inf
+        self._progress = 0
         self.unchecked: list[str] = []  # what a host knows to have kept the run from being checked
         self._watching: Watching | None = None
         self.outer: Session | None = None
@@ -228,7 +229,11 @@ class Session:
         if found:
             self._collect(found)
         if isinstance(event, Graph) and self.outer is None:
-            self._review(max(event.backward.step, event.backward.number // PASSES_A_STEP))
+            self._progress = max(event.backward.step, event.backward.number // PASSES_A_STEP)
+            self._review(self._progress)
+        elif isinstance(event, Gap) and self._collector.early:  # the window may have disproved one
+            self._next_review = self._progress
+            self._review(self._progress)
 
     def _review(self, progress: int) -> None:
         """Report now what the end would, as far as that is sure. The job may be killed before it ends."""

@@ -43,8 +43,7 @@ class Windows:
 
     def request(self, reason: str) -> None:
         schedule, ledger = self._records.schedule, self._records.ledger
-        if not schedule.open and self._guard.active:
-            schedule.request(reason, ledger.step, ledger.passes)
+        if self._guard.active and schedule.request(reason, ledger.step, ledger.passes):
             self.apply()
 
     def reopen(self) -> None:

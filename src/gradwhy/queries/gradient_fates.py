@@ -64,6 +64,10 @@ class Unused:
     outcome: Outcome
     earlier: Outcome | None = None  # the last whose update was seen; a window may close before that of the latest
 
+    def was_ended_by_an_update(self, leaf: Leaf) -> bool:
+        """By one between windows, or inside another optimizer's."""
+        return any(one.last_update.tick > self.since if one.last_update else one.updates for one in leaf.optimizers)
+
     @property
     def passed_over_by(self) -> Optimizer | None:
         return self.outcome.passed_over_by or (self.earlier.passed_over_by if self.earlier else None)
@@ -156,7 +160,7 @@ class GradientFates:
             if leaf in outcome.read and self._may_update(self._hooks[leaf], leaf):
                 continue
             unused = self.unused.get(leaf)
-            if unused is not None:
+            if unused is not None and not unused.was_ended_by_an_update(leaf):
                 unused.steps += now.step != unused.outcome.backward.step or not leaf.stepped
                 if unused.outcome.passed_over_by or unused.outcome.used or unused.outcome.read:
                     unused.earlier = unused.outcome

@@ -107,7 +107,9 @@ class IdleParameters:
 
     def _unused_for(self, steps: int) -> dict[Leaf, Unused]:
         unused = self._fates.unused.items()
-        return {leaf: record for leaf, record in unused if record.steps >= steps and not _updated_since(leaf, record)}
+        return {
+            leaf: record for leaf, record in unused if record.steps >= steps and not record.was_ended_by_an_update(leaf)
+        }
 
     def _is_meant_as_a_weight(self, leaf: Leaf, record: Unused) -> bool:
         """For a plain tensor. A buffer is declared to be none, and what the program takes derivatives by is data."""
@@ -178,12 +180,6 @@ def _passed_over(idle: set[Leaf], optimizer: Optimizer | None) -> set[Leaf]:
     is_unfed = not any(leaf.got_gradient for leaf in optimizer.leaves)
     loose = (leaf for leaf in idle if not leaf.optimizers and not leaf.changed)
     return {leaf for leaf in loose if is_unfed or leaf.serial > optimizer.serial}
-
-
-def _updated_since(leaf: Leaf, record: Unused) -> bool:
-    return any(o.last_update is not None and o.last_update.tick > record.since for o in leaf.optimizers) or any(
-        o.updates and o.last_update is None for o in leaf.optimizers
-    )
 
 
 def sign_of_intent(leaf: Leaf, trained: set[Leaf]) -> str:

@@ -35,16 +35,20 @@ class Schedule:
         self.seen.add(shape)
         return True
 
-    def request(self, reason: str, step: int, passes: int) -> None:
-        """Open a window because something changed. A reason that comes again and again waits ever longer."""
+    def request(self, reason: str, step: int, passes: int) -> bool:
+        """Begin a window because something changed, and say if so. A reason that keeps coming waits ever longer."""
         not_before, wait = self._patience.get(reason, (0, 8))
-        if not self.open and passes >= not_before:
+        if self.open and step < self._opened[0] + _STAMPED_STEPS:
+            return False  # this window will see it
+        if passes >= not_before:
             self._awaited.discard(reason)
             self._patience[reason] = passes + wait, 2 * wait
             self.reopen(step, passes)
-        elif not self.open:
+            return True
+        if not self.open:
             self.due_pass = min(self.due_pass, not_before)
             self._awaited.add(reason)
+        return False
 
     def review(self, step: int, passes: int, nodes: int, calls: int, suspicious: bool) -> None:
         """After an inspected pass."""

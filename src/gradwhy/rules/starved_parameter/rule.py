@@ -68,11 +68,12 @@ class StarvedParameter(Rule[Starved | Unreduced]):
     figure = Figure((("cut", "pass", "no gradient gets back"), ("created", "optimizer", "never learns")))
 
     def __init__(self) -> None:
+        self._reached: frozenset[Leaf] = frozenset()  # by the last pass, whose update is yet to come
         self._last: Graph | None = None  # that was traced
 
     def observe(self, event: Event, run: Queries) -> Observed[Starved | Unreduced]:
-        if isinstance(event, Graph) and event.trace:
-            self._last = event
+        if isinstance(event, Graph):
+            self._reached, self._last = event.leaves, event if event.trace else self._last
         if isinstance(event, Crash) and event.skipped:
             yield unreduced(run.source, event, self._last)
         if not isinstance(event, End | Review):
@@ -85,7 +86,9 @@ class StarvedParameter(Rule[Starved | Unreduced]):
             found = replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
             # Where nothing at all gets a gradient, the end may show a severed loss instead.
             is_open = isinstance(event, Review) and (
-                may_be_reached_later(source, cut.frame, idle.calls) or not any(leaf.got_gradient for leaf in held)
+                not self._reached.isdisjoint(leaves)
+                or may_be_reached_later(source, cut.frame, idle.calls)
+                or not any(leaf.got_gradient for leaf in held)
             )
             yield replace(found, standing="open") if is_open else found
         if idle.replaced:

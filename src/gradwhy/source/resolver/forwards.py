@@ -77,9 +77,11 @@ def store_for(source: Workspace, holder: Holder, made: Stack) -> Store | None:
     executed = [source.statement_at(frame) for frame in made]
     named = (store for file in source.files for store in stores_named(file, holder.name))
     candidates = [store for store in named if _carries(store.value) and _same_variable(store, holder)]
-    if holder.container and not any(
-        store.fills or store.accumulates or store.statement in order for store in candidates
-    ):
+    is_explained = (
+        one.fills or one.accumulates or one.statement in order or isinstance(one.value, ast.Attribute)
+        for one in candidates
+    )
+    if holder.container and not any(is_explained):
         # The heap shows that something has filled it.
         given = (store for file in source.files for store in calls_given(file, holder.name, True))
         candidates = [store for store in given if _carries(store.value)] or candidates
