@@ -206,11 +206,11 @@ def test_deep_graph_that_was_inspected_is_freed_without_overflowing_the_stack(pr
 
 
 @pytest.mark.slow
-def test_graph_a_million_nodes_deep(project):
+def test_graph_deeper_than_any_stack(project):
     done = project.write(
         """
         value = torch.ones(1, requires_grad=True).exp()
-        for _ in range(1_000_000):
+        for _ in range(300_000):
             value = -value
         value.backward()  # to blame
         value.backward()

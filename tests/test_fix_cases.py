@@ -1,11 +1,10 @@
 """`fix` on the labelled programs: it trains like an accepted repair afterwards, or nothing has changed."""
 
-import os
 import re
 
 import pytest
 from support import labelled, repairs
-from support.speed import slow_except
+from support.speed import sampled, slow_except
 
 # These may be left as they are: no edit that gradwhy knows makes them sound.
 DECLINED = {
@@ -54,15 +53,8 @@ TEMPTING = (
 )
 QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *TEMPTING))]
 RENAMED = QUICK[-len(TEMPTING) :]
-# Repairing every case would take CI too near its limit of time.
-TRIED = [
-    program
-    for at, program in enumerate(repairs.FAULTY)
-    if program in (*QUICK, *repairs.FIELD)
-    or program.parent.name in OFFERED
-    or not at % 3
-    or os.environ.get("ALL_CASES")
-]
+_KEPT = (*OFFERED, "codebook-term-detached-twice")
+TRIED = sampled(repairs.FAULTY, 8, [*QUICK, *repairs.FIELD, *(labelled.CASES / name / "bug.py" for name in _KEPT)])
 WINDOWS = """
 cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
 optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)

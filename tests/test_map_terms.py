@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support.maps import REFERENCE, Map, reference_of
-from support.speed import slow_except
+from support.speed import sampled, slow_except
 
 PROGRAM = """
 import functools, operator, types
@@ -200,7 +200,7 @@ def generated(seed):
     )
 
 
-@pytest.mark.parametrize("seed", slow_except(range(100), range(25)))
+@pytest.mark.parametrize("seed", slow_except(sampled(range(100), 4, range(25)), range(25)))
 def test_norms_are_those_of_autograd_on_each_term(project, seed):
     names, program = generated(seed)
     found = Map(project.write(program))

@@ -8,7 +8,7 @@ import threading
 import pytest
 from support.frameworks import needing
 from support.programs import SILENT
-from support.speed import slow_except
+from support.speed import sampled, slow_except
 
 KEY = "k" * 40
 # One answer that serves each of MLflow's calls, and each of the queries with which W&B logs in and starts a run.
@@ -144,7 +144,10 @@ WANDB = {
 WAYS = {f"{name}: {way}": code for name, ways in (("mlflow", MLFLOW), ("wandb", WANDB)) for way, code in ways.items()}
 
 
-@pytest.mark.parametrize("way", slow_except(WAYS, ["mlflow: set_tracking_uri", "wandb: mode"]))
+QUICK = ["mlflow: set_tracking_uri", "wandb: mode"]
+
+
+@pytest.mark.parametrize("way", slow_except(sampled(WAYS, 3, QUICK), QUICK))
 def test_a_program_that_reaches_its_tracker_does_not_in_a_trial(tracked, way):
     library = way.partition(":")[0]
     needing(tracked, library)

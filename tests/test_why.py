@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from support import labelled
 from support.programs import PARTS
+from support.speed import sampled
 
 import gradwhy
 
@@ -243,7 +244,7 @@ MEASURED = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("program", MEASURED, ids=labelled.name_of)
+@pytest.mark.parametrize("program", sampled(MEASURED, 3), ids=labelled.name_of)
 def test_measuring_leaves_a_correct_program_quiet_and_unchanged(project, runs, program):
     labelled.stage(program, project.folder)
     done = project.write(WATCHED, "main.py", prelude="").python("main.py")

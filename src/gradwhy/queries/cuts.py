@@ -218,7 +218,7 @@ class Cuts:
         pending, seen = [cut.value], {cut.value}
         for value in pending:
             for user in self._users.get(value, ()):
-                if user.has_graph and user.call is not None and _compares(user.call):
+                if user.has_graph and user.call is not None and _compares(user.call, value):
                     return True
                 if not user.has_graph and user not in seen:
                     seen.add(user)
@@ -226,9 +226,10 @@ class Cuts:
         return False
 
 
-def _compares(call: Call) -> bool:
+def _compares(call: Call, target: Value) -> bool:
+    """A loss function takes the prediction first."""
     name = call.site.library.function if call.site.library else call.name
-    return name in giving(Gives.LOSS) | {"sub", "cosine_similarity"}
+    return name == "sub" or (name in giving(Gives.LOSS) | {"cosine_similarity"} and target is not call.inputs[0])
 
 
 def _has_none(value: Value) -> bool:

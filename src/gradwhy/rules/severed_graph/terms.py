@@ -63,9 +63,10 @@ def _starves(leaf: Leaf) -> bool:
 
 
 def _evidence(constant: Constant, lost: list[Cut], cuts: Cuts, graph: Graph) -> SeveredTerm:
-    # Where one cut keeps weights from their only gradient, the one from trained weights may be meant.
+    # Where one cut keeps weights from their only gradient, those from trained weights may be meant.
     starving = (one for one in constant.cuts if not one.only_decides and all(map(_starves, cuts.leaves_of(one))))
-    cut, source = next(starving, lost[0]), cuts.source
+    sure, source = next(starving, None), cuts.source
+    cut = sure or lost[0]
     first = min((one.call for one in lost if one.call.switch is cut.call.switch), key=lambda c: c.number, default=None)
     entry = None
     if cut.kind == "no_grad" and first is not None:
@@ -76,4 +77,4 @@ def _evidence(constant: Constant, lost: list[Cut], cuts: Cuts, graph: Graph) -> 
     node = constant.operand or source.file(frame.file).expression_at(frame)
     used = Occurrence.at(constant.sum.site, frame=frame)
     term = brief(node, 40) if node else None
-    return SeveredTerm(cuts.blame(cut, constant.cuts), term, used, occurrence_of(graph.backward), entry)
+    return SeveredTerm(cuts.blame(cut, () if sure else constant.cuts), term, used, occurrence_of(graph.backward), entry)
