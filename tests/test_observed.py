@@ -1,8 +1,10 @@
 """What happened decides a finding, and not how the program spells it."""
 
 import re
+import sys
 
 import pytest
+import torch
 from support import frameworks, internals, labelled
 from support.maps import Map
 
@@ -25,11 +27,14 @@ def assert_as_labelled(program, done):
 
 @pytest.mark.parametrize("program", labelled.programs("*.py", OBSERVED), ids=labelled.name_of)
 def test_a_spelling_hides_no_fault_and_feigns_none(program, project):
+    if "over-rows" in program.parent.name and not hasattr(torch._C._autograd.SavedTensor, "data"):
+        pytest.skip("this torch does not show what a node has saved")
     frameworks.needing(project, "peft" if "peft" in program.read_text() else None)
     labelled.stage(program, project.folder)
     assert_as_labelled(program, project.report())
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="without columns, the calls of a line cannot be told apart")
 @pytest.mark.parametrize("name", ["bug.py", "fixed.py"])
 @pytest.mark.parametrize("folder", SAMPLE, ids=lambda folder: folder.name)
 def test_calls_through_a_table_change_no_diagnosis(folder, name, project):

@@ -282,6 +282,23 @@ def test_the_largest_values_come_in_one_tensor():
     assert torch_api.largest_of_each(tensors).tolist() == pytest.approx([1e-30, 0, 2], rel=1e-6, abs=0)
 
 
+def test_every_test_for_an_override_that_guards_the_fast_path_can_be_replaced():
+    """They are looked up in `torch.overrides` at each call."""
+    for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
+        source = inspect.getsource(layer.forward)
+        assert source.count("has_torch_function(") == source.count("torch.overrides.has_torch_function(") == 1
+
+
+def test_the_forward_of_a_custom_function_is_told_from_no_grad():
+    class Asking(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * torch_api.inside_function())
+
+    with torch.no_grad():
+        assert Asking.apply(torch.ones(())) == 1 and not torch_api.inside_function()
+    with torch.inference_mode():
+        assert not torch_api.inside_function()
+
+
 def test_a_storage_that_was_shrunk_away_is_still_shared():
     whole, other = torch.ones(4), torch.ones(4)
     part = whole[1:]

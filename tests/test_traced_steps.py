@@ -126,7 +126,8 @@ for action in (lambda: y @ x, lambda: nn.functional.cross_entropy(y, x[0]), lamb
     try:
         action()
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
-        print([frame[:3] for frame in traceback.extract_tb(error.__traceback__)], error)
+        frames = traceback.extract_tb(error.__traceback__)
+        print([frame[:3] for frame in frames if sys.version_info >= (3, 11) or "gradwhy" not in frame[0]], error)
 with torch.autograd.set_detect_anomaly(True):
     print(net(x).grad_fn.metadata["traceback_"][-4:])
 """,

@@ -64,8 +64,11 @@ class Mode(TorchFunctionMode):
                 is_debugged = type(frame.f_trace) in (MethodType, FunctionType)
                 result = function(*args, **kwargs) if is_debugged else call(function, args, kwargs)
             except BaseException as error:
-                inner = error.__traceback__ and error.__traceback__.tb_next
-                error.__traceback__ = inner.tb_next if inner and inner.tb_frame.f_code.co_name == STAND_IN else inner
+                if (own := error.__traceback__) is not None:
+                    inner = own.tb_next
+                    stands_in = inner is not None and is_ours(inner.tb_frame.f_code)
+                    # Python 3.10 raises with `own` all the same.
+                    error.__traceback__ = own.tb_next = inner.tb_next if inner and stands_in else inner
                 raise
             if noted is not None and listener is not None:
                 listener.after(noted, result)

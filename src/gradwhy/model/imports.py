@@ -42,8 +42,9 @@ class _Finder:
         def exec_module(module: ModuleType) -> None:
             vars(loader).pop("exec_module", None)  # another hook may have wrapped this one, and been first
             # Nearly all that an import makes stays alive, and our own imports would add a search of it all.
-            collects = gc.isenabled()
-            gc.disable()
+            collects = gc.isenabled() and "." not in name
+            if collects:
+                gc.disable()
             try:
                 execute(module)
                 if self in sys.meta_path:

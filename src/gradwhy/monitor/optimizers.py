@@ -98,7 +98,7 @@ class Optimizers:
                     guard.attempt(harm.after_step, stepping.tracked.fact)
                 if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
                     guard.attempt(stalls.after_step, stepping.tracked, optimizer)
-                if schedule.stamping:
+                if schedule.tracing:
                     tracer.follow()
                 if ledger.updates >= most_updates:
                     limit_reached()

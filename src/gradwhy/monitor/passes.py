@@ -71,7 +71,7 @@ class Passes:
             if ledger.updates >= most_updates:
                 limit_reached()
             row = running = watched = nested = start = None
-            resume = pause_tracing() if modes_on or schedule.stamping else None
+            resume = pause_tracing() if modes_on or schedule.tracing else None
             has_paused = False
             try:
                 if not guard.active or (roots and type(roots[0]) is not torch.Tensor and compiling.is_compiling()):

@@ -63,7 +63,7 @@ class Windows:
         """What follows cannot be seen."""
         schedule = self._records.schedule
         if schedule.open:
-            schedule.open = schedule.stamping = False
+            schedule.open = schedule.stamping = schedule.tracing = False
             self._outlet.emit(Gap())
             self.apply()
 
@@ -72,7 +72,7 @@ class Windows:
         for follower in self.followers:
             follower(schedule.open)
         self._records.stamps.only_dates = not schedule.stamping
-        self.tracer.attend(schedule.stamping and Need.CALLS in self._records.needs and self._guard.active)
+        self.tracer.attend(schedule.tracing and Need.CALLS in self._records.needs and self._guard.active)
         self._stamp_if_due()
 
     def pause(self, backward: Pass) -> None:

@@ -1,4 +1,4 @@
-"""Trace the program's calls of torch, in the steps whose nodes are stamped."""
+"""Trace the program's calls of torch, in the first steps of a window."""
 
 from __future__ import annotations
 

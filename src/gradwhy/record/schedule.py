@@ -18,7 +18,7 @@ _MOST_SHAPES = 4096
 
 class Schedule:
     def __init__(self) -> None:
-        self.open = self.stamping = True
+        self.open = self.stamping = self.tracing = True
         self.due_step = self.due_pass = 0
         self.is_held = False  # the window stays open, as a trial may ask
         self.due_by = 0  # and the next opens in this step at the latest
@@ -38,7 +38,7 @@ class Schedule:
     def request(self, reason: str, step: int, passes: int) -> bool:
         """Begin a window because something changed, and say if so. A reason that keeps coming waits ever longer."""
         not_before, wait = self._patience.get(reason, (0, 8))
-        if self.open and step < self._opened[0] + _STAMPED_STEPS:
+        if self.tracing and step < self._opened[0] + _STAMPED_STEPS:
             return False  # this window will see it
         if passes >= not_before:
             self._awaited.discard(reason)
@@ -57,13 +57,15 @@ class Schedule:
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0
         self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or self.is_held
-        self.stamping = self.open and (self._work > 0 or suspicious or age < _STAMPED_STEPS or self.stamps_throughout)
+        is_needed = suspicious or age < _STAMPED_STEPS or self.stamps_throughout
+        self.stamping = self.open and (is_needed or self._work > 0)
+        self.tracing = self.stamping and (is_needed or nodes <= _SMALL)
         gap = min(3 * max(step, passes // PASSES_A_STEP), _WIDEST_GAP)
         self.due_step, self.due_pass = step + gap, passes + gap * PASSES_A_STEP
         self.due_step = min(self.due_step, self.due_by or self.due_step)
 
     def reopen(self, step: int, passes: int) -> None:
-        self.open = self.stamping = True
+        self.open = self.stamping = self.tracing = True
         self._opened = step, passes
         while self._awaited:
             _, wait = self._patience[reason := self._awaited.pop()]

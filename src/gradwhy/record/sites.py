@@ -24,7 +24,12 @@ _VIA_FUNCTION = {
 }
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip", "_tensor_str.py": "print"}
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
-_TENSORS_BACKWARD = torch.Tensor.backward.__code__
+# What the user's line may call itself to run a pass:
+_OWN_CALLS = {
+    torch.Tensor.backward.__code__: "tensor",
+    torch.autograd.backward.__code__: "autograd",
+    torch.autograd.grad.__code__: "autograd",
+}
 _MOST_KEYS = 20_000
 _LAUNCHER = os.path.join("gradwhy", "launch", "program.py")
 
@@ -122,8 +127,8 @@ class Sites:
                 via.add("clip")
         via.update(["framework"] * in_framework, ["layer"] * (modules > 1))
         codes = (pair for pair in pairwise(code for code, _, _ in running[start:]) if is_users(pair[0].co_filename))
-        if (callee := next(reversed(list(codes)), (None, None))[1]) and callee is _TENSORS_BACKWARD:
-            via.add("tensor")
+        if (callee := next(reversed(list(codes)), (None, None))[1]) and callee in _OWN_CALLS:
+            via.add(_OWN_CALLS[callee])
         library = self._frame(*running[-1]) if running and not is_users(running[-1][0].co_filename) else None
         rest = library, frozenset(via), sum(revision_of(frame.file) for frame in stack)
         if len(self._interned) > _MOST_KEYS and (tuple(stack), *rest) not in self._interned:

@@ -13,8 +13,6 @@ from gradwhy.queries.proven import occurrence_at
 from gradwhy.queries.reuse import occurrence_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.source.stacks import call_at
-from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import End, Event, Gap, Graph
 from gradwhy.trace.leaves import Pass
@@ -119,12 +117,10 @@ class NeedlessRetain(Rule[Retains]):
 
 def _asks_for_it(source: Workspace, site: Site) -> bool:
     """Whether the user's own line retains. Library functions such as `jacobian` do so for reasons of their own."""
-    statement = source.statement_at(site.frame) if site.stack else None
-    if statement is None:
-        return False
-    call = call_at(source, site.frame, "backward", "grad")
-    direct = call is not None and last_name(call) in ("backward", "grad") and len(call.args) + len(call.keywords) > 0
-    return direct or any(getattr(part, "arg", None) == "retain_graph" for part in ast.walk(statement))
+    if not site.via.isdisjoint(("tensor", "autograd")):
+        return True
+    statement = source.statement_at(site.frame) if site.stack else None  # it may hand the flag to a framework
+    return statement is not None and any(getattr(part, "arg", None) == "retain_graph" for part in ast.walk(statement))
 
 
 def _needless(rule: str, call: Occurrence) -> Finding:
