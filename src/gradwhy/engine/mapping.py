@@ -150,7 +150,7 @@ class Mapping:
 
     def _without_graph(self, tensor: Any, assembly: Assembly, here: Site, argument: ast.expr | None) -> Cause:
         cause, places = None, assembly.places
-        if (value := self._recorder.tracer.known(tensor)) is not None and value.call is not None:
+        if (value := self._recorder.tracer.values.known(tensor)) is not None and value.call is not None:
             cause = assembly.search.behind(value)
         elif argument is not None and (cut := cut_of_variable(places.source, here.stack, argument)):
             node = places.source.file(cut.frame.file).node_at(cut.frame) or argument

@@ -54,7 +54,7 @@ class Parameters:
             known = [tensor for tensor in (first, second) if leaves.find(tensor)]
             for tensor in (first, second):
                 leaves.release(tensor)
-                self._windows.tracer.release(tensor)
+                self._windows.tracer.values.release(tensor)
             swap(first, second)
             for tensor in known:
                 leaves.resume(tensor)

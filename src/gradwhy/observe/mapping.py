@@ -46,7 +46,7 @@ class Measuring:
 class Mapper:
     def __init__(self, records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> None:
         self._records, self._guard, self._listener = records, guard, listener
-        self._mentions = Mentions(records, tracer, listener.summed_at)
+        self._mentions = Mentions(records, tracer.values, listener.summed_at)
         self._scalers = Scalers()
         self._measuring: dict[RunningPass, Measuring] = {}
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}

@@ -13,7 +13,7 @@ import torch
 from gradwhy.hooks import torch_api, values
 from gradwhy.observe import heap
 from gradwhy.observe.running import RunningPass
-from gradwhy.observe.tracer import Tracer
+from gradwhy.observe.traced_values import TracedValues
 from gradwhy.observe.walks import sequence_of
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import Stamp
@@ -27,8 +27,10 @@ _ITEMS = 32  # at each end of a container
 
 
 class Mentions:
-    def __init__(self, records: Records, tracer: Tracer, summed_at: Callable[[Frame], Sequence[Variable]]) -> None:
-        self._records, self._tracer, self._summed_at = records, tracer, summed_at
+    def __init__(
+        self, records: Records, traced: TracedValues, summed_at: Callable[[Frame], Sequence[Variable]]
+    ) -> None:
+        self._records, self._traced, self._summed_at = records, traced, summed_at
         self._looks: Counter[Site] = Counter()
         self._tick = 0
 
@@ -55,17 +57,17 @@ class Mentions:
 
     def _mention(self, variable: str, key: str | int | None, value: Any) -> Mention | None:
         if type(value) in (int, float) or (type(value).__module__ == "numpy" and "float" in type(value).__name__):
-            return Mention(variable, key, None, self._tracer.known(value), not value)
+            return Mention(variable, key, None, self._traced.known(value), not value)
         if not issubclass(type(value), torch.Tensor) or torch.nn.parameter.is_lazy(value):
             return None
         if not value.requires_grad:
             is_zero = value.numel() == 1 and value.device.type == "cpu" and values.is_zero(value)
-            return Mention(variable, key, None, self._tracer.known(value), is_zero)
+            return Mention(variable, key, None, self._traced.known(value), is_zero)
         node = torch_api.quiet_grad_fn(value)
         if node is None:
-            return Mention(variable, key, self._records.leaves.track(value).fact, self._tracer.known(value))
+            return Mention(variable, key, self._records.leaves.track(value).fact, self._traced.known(value))
         output = 0 if torch_api.is_written_view(value) else value.output_nr
-        return Mention(variable, key, (sequence_of(node), output), self._tracer.known(value))
+        return Mention(variable, key, (sequence_of(node), output), self._traced.known(value))
 
 
 def _contents(value: Any) -> Iterator[tuple[str | int | None, Any]]:

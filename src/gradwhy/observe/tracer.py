@@ -5,27 +5,23 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import count, islice
+from itertools import count
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-from gradwhy.hooks import compiling, function_mode, torch_api
+from gradwhy.hooks import function_mode, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.gradient_uses import GradientUses
+from gradwhy.observe.traced_values import TracedValues
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.record.records import Records
-from gradwhy.record.stamps import Stamp
 from gradwhy.trace.calls import Call, Trace, Value
-from gradwhy.trace.leaves import CallMode, LayerCall
 from gradwhy.trace.places import Site
 
 _MOST_CALLS = 50_000  # in a step; and in a window, before the links to earlier steps are dropped
 _MOST_IDLE_CALLS = 10_000  # in a row that make no graph, as in a validation; the next node ends the rest
-_MOST_NUMBERS = 4096
-_MOST_NODES = 20_000  # that are searched behind a tensor which was made unseen
 _ITEMS = 64  # of a list that does not begin with a tensor
 _FACTS = giving(Gives.FACT) | {"is_leaf", "grad_fn", "is_sparse", "is_nested", "layout", "stride", "is_contiguous"}
 _EXPORTS = giving(Gives.NUMBERS) | {"__array__"}
@@ -63,17 +59,13 @@ class Tracer:
     def __init__(self, records: Records, guard: Guard, wrote: Wrote) -> None:
         """`wrote` hears of the writes that are no method calls, and that so no interceptor sees."""
         self._records, self._guard, self._wrote = records, guard, wrote
-        self.gradient_uses = GradientUses()
+        self.values, self.gradient_uses = TracedValues(records, guard), GradientUses()
         self._is_wanted = False
         self._modes: weakref.WeakSet[function_mode.Mode] = weakref.WeakSet()
         self._functions: dict[Any, _Function | None] = {}
-        self._dtypes: dict[torch.dtype, str] = {}
-        self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
-        self._numbers: dict[int, tuple[float, Value]] = {}
         self._results: dict[Site, Value] = {}
-        self._switches: dict[
-            function_mode.Mode, tuple[Site | None, Site | None]
-        ] = {}  # the present, and the one before
+        # For each thread: where gradients were switched off, and where before an `enable_grad` block.
+        self._switches: dict[function_mode.Mode, tuple[Site | None, Site | None]] = {}
         self._order = count()
         self._step = self._since = self._last_pass = 0
         self._calls = self._linked = self._idle = self.calls_before_pass = 0
@@ -81,7 +73,7 @@ class Tracer:
         self.sites: frozenset[Site] = frozenset()  # of the last traced step
 
     def attend(self, wanted: bool) -> None:
-        """A thread joins with its next `follow`. So what a program does before it has a model is not traced."""
+        """Start or stop tracing. Before the first pass it waits for `follow`, so that loading data is not traced."""
         if wanted and self._records.ledger.passes:
             self._is_wanted = True
             self.follow()
@@ -114,15 +106,10 @@ class Tracer:
         function_mode.here.mode.settle()
 
     def _forget(self) -> None:
-        self._values.clear()
-        self._numbers.clear()
+        self.values.forget()
         self._results.clear()
         self._switches.clear()
         self._calls = self._linked = 0
-
-    def release(self, tensor: torch.Tensor) -> None:
-        """Drop our weak reference: `swap_tensors` refuses a tensor that has one."""
-        self._values.pop(id(tensor), None)
 
     @property
     def switch(self) -> Site | None:
@@ -142,6 +129,7 @@ class Tracer:
             self._idle += 1
             if self._calls > _MOST_CALLS or self._idle > _MOST_IDLE_CALLS:
                 function_mode.here.mode.listener, self.has_rested = None, True
+                self._switches.pop(function_mode.here.mode, None)  # its end would not be seen
                 return None
             with torch_api.without_overrides():
                 return self._begin(known, args, kwargs, frame)
@@ -169,7 +157,7 @@ class Tracer:
         targets = [one for one in torch_api.as_tuple(written) if isinstance(one, _Tensor)]
         for tensor in targets if not known.is_method else ():
             self._guard.note(self._wrote, tensor, name, frame)
-        return call, [(tensor, self.value_of(tensor, call)) for tensor in targets]
+        return call, [(tensor, self.values.of(tensor, call)) for tensor in targets]
 
     def _note_switch(self, enabled: bool, frame: FrameType) -> None:
         mode = function_mode.here.mode
@@ -184,15 +172,15 @@ class Tracer:
         for item in items:
             cls = type(item)
             if issubclass(cls, _Tensor):
-                value = self.value_of(item, call)
+                value = self.values.of(item, call)
                 value.is_used = True
                 inputs.append(value)
             elif cls is list or cls is tuple:
                 if item and depth:
                     self._gather(item if isinstance(item[0], _Tensor) else item[:_ITEMS], call, inputs, depth - 1)
-            elif cls is float and (number := self._numbers.get(id(item))):
-                number[1].is_used = True
-                inputs.append(number[1])
+            elif cls is float and (number := self.values.known(item)):
+                number.is_used = True
+                inputs.append(number)
             elif cls not in _PLAIN:
                 call.takes_numbers = True
 
@@ -209,15 +197,15 @@ class Tracer:
             self._rewrite(call, written)
         elif call.name == "grad":
             if isinstance(result, _Tensor):
-                self.gradient_uses.note_read(self._bind(result, self._new(result, None)), call.site)
+                self.gradient_uses.note_read(self.values.add(result, None), call.site)
             return
         elif isinstance(result, _Tensor):
             made = self._made(result, call)
         elif call.name in _EXPORTS and call.inputs:
             made = [Value(call, None, "float" if not call.inputs[0].is_discrete else "int")]
             self._results[call.site] = made[0]
-            if type(result) is float and len(self._numbers) < _MOST_NUMBERS:
-                self._numbers[id(result)] = result, made[0]
+            if type(result) is float:
+                self.values.add_number(result, made[0])
         elif isinstance(result, tuple | list):
             made = [value for item in result if isinstance(item, _Tensor) for value in self._made(item, call)]
             if any(value.has_graph for value in made):  # then, as in `broadcast_tensors`, the others have lost none
@@ -228,95 +216,19 @@ class Tracer:
             self.gradient_uses.note_call(call, [value for _, value in written], made)
 
     def _made(self, tensor: torch.Tensor, call: Call) -> list[Value]:
-        known = self._values.get(id(tensor))
-        if known is not None and known[1] in call.inputs:  # it was handed on as it is
+        if self.values.known(tensor) in call.inputs:  # it was handed on as it is
             return []
-        value = self._results[call.site] = self._bind(tensor, self._new(tensor, call))
+        value = self._results[call.site] = self.values.add(tensor, call)
         return [value]
 
     def _rewrite(self, call: Call, written: Sequence[tuple[torch.Tensor, Value]]) -> None:
         for tensor, before in written:
             if before.leaf is None:  # a weight stays the same leaf
-                value = self._results[call.site] = self._bind(tensor, self._new(tensor, call, is_fresh=False))
+                value = self._results[call.site] = self.values.add(tensor, call, is_fresh=False)
                 base = torch_api.base_of(tensor)
-                if base is not None and (whole := self.value_of(base, call)).leaf is None:
+                if base is not None and (whole := self.values.of(base, call)).leaf is None:
                     joined = Call("copy_", call.site, (whole, value), call.tick, call.number, call.grad_enabled)
-                    self._bind(base, self._new(base, joined, is_fresh=False))
-
-    def _new(self, tensor: torch.Tensor, call: Call | None, is_fresh: bool = True) -> Value:
-        dtype = self._dtypes.get(tensor.dtype) or self._dtypes.setdefault(tensor.dtype, str(tensor.dtype)[6:])
-        is_shapeless = tensor.is_nested or (type(tensor) is not _Tensor and torch.nn.parameter.is_lazy(tensor))
-        value = Value(call, () if is_shapeless else tensor.shape, dtype)
-        if tensor.requires_grad:
-            value.requires_grad = True
-            if not tensor.is_leaf if is_fresh else torch_api.quiet_grad_fn(tensor) is not None:
-                value.has_graph = True
-            elif call is None or call.grad_enabled or not any(one.requires_grad for one in call.inputs):
-                self._guard.note(self._track, tensor, value)  # else it is a view, which keeps its base's flag
-        elif call is None and (isinstance(tensor, torch.nn.Parameter) or self._records.leaves.find(tensor)):
-            self._guard.note(self._track, tensor, value)
-        return value
-
-    def _track(self, tensor: torch.Tensor, value: Value) -> None:
-        value.leaf = self._records.leaves.track(tensor).fact
-
-    def _bind(self, tensor: torch.Tensor, value: Value) -> Value:
-        key, values = id(tensor), self._values
-        # A callback written in C: Ctrl-C inside a Python one would be swallowed.
-        values[key] = weakref.ref(tensor, partial(values.pop, key)), value
-        return value
-
-    def known(self, item: object) -> Value | None:
-        """The value of a tensor or of a number, if a traced call made it or used it."""
-        entry = self._values.get(id(item)) or self._numbers.get(id(item))
-        return entry[1] if entry else None
-
-    def value_of(self, tensor: torch.Tensor, user: Call) -> Value:
-        entry = self._values.get(id(tensor))
-        value = entry[1] if entry else None
-        if value is None or value.requires_grad is not tensor.requires_grad:
-            value = self._meet(tensor, value, user)
-        elif value.call is not None and value.call.in_function and not user.in_function:
-            value = self._meet(tensor, value, user)
-        if value.leaf is not None and "module" in user.site.via:
-            mode: CallMode = "with-grad" if value.requires_grad else "frozen"
-            is_off = not (user.grad_enabled or user.in_function)
-            value.leaf.calls["without-grad" if is_off else mode] = LayerCall(user.site, user.tick)
-        return value
-
-    def _meet(self, tensor: torch.Tensor, before: Value | None, user: Call) -> Value:
-        """A tensor that was made unseen, or whose flag or graph has changed unseen."""
-        if type(tensor) is not _Tensor and compiling.is_compiling():
-            return Value(None, ())
-        value = self._new(tensor, None, is_fresh=False)
-        if value.has_graph:
-            node = torch_api.quiet_grad_fn(tensor)
-            stamp = node.metadata.get(torch_api.STAMP_KEY)
-            site, tick = (stamp.site, stamp.interval.tick) if type(stamp) is Stamp else (user.site, -1)
-            inputs = (*self._behind(node, user), *_given_to_function(before))
-            value.call = Call("apply", site, inputs, tick, user.number)
-        elif before is not None and before.call is not None and before.call.in_function:
-            value = before
-        elif before is not None and before.call is not None:
-            value.call = Call("requires_grad_", before.call.site, (before,), user.tick, user.number)
-            before.is_used = True
-        return self._bind(tensor, value)
-
-    def _behind(self, node: torch_api.AutogradNode, user: Call) -> Iterable[Value]:
-        """By autograd's graph: the leaves and the traced results from which a node was computed."""
-        pending, seen = [node], {node}
-        for live in islice(pending, _MOST_NODES):
-            stamp = live.metadata.get(torch_api.STAMP_KEY)
-            if torch_api.type_of(live).is_leaf:
-                yield self.value_of(live.variable, user)
-            elif type(stamp) is Stamp and stamp.call is not None:
-                yield Value(stamp.call, (), "float", True, None, True)
-            else:
-                edges = live.next_functions
-                torch_api.free_without_recursion(live, edges)
-                fresh = {child for child, _ in edges if child is not None} - seen
-                seen |= fresh
-                pending += fresh
+                    self.values.add(base, joined, is_fresh=False)
 
     def trace_of(self, roots: Iterable[object], site: Site) -> Trace | None:
         """Before a pass. None unless some of its forward pass was traced."""
@@ -324,14 +236,14 @@ class Tracer:
         if ledger.step != self._step:
             self._step, self._since = ledger.step, self._last_pass
         self._last_pass = ledger.tick
-        results = {at: value for at, value in self._results.copy().items() if value.call.tick >= self._since}  # type: ignore[union-attr]
+        results = {at: one for at, one in self._results.copy().items() if one.call and one.call.tick >= self._since}
         self._results, is_whole = results, self._calls <= _MOST_CALLS
         self.calls_before_pass, self._linked, self._calls = self._calls, self._linked + self._calls, 0
         if not self._is_wanted or not is_whole or not results:
             return None
         call = Call("backward", site, (), ledger.tick, next(self._order))
         self.sites = frozenset(results)
-        losses = tuple(self.value_of(root, call) for root in roots if isinstance(root, _Tensor))
+        losses = tuple(self.values.of(root, call) for root in roots if isinstance(root, _Tensor))
         return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass)
 
     def after_pass(self, trace: Trace, site: Site, gradients: Any) -> None:
@@ -339,17 +251,6 @@ class Tracer:
         call = Call("grad", site, trace.losses, self._records.ledger.tick, next(self._order))
         for gradient in filter(torch.is_tensor, gradients or ()):
             self._made(gradient, call)
-        self._numbers.clear()
+        self.values.forget_numbers()
         if self._linked > _MOST_CALLS and not gradients:
             self._forget()
-
-
-def _given_to_function(result: Value | None) -> Iterable[Value]:
-    """What the `forward` of a custom `Function` has read, to make this result."""
-    pending, seen = [result] if result else [], set()
-    for value in pending:
-        if value.call is None or not value.call.in_function:
-            yield value
-        elif value.call not in seen:
-            seen.add(value.call)
-            pending += value.inputs
