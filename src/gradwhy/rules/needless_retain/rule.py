@@ -70,7 +70,8 @@ class NeedlessRetain(Rule[Retains]):
                 self._undecided[now] = event.size
                 if now.site not in self._bytes:
                     self._bytes[now.site] = run.recording.saved_bytes(event.nodes)
-            self.is_undecided = any(0 < calls.needless < _NEEDLESS for calls in self._lines.values())
+            is_piling = len(self._undecided) > _NEEDLESS  # only their death, or the end, tells that none was needed
+            self.is_undecided = is_piling or any(0 < calls.needless < _NEEDLESS for calls in self._lines.values())
 
     def _judge(self, passes: list[Pass], reentered: frozenset[Pass]) -> Iterator[Retains | Revision]:
         reported = {line: calls for line, calls in self._lines.items() if calls.needless >= _NEEDLESS}
