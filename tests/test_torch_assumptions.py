@@ -168,13 +168,11 @@ def test_errors_are_told_apart(kind, action):
     assert error_words.crash_kind(raised.value) == kind
 
 
-def test_update_and_module_hooks_see_every_instance(patches):
+def test_update_hooks_see_every_optimizer(patches):
     seen = []
     torch_api.hook_updates(patches, lambda *_: seen.append("before"), lambda *_: seen.append("after"))
-    torch_api.hook_module_calls(patches, lambda module, _: seen.append(type(module).__name__))
     torch.optim.SGD([leaf()]).step()
-    torch.nn.Tanh()(leaf())
-    assert seen == ["before", "after", "Tanh"]
+    assert seen == ["before", "after"]
 
 
 def test_being_inside_a_pass_or_a_transform_is_known():

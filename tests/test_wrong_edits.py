@@ -159,7 +159,7 @@ def test_of_two_cuts_from_trained_weights_the_one_that_starves_a_parameter_goes(
             (z.square().mean() + pull).backward()
             optimizer.step()
     """)
-    assert not any(advice.get("edits") for advice in project.report().findings[0]["help"])
+    assert "+     pull = nn.functional.mse_loss(code, z.detach())\n" in project.report().err
     done = project.gradwhy("fix", "train.py")
     assert (done.status, "+    pull = nn.functional.mse_loss(code, z.detach())\n" in done.out) == (0, True), done.err
 

@@ -118,8 +118,9 @@ class TracedValues:
             else:
                 edges = live.next_functions
                 torch_api.free_without_recursion(live, edges)
-                fresh = {child for child, _ in edges if child is not None} - seen
-                seen |= fresh
+                # In the order of the edges: leaves are numbered as they are met, and two trials must agree.
+                fresh = dict.fromkeys(child for child, _ in edges if child is not None and child not in seen)
+                seen.update(fresh)
                 pending += fresh
 
 
