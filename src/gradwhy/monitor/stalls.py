@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from gradwhy.hooks import torch_api, values
+from gradwhy.hooks import compiling, torch_api, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
@@ -60,7 +60,9 @@ class Stalls:
 
     def install(self, patches: Patches, guard: Guard) -> None:
         intercept(patches, guard, torch.optim.lr_scheduler.LRScheduler, torch_api.FIRST_RATE, self._scheduled)
-        intercept(patches, guard, torch.optim.Optimizer, "load_state_dict", self._loads)
+        compiling.until_compiling(
+            patches, lambda shy: intercept(shy, guard, torch.optim.Optimizer, "load_state_dict", self._loads)
+        )
 
     def _loads(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         tracked = self._records.leaves.optimizer(optimizer)
