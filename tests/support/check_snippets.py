@@ -316,10 +316,8 @@ _CUTTING = (
 )
 _WITH_A_SECOND_LAYER = (
     _LIGHTNING.replace("batch, self.state)  # cause: carried-state", "self.first(batch))")
-    .replace("self.parameters()", "self.cell.parameters()")
-    .replace(
-        "super().__init__()", "super().__init__()\n        self.first = nn.Linear(2, 2)  # cause: untrained-parameter"
-    )
+    .replace("self.parameters())", "self.cell.parameters())  # cause: untrained-parameter")
+    .replace("super().__init__()", "super().__init__()\n        self.first = nn.Linear(2, 2)")
 )
 
 

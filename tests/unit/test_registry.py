@@ -8,6 +8,8 @@ import pytest
 
 from gradwhy.model.gradient_map import State
 from gradwhy.rules import registry
+from gradwhy.rules.base import Rule
+from gradwhy.trace.recording import Need
 
 ROOT = Path(__file__).parent.parent.parent
 PACKAGE = ROOT / "src" / "gradwhy"
@@ -48,9 +50,9 @@ def test_the_table_of_edits_has_each_rule_once():
 def test_the_table_of_check_says_which_rules_it_covers():
     rows = rows_of("docs/check.md", "| Rules | Coverage |")
     assert names_in(row[0] for row in rows) == sorted(registry.NAMES)
-    uncovered = sorted(
-        name for name, folder in FOLDERS.items() if "def proved(" not in (folder / "rule.py").read_text()
-    )
+    told = {Need.LINES, Need.CALLS, Need.GRADIENTS, Need.CROSSINGS, Need.IDLE_PARAMETERS}
+    rules = map(registry.create, registry.NAMES)
+    uncovered = sorted(rule.name for rule in rules if type(rule).proved is Rule.proved and not rule.needs <= told)
     assert names_in(row[0] for row in rows if row[1] == "not covered") == uncovered
 
 

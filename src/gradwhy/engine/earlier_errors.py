@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradwhy.engine.proven import findings_of
+from gradwhy.engine.proven import Rules, findings_of
 from gradwhy.model.evidence import Occurrence
 from gradwhy.model.findings import Finding, Help
 from gradwhy.rules.unexplained import unexplained
@@ -23,7 +23,7 @@ def causes_in_source(crash: Crash, source: Workspace, explains: Callable[[str, C
         cell for cell in source.file(failed).namespace if (cell_of(cell.path)[1] or 0) <= (cell_of(failed)[1] or 0)
     ]
     followed = Followed()
-    follow(cells, Project(lambda path: None), followed)
+    follow(cells, Project(lambda path: None), Rules(source), followed)
     found = [
         _as_rerun(finding, source)
         for finding, _ in findings_of(followed, source, {})

@@ -39,18 +39,17 @@ class Prover:
 
     def follow(self, parts: Sequence[SourceFile], failed: Callable[[Exception], None]) -> list[Proved]:
         """The findings, which may lie in the modules that it imports. A bug of ours goes to `failed`."""
-        from gradwhy.symbolic.exploring import Followed, follow  # a folder without training does without
+        from gradwhy.engine.proven import Rules, findings_of  # a folder without training does without
+        from gradwhy.symbolic.exploring import Followed, follow
 
         followed = Followed()
         found: dict[tuple[str, str, int], Proved] = {}
         parts = [self._source.adopt(part) for part in parts]
         try:
-            follow(parts, self._project, followed)
+            follow(parts, self._project, Rules(self._source), followed)
             self.coverage.add(parts, followed.reaches, followed.is_too_long)
-            if followed.proofs and (followed.reaches or self._project.may_train(parts, exactly=True)):
+            if followed.found and (followed.reaches or self._project.may_train(parts, exactly=True)):
                 self._source.focus(followed.files.values())
-                from gradwhy.engine.proven import findings_of
-
                 for finding, alone in findings_of(followed, self._source, self._told):
                     if alone is None or finding.key not in found:
                         found[finding.key] = Proved(finding, alone)

@@ -51,10 +51,11 @@ class EmptyLosses:
         """The calls that have now done so often enough, and whose cut can be named."""
         found = []
         for outcome in outcomes:
-            if outcome.followed_by_empty_update and not outcome.trained:
+            if outcome.followed_by_empty_update and not (outcome.trained or outcome.hooked):
                 if not any(leaf.is_parameter or leaf.optimizers for leaf in outcome.graph.leaves):
-                    self._counts[outcome.backward.site] += 1
-                    if self._counts[outcome.backward.site] == _PASSES:
+                    before = self._counts[outcome.backward.site]
+                    self._counts[outcome.backward.site] += outcome.backward.times
+                    if before < _PASSES <= self._counts[outcome.backward.site]:
                         found += self._explain(outcome.graph)
         return found
 

@@ -161,7 +161,8 @@ class GradientFates:
                 continue
             unused = self.unused.get(leaf)
             if unused is not None and not unused.was_ended_by_an_update(leaf):
-                unused.steps += now.step != unused.outcome.backward.step or not leaf.stepped
+                if now.step != unused.outcome.backward.step or not leaf.stepped:
+                    unused.steps += now.times
                 if unused.outcome.passed_over_by or unused.outcome.used or unused.outcome.read:
                     unused.earlier = unused.outcome
                 unused.outcome = outcome

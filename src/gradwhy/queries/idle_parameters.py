@@ -60,7 +60,7 @@ class IdleParameters:
         self._source, self._recording, self._fates = source, recording, fates
         self._named: set[Leaf] = set()
         self._calls: dict[Site, Trace | None] = {}  # with the latest trace of each, while a parameter is starving
-        self._remade: dict[Site, tuple[set[int], Pass]] = {}
+        self._remade: dict[Site, tuple[dict[int, int], Pass]] = {}  # with how many each step stands for
         self._step = 0
         self._starving: set[Leaf] = set()
         self.is_undecided = False
@@ -81,7 +81,7 @@ class IdleParameters:
             if record.steps == 1 and backward.step < self._step - 1 and not leaf.optimizers:
                 del unused[leaf]
                 if leaf.is_parameter and leaf.site is not None and "module" in leaf.site.via:
-                    self._remade.setdefault(leaf.site, (set(), backward))[0].add(backward.step % 1024)
+                    self._remade.setdefault(leaf.site, ({}, backward))[0][backward.step % 1024] = backward.times
 
     def _look_closer(self) -> None:
         idle, optimizers = self._unused_for(_SUSPECT), self._recording.optimizers()
@@ -132,17 +132,14 @@ class IdleParameters:
         replaced, copies = _replacements(uncut, unused)
         others_learn = any(leaf.got_gradient for optimizer in optimizers for leaf in optimizer.leaves)
         in_passes = _by_pass({leaf: record for leaf, record in unused.items() if leaf not in copies})
+        remade = (Remade(site, sum(steps.values()), last) for site, (steps, last) in self._remade.items())
         return Idle(
             cut_off,
             replaced,
             copies,
             [leaf for leaf in uncut if leaf not in replaced and others_learn],
             [idle for idle in in_passes if optimizers or _are_trained_by_hand(idle.trained)],
-            [
-                Remade(site, len(steps), last)
-                for site, (steps, last) in self._remade.items()
-                if len(steps) >= UNTRAINED_STEPS
-            ],
+            [one for one in remade if one.steps >= UNTRAINED_STEPS],
             optimizers,
             list(self._calls),
         )

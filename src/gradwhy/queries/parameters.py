@@ -12,7 +12,7 @@ from gradwhy.model.words import common_start, listed
 from gradwhy.source.resolver import all_stores
 from gradwhy.source.syntax import keyword, last_name
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.leaves import Leaf, Optimizer
+from gradwhy.trace.leaves import UNKNOWN_SIZE, Leaf, Optimizer
 from gradwhy.trace.places import Frame, Stack
 
 
@@ -49,7 +49,7 @@ def names_among(names: Sequence[str | None], *descriptions: str) -> ParameterNam
     named = sorted(filter(None, names))
     unnamed = list(islice(cycle(descriptions), len(names) - len(named)))
     spoken = [*(f"`{name}`" for name in named), *unnamed]
-    if len(spoken) > 1 and not named and descriptions == ("a parameter",):
+    if len(spoken) > 1 and not named and set(descriptions) == {"a parameter"}:
         listing = f"{len(spoken)} parameters"
     elif len(spoken) > 3:
         listing = f"{spoken[0]}, {spoken[1]} and {len(spoken) - 2} more parameters"
@@ -60,7 +60,7 @@ def names_among(names: Sequence[str | None], *descriptions: str) -> ParameterNam
 
 
 def leaf_name(leaf: Leaf) -> str:
-    return leaf.name or f"a parameter of shape {list(leaf.shape)}"
+    return leaf.name or ("a parameter" if UNKNOWN_SIZE in leaf.shape else f"a parameter of shape {list(leaf.shape)}")
 
 
 def network_of(leaf: Leaf) -> object:

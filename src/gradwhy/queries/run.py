@@ -17,6 +17,7 @@ from gradwhy.trace.recording import Need, Recording
 
 _IMPLIED = {
     Need.CALLS: {Need.LINES},
+    Need.EVERY_CALL: {Need.LINES, Need.CALLS},
     Need.GRADIENTS: {Need.LINES, Need.CALLS},
     Need.CROSSINGS: {Need.LINES},
     Need.IDLE_PARAMETERS: {Need.LINES, Need.CALLS, Need.GRADIENTS},

@@ -21,7 +21,7 @@ GROWING_STEPS = 8  # of unbroken growth; fewer may be one sequence's own unrolli
 class SilentCrossings:
     def __init__(self, source: Workspace, recording: Recording) -> None:
         self._source, self._recording = source, recording
-        self._runs: dict[Site, list[tuple[int, int]]] = {}  # step and size of passes that entered an earlier step
+        self._runs: dict[Site, list[tuple[Pass, int]]] = {}  # the passes that entered an earlier step, with their sizes
         self._settled: set[Site] = set()
         self._overwrites: set[Site] = set()
 
@@ -55,14 +55,14 @@ class SilentCrossings:
         run = self._runs.pop(now.site, [])
         if not old:
             return []
-        if not run or run[-1][0] != now.step:
-            run = [*run, (now.step, graph.size)]
-        if len(run) < GROWING_STEPS:
+        if not run or run[-1][0].step != now.step:
+            run = [*run, (now, graph.size)]
+        if len(run) < 2 or sum(one.times for one, _ in run) < GROWING_STEPS:
             self._runs[now.site] = run
             return []
         grows = all(before[1] < after[1] for before, after in pairwise(run))
         if not grows:  # views and sums save nothing, and may be reused
-            old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0]}
+            old = {node: spoiled for node, spoiled in old.items() if node.saves and (node.step or 0) <= run[0][0].step}
         if old:
             oldest = _old_in_own_steps(now, old, self._recording.history())
             if not oldest:
@@ -76,7 +76,7 @@ class SilentCrossings:
         found = find_crossings(self._source, graph, history, old, Consequence.GROWS if grows else Consequence.RETAINED)
         kinds = (Kind.CARRIED, Kind.SUMMED) if grows else (Kind.MADE_ONCE,)
         unbounded = (c for c in found if c.kind in kinds and not (c.holder and c.holder.container == "bounded"))
-        return [replace(crossing, sizes=tuple(run)) for crossing in unbounded]
+        return [replace(crossing, sizes=tuple((one.step, size) for one, size in run)) for crossing in unbounded]
 
     def _in_detail(self, graph: Graph) -> tuple[Graph, History]:
         self._recording.find_names(graph.leaves)

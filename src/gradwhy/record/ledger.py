@@ -77,7 +77,7 @@ class Ledger:
             Pass,
             (
                 self.tick, self.step, self.passes, site, line.thread, sequence, sequence if root is None else root,
-                retains, creates_graph, accumulates, in_closure, self.cleared_by,
+                retains, creates_graph, accumulates, in_closure, self.cleared_by, 1,
             ),
         )  # fmt: skip
         return event, self._append(event, number)
@@ -89,7 +89,7 @@ class Ledger:
         self.updated = True
         self._finished |= self._round
         line, number = here.line, next_number()
-        event = _make(Update, (self.tick, self.step, site, line.thread, date(line, number), optimizer, leaves))
+        event = _make(Update, (self.tick, self.step, site, line.thread, date(line, number), optimizer, leaves, 1))
         self._append(event, number)
         return event
 

@@ -1,13 +1,11 @@
-"""Backward passes through symbolic graphs. What makes one raise is noted as a proof."""
+"""Backward passes through symbolic graphs. One that would raise ends the path."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import NoReturn
 
 from gradwhy.model.proofs import (
     GradientsOff,
-    InputUnreached,
-    LossCut,
     LossUnreduced,
     PassReached,
     Proof,
@@ -26,8 +24,7 @@ from gradwhy.symbolic.graph import (
     place_of,
     possible_ancestry,
 )
-from gradwhy.symbolic.naming import severance_of, weights_of
-from gradwhy.symbolic.reuse import growing, reasons_for_spoiled
+from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.tensors import Tensors, is_computed
 from gradwhy.symbolic.values import Invocation, Items, Series, Tensor, Value, ops_in, plain, tensors_in
 
@@ -42,8 +39,6 @@ class Autograd:
 
     def start_afresh(self) -> None:
         self.retaining: list[tuple[PassAction, list[int]]] = []  # with how often each operation had been touched
-        self.growths: list[tuple[PassAction, Proof]] = []
-        self.roots: list[Op] = []
 
     def backward(self, call: Invocation, inputs_at: int = 4) -> Value:
         self._run(
@@ -79,22 +74,29 @@ class Autograd:
         create = plain(call.given(options_at + 1, "create_graph", False))
         now = PassAction("pass", state.at(call.node), state.tick(), state.rounds, state.guards, state.repeats)
         now.retains, now.accumulates = (create if retain is None else retain) is not False, accumulates
-        now.scopes, now.used, now.discarded = (*state.scopes, state.scope), {}, {}
+        now.scopes, now.optimizer = (*state.scopes, state.scope), self._gradients.cleared_by
+        now.creates_graph = create is not False
         state.trainings += 1
         state.knots.append(now)
         for made in state.rounds:
             made.loop.trains = True
         starts = ops_in(roots)
-        self.roots += starts
+        self._gradients.roots += starts
         possible = possible_ancestry(starts)
         state.spend(len(possible) // 16)
         for op in possible:
             op.touched += 1
         root = roots if type(roots) is Tensor else next(iter(tensors_in(roots)), None)
         self._note_reach(now, root, possible)
+        is_sure = (
+            root is not None and root.op is not None and starts == (root.op,) and not any(op.maybe for op in possible)
+        )
+        if accumulates and not is_sure:
+            known = set(ancestry(root.op)) if root is not None and root.op is not None else ()
+            self._gradients.may_feed([leaf for leaf in leaves_of(possible) if leaf not in known], call.node)
         if root is None or root.op is None:
             if root is not None and root.cuts and root is roots:
-                state.fail(self._without_a_graph(now, root.cuts))
+                self._fail_without_a_graph(now, root.cuts)
             is_all_frozen = state.last_freeze and not any(leaf.tensor.op for leaf in state.leaves)
             if root is roots and root is not None and root.certain and state.last_freeze and is_all_frozen:
                 state.fail(GradientsOff(now.at, state.last_freeze, True))
@@ -107,11 +109,10 @@ class Autograd:
         if not root.op.sure and root.op.name == "grad":
             return  # it may be a constant, so that no node runs
         _make_sure(root.op)
-        is_all_sure = starts == (root.op,) and not [op for op in possible if op.maybe]
         now.root, now.ops = (
             root.op,
             _on_the_way(
-                possible if is_all_sure else ancestry(root.op),
+                possible if is_sure else ancestry(root.op),
                 inputs,
                 not accumulates and not call.options.keys() & _EXCUSES,
             ),
@@ -120,18 +121,18 @@ class Autograd:
         now.is_whole = inputs is None and not [op for op in possible if (op.maybe or not op.sure) and not op.is_data]
         for tensor in tensors_in(inputs) if inputs is not None and accumulates else ():
             tensor.retains_gradient = True
-        self._go_through(now, inputs is None)
+        self._go_through(now, inputs is None, retain is True)
         self._gradients.deliver(now)
         if retain is True and create is False and (inputs is None or not accumulates):
             now.whole_graph = ancestry(root.op)
             self.retaining.append((now, [op.touched for op in now.whole_graph]))
 
-    def _go_through(self, now: PassAction, is_full: bool) -> None:
+    def _go_through(self, now: PassAction, is_full: bool, surely_retains: bool) -> None:
         state = self._state
         needed = [op for op in now.ops if (op.entered_by or op.spoiled_by) and op.saves and op.sure]
         needed = needed if is_full else [op for op in needed if not (op.is_composite and op.spoiled_by)]
         if needed:
-            self._check_needed(now, needed)
+            self._check_needed(now, needed, surely_retains)
         for op in now.ops:
             if type(op) is not LeafOp and (op.entered_by is None or op.entered_by.retains):
                 if state.trail is None:
@@ -139,30 +140,29 @@ class Autograd:
                 else:
                     state.set(op, "entered_by", now)
 
-    def _check_needed(self, now: PassAction, needed: list[Op]) -> None:
-        state, uses = self._state, self._gradients.uses
-        freed: dict[Op, Action] = {op: op.entered_by for op in needed if op.entered_by and not op.entered_by.retains}
+    def _check_needed(self, now: PassAction, needed: list[Op], surely_retains: bool) -> None:
+        state = self._state
+        entered = {op: op.entered_by for op in now.ops if op.entered_by and now.follows(op.entered_by)}
         spoiled = {op: op.spoiled_by for op in needed if op.spoiled_by and now.follows(op.spoiled_by)}
-        freed = {op: earlier for op, earlier in freed.items() if now.follows(earlier)}
-        updated = {op: cause for op, cause in spoiled.items() if cause.kind == "update"}
-        for causes in (freed, {op: cause for op, cause in updated.items() if not cause.is_silent}, updated):
-            if causes:
-                state.fail(*reasons_for_spoiled(now, causes, uses))
+        now.freed = {op for op in needed if op in entered and not entered[op].retains}
+        now.spoiled = {op: cause for op, cause in spoiled.items() if cause.kind == "update"}
+        if now.freed or now.spoiled:
+            is_noticed = not all(update.is_silent for update in now.spoiled.values())
+            now.entered, now.failure = entered, "freed" if now.freed else "overwritten" if is_noticed else "silent"
+            state.fail(now)
         for saver, write in spoiled.items():
-            if write.kind == "write":
-                state.fail(_overwritten(now, saver, write))
-        again = {op for op in needed if op.entered_by and op.entered_by.at == now.at}
-        if again and now.repeats and now.retains and not state.catching:
-            for made in now.rounds[-1:]:
-                made.wants_another = made.index < 2  # the first value of a chain may come from another line
-            self.growths += [(now, proof) for proof in growing(now, again, uses)]
+            state.fail(_overwritten(now, saver, write))
+        is_again = any(op.entered_by and op.entered_by.at == now.at for op in needed)
+        if is_again and now.rounds and now.repeats and surely_retains and not state.catching:
+            now.rounds[-1].wants_another = now.rounds[-1].index < 2  # a chain's first value may be of another line
+            now.entered = entered
 
-    def _without_a_graph(self, now: PassAction, cuts: tuple[Cutting, ...]) -> Proof:
+    def _fail_without_a_graph(self, now: PassAction, cuts: tuple[Cutting, ...]) -> NoReturn:
         state = self._state
         if state.grad is False and state.grad_switch and any(cut.at == state.grad_switch for cut in cuts):
-            return GradientsOff(now.at, state.grad_switch)
-        first, *rivals = (severance_of(cut, now.scopes) for cut in likeliest(cuts))
-        return LossCut(now.at, first, "no-graph", tuple(rivals))
+            state.fail(GradientsOff(now.at, state.grad_switch))
+        now.cuts, now.failure = cuts, "no-graph"
+        state.fail(now)
 
     def _check_inputs(self, now: PassAction, root: Op, inputs: Value, reached: set[Op], may_be_unused: bool) -> None:
         """Each input of `grad()` must require a gradient, and the output must depend on it."""
@@ -176,22 +176,10 @@ class Autograd:
             if is_complete and one.op and one.op.sure and one.op not in reached and not one.op.escaped
             if (one.leaf and not one.leaf.is_sampled) or (is_computed(one) and not one.may_be_same)
         ]
-        if not idle and not apart:
-            return
-        at, first = (idle or apart)[0]
-        cuts = [cut for op in reached for _, constant in op.constants for cut in constant.cuts]
-        cuts += [cut for leaf in leaves_of(reached) for cut in leaf.cuts]
-        for cut in cuts if not idle else ():
-            if first.op in ancestry(cut.source):
-                self._state.fail(LossCut(now.at, severance_of(cut, now.scopes), "unreached"))
-        reason: Literal["needs-none", "branches-off", "computed", "apart"] = "needs-none" if idle else "apart"
-        if not idle and first.op is not None and first.leaf is None:
-            is_new = first.op.time > root.time or not reached.isdisjoint(first.op.inputs)
-            reason = "branches-off" if is_new else "computed"
-        leaves = [one.leaf for _, one in idle or apart if one.leaf and one.leaf.is_parameter]
-        made = first.op or first.leaf
-        weights = weights_of(leaves, now.scopes)
-        self._state.fail(InputUnreached(now.at, reason, at, len(given), weights, place_of(made), root.at))
+        if idle or apart:
+            now.root, now.ops, now.failure = root, ancestry(root), "unreached"
+            now.unreached, now.input_count = idle or apart, len(given)
+            self._state.fail(now)
 
     def _note_reach(self, now: PassAction, root: Tensor | None, possible: list[Op]) -> None:
         loop = next((made.loop.at for made in now.rounds if not made.loop.per_network), None)
@@ -201,16 +189,6 @@ class Autograd:
         is_known = root is not None and (bool(root.cuts) if root.op is None else root.op.sure and not root.op.is_root)
         is_known = is_known or (root is not None and root.op is not None and any(leaves_of(ancestry(root.op))))
         self.reaches.append(PassReached(now.at, loop, is_known, place_of(gap), bool(lost), type(gap) is LeafOp))
-
-
-def likeliest(cuts: tuple[Cutting, ...]) -> list[Cutting]:
-    """The cuts from weights that are trained, of a graph that no pass has used."""
-
-    def rank(cut: Cutting) -> tuple[bool, bool]:
-        return cut.source.entered_by is None, any(leaf.optimizers for leaf in leaves_of(ancestry(cut.source)))
-
-    best = max(map(rank, cuts))
-    return [cut for cut in cuts if rank(cut) == best]
 
 
 def _make_sure(root: Op) -> None:
@@ -243,7 +221,7 @@ def _on_the_way(ops: list[Op], inputs: Value, must_be_used: bool) -> list[Op]:
 def _overwritten(now: PassAction, saver: Op, write: Action) -> Proof:
     target = write.target
     leaf = target and target.leaf
-    weight = weights_of([leaf], now.scopes)[0] if leaf and leaf.is_parameter else None
+    weight = Names(now.scopes).of(leaf) if leaf and leaf.is_parameter else None
     is_result = target is not None and target.op is not None and saver in (target.op, *target.op.inputs)
     layers = (saver.layer, write.layer) if write.layer else None
     return SavedOverwritten(write.at, saver.at, now.at, is_result, weight, layers)

@@ -262,7 +262,7 @@ def _is_same(left: Value, right: Value, op: type) -> bool | None:
             return True if left is right and op in (ast.Is, ast.IsNot) else None
         if left.no_gradient_of:
             return True
-        is_a_tensor = (left.certain and (not left.gradient_of or bool(left.gradient_of.gradients))) or (
+        is_a_tensor = (left.certain and (not left.gradient_of or left.gradient_of.has_gradient)) or (
             left.op is not None and left.op.sure
         )
         return False if is_a_tensor or left.is_index else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradwhy.model.proofs import NotALeaf
 from gradwhy.symbolic.graph import Op
-from gradwhy.symbolic.naming import carrier_of
+from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.tensors import has_weights, is_computed
 from gradwhy.symbolic.values import (
     ABSENT,
@@ -82,7 +82,7 @@ class Copies:
         state, op = self._state, tensor.op
         if op is not None and is_computed(tensor):
             kept = next((one for one in reversed(op.kept) if one.fills or one.holder is not None), None)
-            carrier = kept and carrier_of(kept, op, (*state.scopes, state.scope))
+            carrier = kept and Names((*state.scopes, state.scope)).keeper(kept, op)
             variable = carrier.holder.expression if carrier else op.kept[-1].variable if op.kept else None
             state.fail(NotALeaf("deep-copied", state.at(node), op.at, variable, carrier, has_weights(op)))
         if tensor.leaf is None:

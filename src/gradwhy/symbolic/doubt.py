@@ -177,8 +177,6 @@ class Doubt:
                 state.set(part, "exact", False)
             elif type(part) is Stepper:
                 part.escaped = True
-                for leaf in part.leaves:
-                    leaf.used_by = None
             elif type(part) is Object:
                 part.escaped = part.is_module or part.escaped or tensors
             elif type(part) is Function:
@@ -187,7 +185,7 @@ class Doubt:
     def _forget_tensor(self, tensor: Tensor, may_change: bool) -> None:
         state, op = self._state, tensor.op
         if leaf := tensor.leaf or tensor.gradient_of or tensor.data_of:
-            leaf.escaped, leaf.used_by, leaf.lost_to = True, None, leaf.lost_to or self.cause
+            leaf.escaped, leaf.lost_to = True, leaf.lost_to or self.cause
         if op is not None:
             op.escaped = True
             state.escapes.append(op)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from gradwhy.model.proofs import EntryPoint, PassReached, Point
 from gradwhy.source.files import SourceFile
-from gradwhy.symbolic.interpreter import Interpreter, Showing
+from gradwhy.symbolic.interpreter import Interpreter, Judge, Showing
 from gradwhy.symbolic.options import Options, Setting, in_words
 from gradwhy.symbolic.project import Project
 from gradwhy.symbolic.values import Constant, Option
@@ -19,7 +20,7 @@ _MOST_WORK = 20_000  # statements and calls, for all settings but the default
 
 @dataclass
 class Followed:
-    proofs: list[Showing] = field(default_factory=list)  # with conditions in words, as in "with `--gated`"
+    found: list[Showing] = field(default_factory=list)  # with conditions in words, as in "with `--gated`"
     entered: set[EntryPoint] = field(default_factory=set)  # in the modules that it imports
     reaches: list[PassReached] = field(default_factory=list)
     handovers: dict[Point, Point] = field(default_factory=dict)
@@ -29,8 +30,8 @@ class Followed:
 
     def absorb(self, interpreter: Interpreter) -> None:
         chosen = [in_words(*setting) for setting in interpreter.options.chosen.items()]
-        for proof, assumed, alone in interpreter.proven:
-            self.proofs.append(Showing(proof, (*chosen, *(f"where {one}" for one in assumed[:3])), alone))
+        for found, assumed, alone in interpreter.proven:
+            self.found.append(Showing(found, (*chosen, *(f"where {one}" for one in assumed[:3])), alone))
         self.entered |= interpreter.entered_elsewhere()
         self.reaches += interpreter.autograd.reaches
         self.handovers |= interpreter.state.handovers
@@ -38,24 +39,31 @@ class Followed:
         self.is_too_long |= interpreter.is_too_long
 
 
-def follow(parts: Sequence[SourceFile], project: Project, followed: Followed) -> None:
+def follow(parts: Sequence[SourceFile], project: Project, judge: Judge, followed: Followed) -> None:
     """Add to `followed` what a file, or the cells of a notebook, can be shown to do."""
-    default = Interpreter(project, Options({}))
+    make = partial(Interpreter, project, judge=judge)
+    default = make(Options({}))
     default.follow(parts)
-    others = _Others(parts, project, default, followed)
+    others = _Others(parts, make, default, followed)
     others.explore()
     default.follow_the_rest(others.entered)
     followed.absorb(default)
     default.dismantle()
-    followed.proofs.sort(key=lambda shown: bool(shown.conditions))  # a fault that needs no setting is told without one
+    followed.found.sort(key=lambda shown: bool(shown.conditions))  # a fault that needs no setting is told without one
     followed.untried += dict.fromkeys(option.name for batch in others.pending for option, _ in batch)
 
 
 class _Others:
     """Several options are changed in one run. Only if that shows a fault, or misses something, are they parted."""
 
-    def __init__(self, parts: Sequence[SourceFile], project: Project, default: Interpreter, followed: Followed) -> None:
-        self._parts, self._project = parts, project
+    def __init__(
+        self,
+        parts: Sequence[SourceFile],
+        make: Callable[[Options], Interpreter],
+        default: Interpreter,
+        followed: Followed,
+    ) -> None:
+        self._parts, self._make = parts, make
         self._base: dict[Option, Constant] = {}  # without which the program does not train
         self._passes, self._faults = _passes_of(default), _faults_of(default)
         self._known: set[Setting] = set()
@@ -89,7 +97,7 @@ class _Others:
             if not self.pending or work > _MOST_WORK:
                 return
             batch = self.pending.pop(0)
-            run = Interpreter(self._project, Options({**self._base, **dict(batch)}))
+            run = self._make(Options({**self._base, **dict(batch)}))
             run.follow(self._parts)
             work += run.state.done
             self._judge(batch, run)
@@ -117,7 +125,5 @@ def _passes_of(run: Interpreter) -> set[ast.AST]:
     return {reach.call.node for reach in run.autograd.reaches}
 
 
-def _faults_of(run: Interpreter) -> set[tuple[object, ...]]:
-    """Each by its kind and its places."""
-    places = ((proof, vars(proof).values()) for proof, *_ in run.proven)
-    return {(type(proof), *(value.node for value in values if isinstance(value, Point))) for proof, values in places}
+def _faults_of(run: Interpreter) -> set[object]:
+    return {shown.found.finding.key for shown in run.proven}

@@ -1,28 +1,18 @@
-"""What becomes of gradients: passes add to them, updates use them, and `zero_grad` clears them."""
+"""A model of `.grad`, and the list of all that the program does with it."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal
 
-from gradwhy.symbolic.graph import Action, Cutting, LeafOp, PassAction, leaves_of, possible_ancestry
+from gradwhy.symbolic.graph import Action, Cutting, LeafOp, Op, PassAction, leaves_of, possible_ancestry
 from gradwhy.symbolic.numbers import murky
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.tensors import is_computed
 from gradwhy.symbolic.values import Stepper, Tensor
 
-_MOST_CONTRIBUTIONS = 4
-
-
-class GradientUse(NamedTuple):
-    """What one update found."""
-
-    update: Action
-    sources: dict[PassAction, list[LeafOp]]
-    reused: list[LeafOp]  # with a contribution that the same call has used before
-    earlier: Action | None
-    last_pass: PassAction | None
+_MOST_REMEMBERED = 8
 
 
 class GradientBook:
@@ -32,50 +22,48 @@ class GradientBook:
 
     def start_afresh(self) -> None:
         self.optimizers: list[Stepper] = []
+        self.actions: list[Action] = []
         self.passes: list[PassAction] = []
-        self.uses: list[GradientUse] = []
-        self._cleared_by: Stepper | None = None
+        self.roots: list[Op] = []  # of all passes, also those of which nothing else is known
+        self.cleared_by: Stepper | None = None
+
+    def note(self, action: Action, leaves: Sequence[LeafOp]) -> None:
+        """A gradient is in doubt if unread code has it, or if this action may not be on the path that made it."""
+        earlier = {one for leaf in leaves for one in leaf.since_cleared}
+        if action.kind == "clearing":
+            apart = {one for one in earlier if not action.guards <= one.guards}
+        else:
+            apart = {one for one in earlier if not action.follows(one)}
+        action.leaves = leaves
+        action.doubtful = [leaf for leaf in leaves if leaf.is_lost or not apart.isdisjoint(leaf.since_cleared)]
+        self.actions.append(action)
+        if action.kind == "update" or (isinstance(action, PassAction) and action.accumulates):
+            for leaf in leaves:
+                leaf.since_cleared = (*leaf.since_cleared[-_MOST_REMEMBERED:], action)
+
+    def may_feed(self, leaves: Sequence[LeafOp], node: ast.AST) -> None:
+        """A pass may give these a gradient, by a way that is not known."""
+        if leaves:
+            self.actions.append(self._state.action("unknown", node))
+            self.actions[-1].doubtful = leaves
 
     def deliver(self, backward: PassAction) -> None:
-        backward.cleared_by, self._cleared_by = self._cleared_by, None
         self.passes.append(backward)
-        for leaf in backward.leaves if backward.accumulates else ():
-            leaf.gradients = (*leaf.gradients[-_MOST_CONTRIBUTIONS:], backward)
+        self.note(backward, backward.leaves)
 
     def step(self, optimizer: Stepper, node: ast.AST) -> None:
         state = self._state
+        state.trainings += 1
         update = optimizer.last_step = state.action("update", node)
         update.optimizer, update.is_silent = optimizer, optimizer.is_fused
-        for leaf in self.use(optimizer.leaves, update):
+        passes = {one for leaf in optimizer.leaves for one in leaf.since_cleared if one.kind == "pass"}
+        met = set(filter(update.follows, passes))
+        self.note(update, optimizer.leaves)
+        update.leaves = [leaf for leaf in optimizer.leaves if not met.isdisjoint(leaf.since_cleared)]
+        for leaf in update.leaves:
             optimizer.was_stepped = leaf.was_stepped = True
             if leaf.tensor.savers:
                 self.spoil(leaf.tensor, update)
-
-    def use(self, leaves: Sequence[LeafOp], update: Action) -> list[LeafOp]:
-        """Those of the leaves in which an update finds a gradient."""
-        self._state.trainings += 1
-        sources: dict[PassAction, list[LeafOp]] = {}
-        met: dict[PassAction, bool] = {}
-        fed, reused, earlier = [], [], None
-        for leaf in leaves:
-            is_fed = False
-            for backward in leaf.gradients:
-                if backward not in met:
-                    met[backward] = update.follows(backward)
-                if met[backward]:
-                    is_fed = True
-                    sources.setdefault(backward, []).append(leaf)
-                    backward.used.setdefault(leaf, update)
-            if not is_fed:
-                continue
-            fed.append(leaf)
-            before = leaf.used_by
-            if before and before.at == update.at and before.time < leaf.gradients[-1].time and not leaf.escaped:
-                reused.append(leaf)
-                earlier = before
-            leaf.used_by = update
-        self.uses.append(GradientUse(update, sources, reused, earlier, self.passes[-1] if self.passes else None))
-        return fed
 
     def spoil(self, target: Tensor, action: Action) -> None:
         state = self._state
@@ -83,23 +71,21 @@ class GradientBook:
         for saver in target.savers:
             if saver.spoiled_by is None:
                 state.set(saver, "spoiled_by", action)
+            if target.leaf is not None:
+                saver.spoiled += (target.leaf,)
         if state.trail is None:
             target.savers.clear()
 
     def clear(self, leaves: Iterable[LeafOp], node: ast.AST, optimizer: Stepper | None = None) -> None:
-        state = self._state
-        state.clearings += 1
-        clearing, self._cleared_by = state.action("clearing", node), optimizer
+        self._state.clearings += 1
+        self.cleared_by, leaves = optimizer, list(leaves)
+        self.note(self._state.action("clearing", node), leaves)
         for leaf in leaves:
-            for backward in leaf.gradients:
-                if leaf not in backward.used and clearing.guards <= backward.guards:
-                    backward.discarded[leaf] = clearing
-            leaf.gradients, leaf.used_by = (), None
+            leaf.since_cleared = ()
 
     def handle(self, leaf: LeafOp) -> None:
         """The program changes a gradient itself, so what earlier passes gave may be gone."""
         self._state.clearings += 1
-        leaf.used_by, leaf.gradients = None, leaf.gradients[-1:]
         leaf.is_handled = True
 
     def handle_all(self, tensor: Tensor) -> None:
@@ -107,12 +93,16 @@ class GradientBook:
         for leaf in leaves_of(possible_ancestry([tensor.op] if tensor.op else [])):
             self.handle(leaf)
 
+    def look_at(self, leaf: LeafOp, node: ast.AST, how: Literal["read", "hook"]) -> None:
+        leaf.is_read = True
+        self.note(self._state.action(how, node), [leaf])
+
     def read(self, tensor: Tensor, node: ast.AST) -> Tensor:
         """The value of `.grad`."""
         gradient, leaf = Tensor(None, True), tensor.leaf
         if leaf is not None:
             gradient.gradient_of, gradient.cuts = leaf, (Cutting(self._state.at(node), "grad", leaf, self._state.time),)
-            leaf.readers |= {node}
+            self.look_at(leaf, node, "read")
         elif is_computed(tensor) and not tensor.retains_gradient:
             gradient.no_gradient_of = tensor
         else:

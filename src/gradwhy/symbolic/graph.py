@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from gradwhy.model.proofs import Point
 from gradwhy.source.trees import unparse
+from gradwhy.trace.events import CrashKind
 from gradwhy.trace.facts import CutKind
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 MURKY = 3  # in place of the number of an arm, for a test that only the interpreter cannot decide
 LONG = 8  # rounds; fewer may be the parts of one step
+ActionKind = Literal["pass", "update", "write", "clearing", "read", "hook", "unknown"]
 Guards = frozenset[tuple[ast.AST, int]]  # the arms of undecided tests
 
 
@@ -24,15 +27,22 @@ class Loop:
 
     per_network = False  # its rounds are parts of one step
     over_data = is_shuffled = trains = False
+    calls_a_closure = False  # an optimizer runs it
     is_irregular = False  # a test on a counter lets some rounds do to graphs what others do not
     is_unfinished = False  # some kind of round was never followed
 
     def __init__(self, at: Point, total: int | None) -> None:
         self.at, self.total = at, total
+        self.followed: list[int] = []  # the indexes of rounds; those between two of them are like the earlier one
+
+    @property
+    def length(self) -> int:
+        """In steps. One of unknown length is taken to run long."""
+        return 1 if self.per_network else LONG * LONG if self.total is None else self.total
 
     @property
     def is_long(self) -> bool:
-        return not self.per_network and (self.total is None or self.total >= LONG)
+        return self.length >= LONG
 
 
 class Round:
@@ -43,6 +53,7 @@ class Round:
 
     def __init__(self, loop: Loop, index: int, began: int) -> None:
         self.loop, self.index, self.began = loop, index, began
+        loop.followed.append(index)
 
 
 class Kept(NamedTuple):
@@ -75,16 +86,18 @@ class Cutting(NamedTuple):
 
 
 class Action:
-    """A backward pass, an update, a clearing of gradients or an in-place write."""
+    """A backward pass, an update, an in-place write, or something that the program does with gradients."""
 
-    retains = accumulates = is_silent = False
+    retains = is_silent = False
+    leaves: Sequence[LeafOp] = ()
+    doubtful: Sequence[LeafOp] = ()  # whose gradients cannot be followed up to here
     layer: Point | None = None  # where the layer that writes is made, inside a container
-    optimizer: Stepper | None = None
+    optimizer: Stepper | None = None  # of a pass, the one whose `zero_grad()` came last before it
     target: Tensor | None = None
 
     def __init__(
         self,
-        kind: Literal["pass", "update", "clearing", "write"],
+        kind: ActionKind,
         at: Point,
         time: int,
         rounds: tuple[Round, ...],
@@ -113,21 +126,25 @@ class Action:
 
     @property
     def times(self) -> int:
-        """How often it happens, if a loop of unknown length runs long."""
-        totals = (made.loop.total for made in self.rounds if not made.loop.per_network)
-        return math.prod(LONG * LONG if total is None else total for total in totals)
+        return math.prod(made.loop.length for made in self.rounds)
 
 
 class PassAction(Action):
-    root: Op
-    ops: list[Op]  # that it surely goes through
-    leaves: list[LeafOp]
+    root: Op | None = None
+    cuts: tuple[Cutting, ...] = ()  # by which its loss has no root
+    ops: Sequence[Op] = ()  # that it surely goes through
     whole_graph: list[Op]  # where it retains
     scopes: tuple[Namespace, ...] = ()  # of the running functions, for names
-    cleared_by: Stepper | None = None  # since the pass before
-    used: dict[LeafOp, Action]  # the first update that found each of its gradients
-    discarded: dict[LeafOp, Action]  # the clearing that came before any
+    accumulates = creates_graph = False
     is_whole = True  # no part of its graph is unknown
+    # What it finds of its operations:
+    entered: Mapping[Op, PassAction] = MappingProxyType({})
+    spoiled: Mapping[Op, Action] = MappingProxyType({})
+    freed: Collection[Op] = ()
+    # Why the path ends here. "silent": it needs weights whose update PyTorch has not noticed.
+    failure: CrashKind | Literal["silent"] | None = None
+    unreached: Sequence[tuple[int, Tensor]] = ()  # the inputs of `grad()` at fault, by position
+    input_count = 0
 
 
 class Op:
@@ -146,6 +163,8 @@ class Op:
     layer: Point | None = None
     entered_by: PassAction | None = None
     spoiled_by: Action | None = None
+    spoiled: tuple[LeafOp, ...] = ()  # the weights among what that has changed
+    switch: Point | None = None  # that kept it from being recorded
     touched = 0  # by how many passes, possibly
     is_reduced = False  # to one number
 
@@ -163,12 +182,20 @@ class LeafOp(Op):
     optimizers: tuple[Stepper, ...] = ()
     may_be_held = False
     lost_to: Op | None = None  # the first call that could not be read, and got it
-    gradients: tuple[PassAction, ...] = ()  # since they were last cleared
-    used_by: Action | None = None  # the last update that found those
+    since_cleared: tuple[Action, ...] = ()  # the latest passes that fed it, and updates that used that
     was_stepped = was_written = was_loaded = False
     was_replaced = False  # by another, while the training went on
     is_handled = False  # the program changes its gradient itself
-    readers: frozenset[ast.AST] = frozenset()  # of its gradient
+    is_read = False  # its gradient
+
+    @property
+    def has_gradient(self) -> bool:
+        return any(action.kind == "pass" for action in self.since_cleared)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether anything may have been done with its gradient."""
+        return self.escaped or self.is_handled or any(one.escaped or one.takes_closures for one in self.optimizers)
 
 
 def place_of(made: Op | Action | None) -> Point | None:
@@ -191,14 +218,16 @@ def ancestry(*starts: Op) -> list[Op]:
     return found
 
 
-def possible_ancestry(starts: Iterable[Op], through_cuts: bool = False) -> list[Op]:
+def possible_ancestry(starts: Iterable[Op], through_cuts: bool = False, stops: Iterable[Op] = ()) -> list[Op]:
     """Operations, and all that they may have been computed from."""
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
+    seen = set(stops)
+    found = [op for op in dict.fromkeys(starts) if op not in seen]
+    seen.update(found)
     for op in found:
         sources = op.inputs + op.maybe
         if through_cuts:
-            sources += tuple(cut.source for _, constant in op.constants for cut in constant.cuts)
+            cuts = op.cuts if type(op) is LeafOp else (cut for _, constant in op.constants for cut in constant.cuts)
+            sources += tuple(cut.source for cut in cuts)
         for source in sources:
             if source not in seen:
                 seen.add(source)
@@ -217,12 +246,3 @@ def above(ops: Iterable[Op], starts: Iterable[Op]) -> set[Op]:
         if not reached.isdisjoint(op.inputs):
             reached.add(op)
     return reached
-
-
-def terms_of(root: Op) -> list[Op]:
-    """A loss, and all that only sums and constant factors separate from it."""
-    terms = [root]
-    for op in terms:
-        if op.adds or op.scales:
-            terms += [source for source in op.inputs if source not in terms]
-    return terms

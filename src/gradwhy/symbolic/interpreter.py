@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from gradwhy.model.evidence import Diagnosis
 from gradwhy.model.proofs import EntryPoint, Proof
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import LIBRARIES
 from gradwhy.source.syntax import last_name
 from gradwhy.source.trees import walk
+from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic import frameworks
 from gradwhy.symbolic.definitions import Definitions
 from gradwhy.symbolic.exits import Leave
-from gradwhy.symbolic.idle import IdleWeights
-from gradwhy.symbolic.lifetimes import escaped_from, kept_graphs, unused_retains
-from gradwhy.symbolic.misuse import misused_gradients, rates_of_zero
+from gradwhy.symbolic.graph import PassAction, possible_ancestry
+from gradwhy.symbolic.lifetimes import kept_graphs, unused_retains
 from gradwhy.symbolic.options import Options
 from gradwhy.symbolic.project import Project, backward_offsets, is_a_backward_call
-from gradwhy.symbolic.severance import silent_cuts
+from gradwhy.symbolic.standstills import rates_of_zero, states_cut_short, without_slope
 from gradwhy.symbolic.state import Raises, TooLong
+from gradwhy.symbolic.transcript import Transcript
 from gradwhy.symbolic.values import (
     ABSENT,
     Absent,
@@ -37,19 +39,30 @@ from gradwhy.symbolic.values import (
     is_live,
     library,
 )
+from gradwhy.trace.events import Event
 
 
 class Showing(NamedTuple):
-    proof: Proof
+    found: Diagnosis
     conditions: tuple[str, ...]  # that were assumed
     alone: EntryPoint | None  # the function that shows it, where that was followed without a caller
 
 
+class Judge(Protocol):
+    """The rules, which this package does not know."""
+
+    source: Workspace
+
+    def of_proofs(self, proofs: Iterable[Proof]) -> Iterable[Diagnosis]: ...
+
+    def of_events(self, events: Iterable[Event], transcript: Transcript) -> Iterable[Diagnosis]: ...
+
+
 class Interpreter(Definitions):
-    def __init__(self, project: Project, options: Options) -> None:
+    def __init__(self, project: Project, options: Options, judge: Judge) -> None:
         super().__init__(options)
         self.actions |= {ast.Import: self._import, ast.ImportFrom: self._import}
-        self._project = project
+        self._project, self._judge = project, judge
         self._waiting: list[Import] = []  # that nothing may have used yet
         self._modules: dict[str, Namespace] = {}
         self.proven: list[Showing] = []
@@ -123,30 +136,42 @@ class Interpreter(Definitions):
                 action()
             except Leave as leave:
                 state.is_partial |= leave.kind is not SystemExit
-            state.proofs += self._conclusions(alone is None)
-        except Raises:
-            pass
+            found = list(self._conclusions(alone is None))
+        except Raises as raised:
+            found = list(self._causes_of(raised.reason))
         except (TooLong, RecursionError):
-            self.is_too_long = True
-        self.proven += [
-            Showing(proof, tuple(state.assumptions), alone and _entry_point(alone)) for proof in state.proofs
-        ]
-        state.proofs.clear()
+            self.is_too_long, found = True, []
+        self.proven += [Showing(one, tuple(state.assumptions), alone and _entry_point(alone)) for one in found]
 
-    def _conclusions(self, is_the_program: bool) -> Iterator[Proof]:
+    def _transcript(self) -> Transcript:
+        self._judge.source.focus(self.files.values())
+        return Transcript(self._judge.source, self.gradients, self.state.keepings)
+
+    def _causes_of(self, reason: Proof | PassAction) -> Iterable[Diagnosis]:
+        transcript = self._transcript()
+        if isinstance(reason, PassAction):
+            return self._judge.of_events(transcript.of_failure(reason), transcript)
+        return self._judge.of_proofs([reason])
+
+    def _conclusions(self, is_the_program: bool) -> Iterator[Diagnosis]:
         """The faults about which PyTorch says nothing."""
-        state, autograd, passes = self.state, self.autograd, self.gradients.passes
-        yield from (proof for now, proof in autograd.growths if not any(r.loop.is_irregular for r in now.rounds[-1:]))
-        yield from misused_gradients(self.gradients)
-        if self.options.chosen or state.is_partial:
-            return  # a setting that switches a part off is no fault
-        escaped = escaped_from(state.escapes)
-        yield from unused_retains(autograd.retaining, passes) if not state.assumptions else ()
-        yield from kept_graphs(state.keepings, escaped)
-        yield from silent_cuts(passes)
-        if is_the_program and not state.assumptions:
-            yield from IdleWeights(self.gradients, autograd.roots, escaped, self.options.has_idle_arms).proofs()
-            yield from rates_of_zero(self.gradients)
+        state, book = self.state, self.gradients
+        if not book.roots and not state.keepings:
+            return
+        is_default = not (self.options.chosen or state.is_partial)
+        is_all = is_default and is_the_program and not state.assumptions
+        is_all &= not any(made.loop.is_unfinished for one in book.passes for made in one.rounds)
+        escaped, transcript = set(possible_ancestry(state.escapes)), self._transcript()
+        proofs: list[Proof] = []
+        if is_default:
+            proofs += unused_retains(self.autograd.retaining, book.passes) if not state.assumptions else ()
+            proofs += [*kept_graphs(state.keepings, escaped), *states_cut_short(book)]
+        if is_all:
+            proofs += [*without_slope(book, escaped), *rates_of_zero(book)]
+        yield from self._judge.of_proofs(proofs)
+        if book.passes:
+            events = transcript.of_training(is_default, escaped if is_all else None, self.options.has_idle_arms)
+            yield from self._judge.of_events(events, transcript)
 
     def _blind_call(self, scope: Namespace, node: ast.AST, *arguments: Value) -> Invocation:
         state = self.state

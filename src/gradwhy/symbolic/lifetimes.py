@@ -17,9 +17,8 @@ from gradwhy.symbolic.graph import (
     Round,
     ancestry,
     place_of,
-    possible_ancestry,
 )
-from gradwhy.symbolic.naming import carrier_of
+from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.values import Entries, Items
 
 _NEAR = 4  # operations between one value of a total and the next
@@ -62,7 +61,7 @@ def kept_graphs(keepings: Sequence[tuple[Kept, Op]], escaped: set[Op]) -> Iterat
             told |= {at} if kept.fills else {at, (loop, "total")}
             backward = loss.entered_by if loss else next(filter(None, (one.entered_by for one in ancestry(op))), None)
             making = None if backward or (loop.trains and not _runs_a_layer(op)) else _making(op)
-            yield GraphsKept(carrier_of(kept, op, backward.scopes if backward else ()), making, place_of(backward))
+            yield GraphsKept(Names(backward.scopes if backward else ()).keeper(kept, op), making, place_of(backward))
 
 
 def _outlasts(kept: Kept, loop: Loop) -> bool:
@@ -131,8 +130,3 @@ def _piles_up(loop: Loop, each: list[_Keeping]) -> bool:
         return loop.total is None or loop.total >= LONG * (second - first)
     # Rounds are passed over only while they are alike, so all between these have added to the pile.
     return second - first == 1 and each[unbroken - 1][0].index - first >= LONG - 1
-
-
-def escaped_from(escapes: Sequence[Op]) -> set[Op]:
-    """All that code which was not followed may backpropagate."""
-    return set(possible_ancestry(escapes))

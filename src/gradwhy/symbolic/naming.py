@@ -1,16 +1,18 @@
-"""The names by which the program knows its weights and the tensors that it keeps, for a proof."""
+"""The names by which the program knows its weights and the tensors that it keeps."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
-from gradwhy.model.proofs import Keeper, NamedWeight, Severance
+from gradwhy.model.proofs import Keeper
 from gradwhy.source.syntax import last_name
-from gradwhy.symbolic.graph import Cutting, Kept, LeafOp, Op, ancestry, leaves_of
-from gradwhy.symbolic.values import ALL_WEIGHTS, Entries, Items, Namespace, Object, Stepper, Tensor, Value, tensors_in
-from gradwhy.trace.facts import Holder
+from gradwhy.symbolic.graph import Kept, LeafOp, Op
+from gradwhy.symbolic.values import ALL_WEIGHTS, Entries, Items, Namespace, Object, Stepper, Tensor, Value
+from gradwhy.trace.facts import Holder, Node
 
 _MOST_VALUES = 5000
 _MOST_ENTRIES = 8
@@ -64,27 +66,6 @@ def _size(value: Value, depth: int = 3) -> float:
     return 2 + sum(_size(part, depth - 1) for part in value.attributes.values() if depth and type(part) is Object)
 
 
-def weights_of(leaves: Iterable[LeafOp], scopes: Sequence[Namespace]) -> tuple[NamedWeight, ...]:
-    paths = _paths(scopes)
-    return tuple(
-        NamedWeight(
-            paths[leaf].removesuffix(f".{ALL_WEIGHTS}") if leaf in paths else None,
-            leaf.at,
-            leaf.is_parameter,
-            bool(leaf.optimizers) or leaf.was_written,
-        )
-        for leaf in sorted(set(leaves), key=lambda leaf: leaf.time)
-    )
-
-
-def optimizer_name(optimizer: Stepper, scopes: Sequence[Namespace]) -> str | None:
-    return _paths(scopes).get(optimizer)
-
-
-def severance_of(cut: Cutting, scopes: Sequence[Namespace]) -> Severance:
-    return Severance(cut.at, cut.kind, weights_of(leaves_of(ancestry(cut.source)), scopes))
-
-
 def _entries(value: Value, way: str, layout: _Layout, depth: int = 4) -> Iterator[tuple[str, _Layout, Tensor]]:
     if type(value) is Tensor:
         yield way, layout, value
@@ -98,35 +79,80 @@ def _entries(value: Value, way: str, layout: _Layout, depth: int = 4) -> Iterato
             yield from _entries(part, way + step, inner, depth - 1)
 
 
-def carrier_of(kept: Kept, op: Op | None, scopes: Sequence[Namespace]) -> Keeper:
-    """How an assignment keeps the result of an operation."""
-    target, variable = kept.at.node, kept.variable
-    while isinstance(target, ast.Subscript | ast.Starred):
-        target = target.value
-    owner = kept.owner
-    is_attribute = isinstance(target, ast.Attribute)
-    kind: Literal["local", "attribute"] = "attribute" if is_attribute else "local"
-    own_class = kept.holder.cls if type(kept.holder) is Object else None
-    cls = own_class.node.name if own_class else None
-    paths, name = _paths(scopes) if is_attribute else {}, last_name(target)
-    if path := paths.get(owner if kept.fills else kept.holder):
-        variable = path if kept.fills else f"{path}.{name}"
-    twins = (one for one in paths if type(one) is Object and one is not kept.holder and cls and one.cls is own_class)
-    siblings = tuple(f"{paths[one]}.{name}" for one in twins if any(t.op for t in tensors_in(one.attributes.get(name))))
-    way, layout = "", tuple[str, ...]()
-    if kept.fills and (type(owner) is Entries or type(owner) is Items):
-        key = next((step for step, part in _children(owner) if part is kept.value), "[0]")
-        way, layout = key, ("dict" if type(owner) is Entries else "list",)
+class Names:
+    """As the code of these scopes would spell them."""
 
-    def holder(way: str, layout: _Layout) -> Holder:
-        boxes = [box for box in layout if box != "mixed"]
-        container = next(("dict" if box == "dict" else "list" for box in boxes if box != "object"), None)
-        container = "bounded" if type(owner) is Items and kept.fills and owner.limit is not None else container
-        structure = "nested" if len(boxes) > 1 else boxes[0].replace("named", "tuple") if boxes else "tensor"
-        return Holder(variable + way, variable, name, kind, None, cls, container, structure, None, 0, layout)
+    def __init__(self, scopes: Sequence[Namespace]) -> None:
+        self._scopes = scopes
 
-    entries = list(_entries(kept.value, way, layout))
-    with_graphs = [entry for entry in entries if entry[2].op is not None and not entry[2].op.is_data] or entries
-    own = next((entry for entry in entries if entry[2].op is op), with_graphs[0] if with_graphs else (way, layout))
-    holders = tuple(holder(way, layout) for way, layout, _ in with_graphs[:_MOST_ENTRIES])
-    return Keeper(kept.at, kept.variable, holder(own[0], own[1]), holders, kept.fills, siblings)
+    @cached_property
+    def _paths(self) -> dict[object, str]:
+        return _paths(self._scopes)
+
+    def of(self, one: LeafOp | Stepper) -> str | None:
+        return self._paths[one].removesuffix(f".{ALL_WEIGHTS}") if one in self._paths else None
+
+    def of_all(self, leaves: Iterable[LeafOp]) -> tuple[str | None, ...]:
+        return tuple(map(self.of, sorted(set(leaves), key=lambda leaf: leaf.time)))
+
+    @cached_property
+    def networks(self) -> dict[LeafOp, str]:
+        """The outermost module in which each weight is registered."""
+        found: dict[LeafOp, str] = {}
+        seen: set[Object] = set()
+        for outer, path in self._paths.items():
+            pending: list[object] = [outer]
+            for part in pending:
+                if type(part) is Object and part.is_module and part not in seen:
+                    seen.add(part)
+                    pending += part.attributes.values()
+                elif type(part) is Tensor and part.leaf:
+                    found.setdefault(part.leaf, path)
+        return found
+
+    @cached_property
+    def buffers(self) -> set[LeafOp | None]:
+        held = (one.attributes.get(name) for one in self._paths if type(one) is Object for name in one.buffers)
+        return {tensor.leaf for tensor in held if type(tensor) is Tensor}
+
+    def holders(self, nodes: Mapping[Op, Node], until: int) -> Iterator[Holder]:
+        """The variables that these results were put into before some time, the latest first."""
+        keepings = {kept.time: kept for op in nodes for kept in op.kept if kept.time < until}
+        for time in sorted(keepings, reverse=True):
+            for holder, op in self._entries_of(keepings[time]):
+                if op is not None and op in nodes:
+                    yield replace(holder, node=nodes[op])
+
+    def keeper(self, kept: Kept, op: Op | None) -> Keeper:
+        """How an assignment keeps the result of an operation."""
+        entries = self._entries_of(kept)
+        with_graphs = [holder for holder, one in entries if one is not None and not one.is_data]
+        holders = with_graphs or [holder for holder, _ in entries]
+        own = next((holder for holder, one in entries if one is op), holders[0])
+        return Keeper(kept.at, kept.variable, own, tuple(holders[:_MOST_ENTRIES]), kept.fills)
+
+    def _entries_of(self, kept: Kept) -> list[tuple[Holder, Op | None]]:
+        target, variable, owner = kept.at.node, kept.variable, kept.owner
+        while isinstance(target, ast.Subscript | ast.Starred):
+            target = target.value
+        kind: Literal["local", "attribute"] = "attribute" if isinstance(target, ast.Attribute) else "local"
+        cls, name = kept.holder.cls if type(kept.holder) is Object else None, last_name(target)
+        if kind == "attribute" and (path := self._paths.get(owner if kept.fills else kept.holder)):
+            variable = path if kept.fills else f"{path}.{name}"
+        way, layout = "", tuple[str, ...]()
+        if type(owner) is Entries or type(owner) is Items:
+            written = getattr(kept.at.node, "slice", None)
+            key = f"[{written.value!r}]" if isinstance(written, ast.Constant) else "[0]"
+            key = next((step for step, part in _children(owner) if part is kept.value), key)
+            way, layout = key, ("dict" if type(owner) is Entries else "list",)
+
+        def holder(way: str, layout: _Layout) -> Holder:
+            boxes = [box for box in layout if box != "mixed"]
+            container = next(("dict" if box == "dict" else "list" for box in boxes if box != "object"), None)
+            container = "bounded" if type(owner) is Items and owner.limit is not None else container
+            structure = "nested" if len(boxes) > 1 else boxes[0].replace("named", "tuple") if boxes else "tensor"
+            own_class = cls and cls.node.name
+            return Holder(variable + way, variable, name, kind, None, own_class, container, structure, None, 0, layout)
+
+        entries = [(holder(way, layout), tensor.op) for way, layout, tensor in _entries(kept.value, way, layout)]
+        return entries or [(holder(way, layout), None)]

@@ -118,6 +118,7 @@ class OptimizerCalls:
     def _step_with(self, optimizer: Stepper, closure: Value, node: ast.AST) -> Value:
         state, outer, grad = self._state, self._state.rounds, self._state.grad
         loop = Loop(state.at(node), None)
+        loop.calls_a_closure = True
         optimizer.takes_closures |= not state.in_a_model
         losses = []
         for index in range(1 + optimizer.repeats_closure):

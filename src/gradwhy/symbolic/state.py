@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, NoReturn
 
 from gradwhy.model.proofs import Point, Proof
 from gradwhy.symbolic.exits import Leave
-from gradwhy.symbolic.graph import MURKY, Action, Guards, Kept, LeafOp, Op, Round
+from gradwhy.symbolic.graph import MURKY, Action, ActionKind, Guards, Kept, LeafOp, Op, PassAction, Round
 from gradwhy.symbolic.values import ABSENT, GradMode, Namespace, Tensor, Value, ops_in
 
 Table = dict[Any, Any]  # names, attributes or entries, or the fields of one of our own objects
@@ -20,6 +20,9 @@ _point = tuple.__new__
 
 class Raises(Exception):
     """The program would raise here, so nothing after it is certain."""
+
+    def __init__(self, reason: Proof | PassAction) -> None:
+        self.reason = reason
 
 
 class TooLong(Exception):
@@ -50,7 +53,6 @@ class State:
         "layer",
         "leaves",
         "path",
-        "proofs",
         "recorded_since",
         "repeats",
         "rounds",
@@ -75,7 +77,6 @@ class State:
         self.trail: list[tuple[Table, object, Any]] | None = None
         self.recorded_since = 0  # what was made later needs no undoing
         self.knots: list[object] = []  # one object of each cycle of references
-        self.proofs: list[Proof] = []
         self.handovers: dict[Point, Point] = {}  # by call of a framework: where the user's method returns the loss
         self.start_afresh()
 
@@ -124,19 +125,17 @@ class State:
         self.time += 1
         return self.time
 
-    def action(self, kind: Literal["update", "clearing", "write"], node: ast.AST) -> Action:
+    def action(self, kind: ActionKind, node: ast.AST) -> Action:
         action = Action(kind, self.at(node), self.tick(), self.rounds, self.guards, self.repeats)
         self.knots.append(action)
         return action
 
-    def fail(self, *proofs: Proof) -> None:
-        """Torch raises here, for these reasons."""
+    def fail(self, reason: Proof | PassAction) -> NoReturn:
+        """Torch raises here. For a pass, the rules find out why."""
         is_unsure = any(made.is_untypical for made in self.rounds) or any(arm == MURKY for _, arm in self.guards)
-        if proofs and (self.catching or is_unsure):
+        if self.catching or is_unsure:
             raise Leave(ast.Raise)
-        if proofs:
-            self.proofs += proofs
-            raise Raises
+        raise Raises(reason)
 
     def op(self, node: ast.AST, inputs: tuple[Op, ...], sure: bool) -> Op:
         self.time += 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gradwhy.model.proofs import Exported, WriteRefused
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.symbolic.graph import LeafOp
-from gradwhy.symbolic.naming import carrier_of
+from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.numbers import murky, some_index, some_size
 from gradwhy.symbolic.tensors import DIFFERENTIABLE
 from gradwhy.symbolic.values import (
@@ -120,7 +120,7 @@ class TensorCalls:
                     Exported(
                         state.at(node),
                         op.at,
-                        kept and carrier_of(kept, op, (*state.scopes, state.scope)),
+                        kept and Names((*state.scopes, state.scope)).keeper(kept, op),
                         op.entered_by is not None,
                     )
                 )
@@ -261,7 +261,7 @@ class TensorCalls:
             for function in rest:
                 machine.doubt.forget(function if name != "register_hook" or tensor.leaf is None else None, False)
             if tensor.leaf is not None:
-                tensor.leaf.readers |= {node}
+                machine.gradients.look_at(tensor.leaf, node, "hook")
                 tensor.leaf.is_handled |= name != "register_hook"
             tensor.retains_gradient = True
             return Tensor()
@@ -269,6 +269,7 @@ class TensorCalls:
 
     def _piece(self, node: ast.AST, whole: Tensor) -> Tensor:
         piece = self._tensors.piece_of(node, whole)
+        piece.op = piece.op and whole.op
         piece.axes = whole.axes if whole.op is None and whole.axes > 1 and piece.base is not None else 0
         return piece
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gradwhy.model.proofs import InferenceUsed, NotALeaf, Point
 from gradwhy.operations import OPERATIONS, Gives, Saves, Trait
 from gradwhy.symbolic.graph import Cutting, Op, ancestry, leaves_of
-from gradwhy.symbolic.naming import carrier_of
+from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.values import Entries, Generator, Items, Object, Series, Tensor, Value, tensors_in
 from gradwhy.trace.facts import CutKind
@@ -165,7 +165,7 @@ class Tensors:
     def inference_used(self, tensor: Tensor, at: Point, is_saved: bool) -> InferenceUsed:
         assert tensor.inference is not None
         kept = (tensor.base or tensor).kept
-        return InferenceUsed(at, is_saved, *tensor.inference, kept and carrier_of(kept, None, ()))
+        return InferenceUsed(at, is_saved, *tensor.inference, kept and Names(()).keeper(kept, None))
 
     def _unrecorded(
         self, node: ast.AST, inputs: tuple[Op, ...], constants: tuple[tuple[int, Tensor], ...]
@@ -176,6 +176,7 @@ class Tensors:
         if state.grad_switch is None or (not inputs and len(earlier) < 2):
             return cuts
         source = state.op(node, inputs + earlier, True)
+        source.switch = state.grad_switch
         own = Cutting(state.grad_switch, "no_grad", source, state.time)
         return (own, *(cut for cut in cuts if cut.at != own.at))[:_MOST_CUTS]
 

@@ -74,15 +74,16 @@ class TensorWrites:
         learns = any(cut.kind == "grad" for cut in cuts)
         leaf.was_written |= state.trainings > 0 or any(made.loop.total is None for made in state.rounds)
         leaf.was_loaded |= copies or (not learns and (bool(cuts) or any(tensor.op for tensor in given)))
-        is_a_weight = leaf.is_parameter or learns or bool(leaf.optimizers)
+        is_a_weight = (leaf.is_parameter or learns or bool(leaf.optimizers)) and not leaf.was_stepped  # else a clamp
         action = state.action("update" if is_a_weight else "write", node)
+        if is_a_weight and (state.trainings or leaf.tensor.savers):
+            self._gradients.note(action, [leaf])
         if target.savers is leaf.tensor.savers:
             self._gradients.spoil(leaf.tensor, action)
         elif learns and not rebinds:  # through `.data`, which PyTorch does not notice
             action.is_silent = True
             self._gradients.spoil(leaf.tensor, action)
-        if any(cut.kind == "grad" and cut.source is leaf for cut in cuts):
-            self._gradients.use([leaf], action)
+        state.trainings += learns
 
     def _record(self, name: str, node: ast.AST, target: Tensor, given: list[Tensor]) -> None:
         state, twin = self._state, twin_of(name)

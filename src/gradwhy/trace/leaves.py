@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from gradwhy.trace.places import Site
 
+UNKNOWN_SIZE = -1  # in a shape that `check` gives
 _serials = count()  # the order in which optimizers and leaves became known
 
 
@@ -89,6 +90,10 @@ class Leaf:
         return any(optimizer.updates for optimizer in self.optimizers)
 
     @property
+    def may_be_a_number(self) -> bool:
+        return self.shape in ((), (1,), (UNKNOWN_SIZE,))
+
+    @property
     def is_weight(self) -> bool:
         """Whether it is there to be learnt, and not an input that requires a gradient."""
         return self.is_parameter or bool(self.optimizers) or self.last_write is not None
@@ -109,6 +114,7 @@ class Pass(NamedTuple):
     accumulates: bool  # False for `autograd.grad()`
     in_closure: bool
     cleared_by: Optimizer | None  # whose `zero_grad()` came last before it
+    times: int = 1  # how many like it it stands for; `check` follows only a few rounds of a loop
 
 
 class Update(NamedTuple):
@@ -122,3 +128,4 @@ class Update(NamedTuple):
     optimizer: Optimizer | None
     # An optimizer's are known only in a window. The program's own follow as `Rewritten`; `History` has them all.
     leaves: frozenset[Leaf]
+    times: int = 1  # as for a pass

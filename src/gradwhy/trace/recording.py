@@ -19,6 +19,7 @@ class Need(Enum):
     LINES = auto()  # the user's line of each node
     WRITES = auto()  # `History.writes`
     CALLS = auto()  # `Graph.trace` and `Node.call`
+    EVERY_CALL = auto()  # the same for each round of an inner loop, of which `check` follows only a few
     GRADIENTS = auto()  # `Cleared` and `Read` events, and from them `Queries.outcomes` and `uses`
     LIFETIMES = auto()  # `live_passes` and `piles`, and a window when a loss stays alive
     CROSSINGS = auto()  # `Queries.crossings` where nothing crashes

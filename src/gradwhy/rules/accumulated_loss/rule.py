@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from gradwhy.model.evidence import Aftermath, Figure
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.queries.crossing import Kind
-from gradwhy.queries.proven import handed_on_from
 from gradwhy.queries.reuse import HandedOn, handed_on
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
@@ -28,10 +24,6 @@ class AccumulatedLoss(Rule[HandedOn]):
 
     def observe(self, event: Event, run: Queries) -> Observed[HandedOn]:
         return [handed_on(run.source, crossing, run.crossings) for crossing in run.crossings_of(Kind.SUMMED)]
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[HandedOn]:
-        if isinstance(proof, OldGraphEntered) and not proof.grows and proof.kind == "summed":
-            yield handed_on_from(proof, source)
 
     def describe(self, evidence: HandedOn, source: Workspace) -> Finding:
         return describe_handed_on(self.name, evidence)

@@ -40,7 +40,7 @@ class ShortReach(Evidence):
 
 class CutRecurrence(Rule[ShortReach]):
     name = "cut-recurrence"
-    needs = frozenset({Need.CALLS, Need.LINES})
+    needs = frozenset({Need.EVERY_CALL})
     supersedes = frozenset({"severed-graph"})
     aftermath = frozenset({Aftermath.HIDES_OTHERS, Aftermath.LEFT_BY_BAD_EDITS})
     updates_needed = _RECURS

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, calls_to
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import megabytes, plural, quoted
 from gradwhy.queries.crossing import Kind
-from gradwhy.queries.proven import handed_on_from
 from gradwhy.queries.reuse import HandedOn, handed_on
 from gradwhy.queries.run import Queries
 from gradwhy.queries.silent_crossings import GROWING_STEPS
@@ -52,10 +49,6 @@ class GrowingGraph(Rule[Growth]):
                 [node for node in nodes if node.entered_by is not None and node.step != now.step]
             )
             yield Growth(handed_on(run.source, crossing, run.crossings), crossing.sizes, size, size - older)
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Growth]:
-        if isinstance(proof, OldGraphEntered) and proof.grows:
-            yield Growth(handed_on_from(proof, source), ())
 
     def describe(self, evidence: Growth, source: Workspace) -> Finding:
         finding = _as_growth(describe_handed_on(self.name, evidence.carrier))

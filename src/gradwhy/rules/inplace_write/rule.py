@@ -94,7 +94,7 @@ class InplaceWrite(Rule[Write]):
         if isinstance(proof, WriteRefused):
             yield RefusedWrite(write, variable, proof.target)
             return
-        parameter, layers = proof.weight and proof.weight.name, proof.layers
+        parameter, layers = proof.weight, proof.layers
         yield SpoilingWrite(
             write,
             variable if target else parameter or variable,

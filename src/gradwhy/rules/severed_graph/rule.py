@@ -10,20 +10,20 @@ from typing import Literal
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.proofs import Exported, GradientsOff, LossCut, Proof, TermCut
+from gradwhy.model.proofs import Exported, GradientsOff, Proof
 from gradwhy.model.words import in_step, quoted
 from gradwhy.queries.cuts import BlamedCut
 from gradwhy.queries.empty_losses import EMPTY_UPDATES
 from gradwhy.queries.exports import conversion_at, is_needed_by_a_loss, is_on_the_only_way
-from gradwhy.queries.proven import blamed_cut, frame_at, occurrence_at
+from gradwhy.queries.proven import frame_at, occurrence_at
 from gradwhy.queries.run import Queries
 from gradwhy.queries.spelling import loss_of
 from gradwhy.queries.unreached_inputs import cut_before_an_input
-from gradwhy.queries.untraced_cuts import cut_of_loss, cuts_in_source
+from gradwhy.queries.untraced_cuts import cut_of_loss
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.severed_graph.switches import Switch, SwitchedOff, all_frozen, switched_off
 from gradwhy.rules.severed_graph.terms import SeveredTerm, severed_terms
-from gradwhy.source.syntax import brief, last_name
+from gradwhy.source.syntax import last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import CutKind
@@ -103,23 +103,11 @@ class SeveredGraph(Rule[Severed]):
                 yield from islice(severed_terms(run.source, graph, outcome.trained), 1)
 
     def proved(self, proof: Proof, source: Workspace) -> Iterator[Severed]:
-        if isinstance(proof, LossCut):
-            needed = occurrence_at(source, proof.now)
-            variable = _loss_variable(source, Site(needed.stack))
-            yield SeveredLoss(_nearest(source, proof, needed), needed, variable, proof.shown_by)
-        elif isinstance(proof, GradientsOff):
+        if isinstance(proof, GradientsOff):
             needed, switch = occurrence_at(source, proof.now), frame_at(source, proof.switch)
             how: Switch = "left-off" if isinstance(source.statement_at(switch), ast.Expr) else "around"
             call = None if proof.is_frozen else _call_under(switch, needed)
             yield SwitchedOff("frozen" if proof.is_frozen else how, (switch,), needed, call)
-        elif isinstance(proof, TermCut):
-            used, total = occurrence_at(source, proof.sum), proof.sum.node
-            operands = (total.left, total.right) if isinstance(total, ast.BinOp) else (getattr(total, "value", total),)
-            term = operands[min(proof.position, len(operands) - 1)]
-            if isinstance(term, ast.expr):
-                used = used._replace(frame=source.file(proof.sum.path).frame_of(term))
-                needed, entry = occurrence_at(source, proof.now), proof.entry and frame_at(source, proof.entry)
-                yield SeveredTerm(blamed_cut(source, proof.cut), brief(term, 40), used, needed, entry)
         elif isinstance(proof, Exported) and not proof.is_spent and is_on_the_only_way(source, proof.conversion.node):
             at = occurrence_at(source, proof.conversion)
             kind: CutKind = "detach" if last_name(proof.conversion.node) == "numpy" else "rebuild"
@@ -188,15 +176,6 @@ class SeveredGraph(Rule[Severed]):
         else:
             _add_the_error(finding, evidence.needed)
         return finding
-
-
-def _nearest(source: Workspace, proof: LossCut, needed: Occurrence) -> BlamedCut:
-    """Of several cuts, the one that a run would blame."""
-    cuts = [blamed_cut(source, cut) for cut in (proof.cut, *proof.rivals)]
-    if proof.rivals:
-        order = [cut.frame for cut in cuts_in_source(source, Site(needed.stack))]
-        cuts.sort(key=lambda cut: order.index(cut.frame) if cut.frame in order else len(order))
-    return cuts[0]._replace(rivals=tuple(cut.frame for cut in cuts[1:] if cut.kind == "detach"))
 
 
 def _call_under(switch: Frame, needed: Occurrence) -> Frame | None:

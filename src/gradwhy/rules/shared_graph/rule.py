@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, Role, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import line_of, quoted
 from gradwhy.queries import graphs
 from gradwhy.queries.crossing import Crossing, Kind
 from gradwhy.queries.parameters import names_of
-from gradwhy.queries.proven import forward_call_at, frame_at, occurrence_at, reuse_from
 from gradwhy.queries.reuse import Reuse, first_to_change, occurrence_of, position_of, reuse_of
 from gradwhy.queries.roles import role_in_the_first, role_of, trained_by
 from gradwhy.queries.run import Queries
@@ -63,15 +60,6 @@ class SharedGraph(Rule[TwoPasses | ReadyTwice]):
             yield from ready_twice(run.source, event.graph)
         for crossing in run.crossings_of(Kind.SHARED):
             yield _two_passes(crossing, run)
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[TwoPasses]:
-        if isinstance(proof, OldGraphEntered) and proof.kind == "shared" and proof.earlier is not None:
-            reuse = reuse_from(proof, source)
-            depth = divergence(occurrence_at(source, proof.made).stack, reuse.needed.stack)
-            made = forward_call_at(source, proof.made, depth)
-            reuse = replace(reuse, cause=frame_at(source, proof.earlier), made=made)
-            between = tuple(frame_at(source, update) for update in proof.updates)
-            yield TwoPasses(reuse, between, proof.same_loss, proof.role_in_the_first, proof.both_accumulate, None)
 
     def describe(self, evidence: TwoPasses | ReadyTwice, source: Workspace) -> Finding:
         if isinstance(evidence, ReadyTwice):

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 from gradwhy.model.evidence import Aftermath, Figure, Occurrence, Revision
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import GradientsMisused, Proof
 from gradwhy.queries.gradient_fates import Outcome, Use
 from gradwhy.queries.parameters import names_of
-from gradwhy.queries.proven import names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
@@ -19,7 +17,7 @@ from gradwhy.rules.stale_gradient.evidence import NAME, ClearedUnused, Leaked, R
 from gradwhy.rules.stale_gradient.leaks import leak_into
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event, Gap
-from gradwhy.trace.leaves import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Update
 from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
 
@@ -60,17 +58,16 @@ class StaleGradient(Rule[Stale]):
         key: tuple[str, Site],
         leaves: Collection[Leaf],
         evidence: Stale,
-        optimizer: Optimizer | None = None,
-        needed: int = _RECURS,
+        update: Update | None,
     ) -> Observed[Stale]:
-        """The evidence with its names, once it has come often enough; after that, its newer counts."""
-        self._counts[key] += 1
+        """The evidence with its names, once its update has come often enough; after that, its newer counts."""
+        self._counts[key] += update.times if update else 1
         if before := self._reported.get(key):
             self._reported[key] = replace(before, count=self._counts[key])
             yield Revision(before, self._reported[key])
-        elif self._counts[key] >= needed:
+        elif update is None or self._counts[key] >= _RECURS:
             run.recording.find_names(leaves)
-            name = optimizer.name if optimizer else None
+            name = update.optimizer.name if update and update.optimizer else None
             self._reported[key] = replace(
                 evidence, parameters=names_of(leaves), optimizer_name=name, count=self._counts[key]
             )
@@ -79,16 +76,16 @@ class StaleGradient(Rule[Stale]):
     def _judge_update(self, use: Use, run: Queries) -> Observed[Stale]:
         update, lost = use.update, use.lost
         if use.reused:
-            yield from self._tally(run, ("reused", update.site), use.reused, _reused(use), update.optimizer)
+            yield from self._tally(run, ("reused", update.site), use.reused, _reused(use), update)
         elif use.never_fed and lost is not None and lost.cleared_at is not None:
             evidence = ClearedUnused(
                 occurrence_of(lost.backward), Occurrence.at(lost.cleared_at), occurrence_of(update)
             )
-            yield from self._tally(run, ("cleared", lost.cleared_at), lost.discarded, evidence)
+            yield from self._tally(run, ("cleared", lost.cleared_at), lost.discarded, evidence, update)
         elif leak := leak_into(use):
             other, own = leak.other.backward, leak.own.backward
             leaked = Leaked(occurrence_of(own), occurrence_of(update), occurrence_of(other), other.tick < own.tick)
-            yield from self._tally(run, ("leaked", update.site), use.sources[leak.other], leaked, update.optimizer)
+            yield from self._tally(run, ("leaked", update.site), use.sources[leak.other], leaked, update)
 
     def _judge_pass(self, outcome: Outcome, run: Queries) -> Observed[Stale]:
         """The evidence of a pass whose gradients are all cleared unused, as often in every step."""
@@ -107,18 +104,7 @@ class StaleGradient(Rule[Stale]):
             evidence = ClearedUnused(
                 occurrence_of(now), Occurrence.at(cleared), update and occurrence_of(update), recent[-1][1]
             )
-            yield from self._tally(run, ("dropped", now.site), outcome.discarded, evidence, needed=1)
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Stale]:
-        if not isinstance(proof, GradientsMisused):
-            return
-        backward, update, other = (occurrence_at(source, at) for at in (proof.backward, proof.update, proof.other))
-        kinds: dict[str, Stale] = {
-            "reused": Reused(backward, update, other, None, proof.by_hand),
-            "leaked": Leaked(backward, update, other, proof.other_is_first),
-            "cleared": ClearedUnused(backward, other, update),
-        }
-        yield replace(kinds[proof.kind], parameters=names_from(proof.weights), optimizer_name=proof.optimizer, count=1)
+            yield from self._tally(run, ("dropped", now.site), outcome.discarded, evidence, None)
 
     def describe(self, evidence: Stale, source: Workspace) -> Finding:
         finding = story_of(evidence)

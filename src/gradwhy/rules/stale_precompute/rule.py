@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, labelled
 from gradwhy.model.findings import Finding, Severity
-from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import in_step, quoted
 from gradwhy.queries import graphs
 from gradwhy.queries.crossing import Consequence, Kind
 from gradwhy.queries.parameters import ParameterNames, names_of
-from gradwhy.queries.proven import forward_call_at, kind_of, names_from, reuse_from
 from gradwhy.queries.reuse import Reuse, position_of, reuse_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
@@ -56,21 +53,6 @@ class StalePrecompute(Rule[Precomputed]):
                 first_run(run.source, reuse.freed, reuse.needed),
                 **position_of(crossing, run.crossings),
             )
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Precomputed]:
-        if not isinstance(proof, OldGraphEntered) or kind_of(proof, source) != "made-once":
-            return
-        reuse = reuse_from(proof, source)
-        if proof.kind == "carried":  # it fills a cache
-            reuse = replace(reuse, made=reuse.stored, stored=None)
-        else:
-            begun, made = forward_call_at(source, proof.begun), forward_call_at(source, proof.made)
-            is_stored = reuse.stored is not None and source.statement_at(begun.frame) is not source.statement_at(
-                made.frame
-            )
-            reuse = replace(reuse, cause=begun.frame, made=begun, stored=reuse.stored if is_stored else None)
-        trained = names_from([weight for weight in proof.weights if weight.is_trained])
-        yield Precomputed(reuse, trained, names_from([one for one in proof.weights if one.is_parameter]), None)
 
     def describe(self, evidence: Precomputed, source: Workspace) -> Finding:
         reuse, name = evidence.reuse, quoted(evidence.reuse.variable)

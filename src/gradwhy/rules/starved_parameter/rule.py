@@ -8,9 +8,7 @@ from typing import Literal
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import NeverFed, Proof
 from gradwhy.model.words import line_of, plural, quoted
-from gradwhy.queries.calls import DETACHES
 from gradwhy.queries.cuts import BlamedCut
 from gradwhy.queries.idle_parameters import STARVED_UPDATES, looks_fixed
 from gradwhy.queries.parameters import (
@@ -24,7 +22,6 @@ from gradwhy.queries.parameters import (
     real_optimizer,
 )
 from gradwhy.queries.prospects import calls_in, may_be_reached_later
-from gradwhy.queries.proven import blamed_cut, making_at, names_from, occurrence_at
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.starved_parameter.distributed import Unreduced, describe_unreduced, unreduced
@@ -99,25 +96,6 @@ class StarvedParameter(Rule[Starved | Unreduced]):
             yield replace(_starved(idle.replaced, cause), replaced_by=names_of(idle.copies), created=created)
         if isinstance(event, End):
             yield from _never_used(source, idle.never_used, held, event.is_cut_short)
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Starved]:
-        if not isinstance(proof, NeverFed):
-            return
-        optimizer, created = occurrence_at(source, proof.optimizer), making_at(source, proof.weights[0])
-        are_named = all(weight.name for weight in proof.weights)
-        starved = Starved(names_from(proof.weights), are_named, 1, optimizer, proof.optimizer_name, created.frame)
-        if proof.cut is not None:
-            cut = blamed_cut(source, proof.cut)
-            node = source.file(cut.frame.file).node_at(cut.frame)
-            stops = cut.kind == "no_grad" or (node is not None and last_name(node) in DETACHES)
-            is_a_target = proof.is_compared and stops
-            yield replace(starved, cause=cut.frame, cut=cut, is_a_target=is_a_target, may_be_meant=is_a_target)
-        elif copies := proof.replaced_by:
-            yield replace(
-                starved, cause=optimizer.frame, replaced_by=names_from(copies), created=making_at(source, copies[0])
-            )
-        else:
-            yield replace(starved, created=created)
 
     def describe(self, evidence: Starved | Unreduced, source: Workspace) -> Finding:
         if isinstance(evidence, Unreduced):

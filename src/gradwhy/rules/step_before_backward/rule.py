@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, Role, labelled
 from gradwhy.model.findings import Finding, Label
-from gradwhy.model.proofs import OldGraphEntered, Proof
 from gradwhy.model.words import in_step, line_of
 from gradwhy.queries.crossing import Kind
 from gradwhy.queries.parameters import ParameterNames, names_of
-from gradwhy.queries.proven import forward_call_at, maybe_at, names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of, position_of
 from gradwhy.queries.roles import role_of, trained_by
 from gradwhy.queries.run import Queries
@@ -75,25 +71,6 @@ class StepBeforeBackward(Rule[EarlyUpdate]):
                 update.optimizer is not None or any(leaf.gradient_reads and not leaf.stepped for leaf in leaves),
                 **position_of(crossing, run.crossings),
             )
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[EarlyUpdate]:
-        if not isinstance(proof, OldGraphEntered) or proof.kind != "updated" or proof.update is None:
-            return
-        update = occurrence_at(source, proof.update)
-        yield EarlyUpdate(
-            update,
-            proof.by_optimizer,
-            names_from(proof.weights),
-            forward_call_at(source, proof.saver, divergence(occurrence_at(source, proof.saver).stack, update.stack)),
-            maybe_at(source, proof.user),
-            maybe_at(source, proof.earlier),
-            occurrence_at(source, proof.now),
-            proof.carrier and proof.carrier.variable,
-            proof.silent,
-            False,
-            proof.role,
-            proof.by_optimizer or proof.earlier is not None,
-        )
 
     def describe(self, evidence: EarlyUpdate, source: Workspace) -> Finding:
         update, saved, parameters = evidence.update, evidence.saved, evidence.parameters

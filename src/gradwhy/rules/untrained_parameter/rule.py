@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import NeverUpdated, Proof
 from gradwhy.queries.idle_parameters import UNTRAINED_STEPS, IdleInPass
 from gradwhy.queries.parameters import (
     ParameterNames,
@@ -20,7 +18,6 @@ from gradwhy.queries.parameters import (
     real_optimizer,
 )
 from gradwhy.queries.prospects import may_be_updated_later
-from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
 from gradwhy.queries.reuse import occurrence_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
@@ -79,20 +76,6 @@ class UntrainedParameter(Rule[Untrained | MadeInForward]):
             if isinstance(event, Review) and may_be_updated_later(run.source, is_held, run.idle.optimizers):
                 found = replace(found, standing="open")
             yield found
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Untrained | MadeInForward]:
-        if not isinstance(proof, NeverUpdated):
-            return
-        made, backward = making_at(source, proof.weights[0]), occurrence_at(source, proof.now)
-        optimizer = maybe_at(source, proof.optimizer)
-        if proof.reason == "remade":
-            yield MadeInForward(occurrence_at(source, proof.weights[0].made), 1, backward)
-            return
-        # A single layer that is left out is blamed where it is made.
-        is_the_optimizer_s = proof.reason == "never-stepped" or (proof.reason == "left-out" and len(proof.weights) > 2)
-        cause = (optimizer if optimizer and is_the_optimizer_s else made).frame
-        names = names_from(proof.weights)
-        yield Untrained(names, proof.reason, cause, 1, made, True, optimizer, proof.optimizer_name, backward)
 
     def describe(self, evidence: Untrained | MadeInForward, source: Workspace) -> Finding:
         if isinstance(evidence, MadeInForward):

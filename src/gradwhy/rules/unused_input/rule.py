@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Literal
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import InputUnreached, Proof
 from gradwhy.model.words import in_step, quoted
 from gradwhy.queries import graphs
 from gradwhy.queries.offenders import computing_of
 from gradwhy.queries.parameters import ParameterNames, creation_of, names_of
-from gradwhy.queries.proven import making_at, maybe_at, names_from, occurrence_at
 from gradwhy.queries.run import Queries
 from gradwhy.queries.unreached_inputs import cut_before_an_input, inputs_of, spelling_of
 from gradwhy.rules.base import Observed, Rule
@@ -20,7 +17,7 @@ from gradwhy.source.syntax import brief
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.facts import Offender
-from gradwhy.trace.places import Frame, Site
+from gradwhy.trace.places import Frame
 from gradwhy.trace.recording import Need
 
 Reason = Literal["needs-none", "branches-off", "computed", "apart"]
@@ -52,23 +49,6 @@ class UnusedInput(Rule[UnusedInputs]):
     def observe(self, event: Event, run: Queries) -> Observed[UnusedInputs]:
         if isinstance(event, Crash) and event.offenders and not cut_before_an_input(run.source, event):
             yield _unused(run.source, event)
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[UnusedInputs]:
-        if isinstance(proof, InputUnreached):
-            call, file = occurrence_at(source, proof.now), source.file(proof.now.path)
-            offender = Offender(None, None, (), position=proof.position)
-            spelled = spelling_of(inputs_of(source, Site(call.stack)), offender, proof.count)
-            yield UnusedInputs(
-                call,
-                proof.reason,
-                brief(spelled, 40) if spelled else None,
-                file.frame_of(spelled) if spelled else None,
-                proof.position,
-                proof.count,
-                names_from(proof.weights),
-                making_at(source, proof.weights[0]) if proof.weights else maybe_at(source, proof.made),
-                occurrence_at(source, proof.output),
-            )
 
     def describe(self, evidence: UnusedInputs, source: Workspace) -> Finding:
         several = len(evidence.parameters.each) > 1

@@ -42,7 +42,7 @@ def off_the_way(graph: Graph, trained: set[Leaf], idle: set[Leaf]) -> tuple[set[
     for node in graph.nodes:
         if node.leaf is not None and node.leaf in idle and any(u in useful for u in graphs.consumers(node, users)):
             crossed.add(network_of(node.leaf))
-    wasted = {leaf for leaf in idle if network_of(leaf) not in crossed and leaf.shape not in ((), (1,))}
+    wasted = {leaf for leaf in idle if network_of(leaf) not in crossed and not leaf.may_be_a_number}
     serving = graphs.above([node for node in graph.nodes if node.leaf in wasted], users)
     return wasted, [node for node in graph.nodes if node in serving and node not in useful]
 

@@ -9,14 +9,12 @@ from dataclasses import replace
 
 from gradwhy.model.evidence import Figure, Occurrence, Revision, labelled
 from gradwhy.model.findings import Finding
-from gradwhy.model.proofs import BranchWasted, Proof
 from gradwhy.model.words import quoted
 from gradwhy.queries.gradient_fates import Outcome
 from gradwhy.queries.idle_parameters import IdleInPass, sign_of_intent
-from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.rules.wasted_backward.branches import Wasted, blamed_call, is_mixed_in, off_the_way, wasted_branch
+from gradwhy.rules.wasted_backward.branches import Wasted, is_mixed_in, off_the_way, wasted_branch
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event, Gap, Graph
@@ -72,7 +70,7 @@ class WastedBackward(Rule[Wasted]):
         if not wasted:
             self._sound.add(key)
             return
-        self._counts[site] += 1
+        self._counts[site] += outcome.backward.times
         if before := self._reported.get(site):
             after = self._reported[site] = replace(before, count=self._counts[site])
             yield Revision(before, after)
@@ -83,15 +81,6 @@ class WastedBackward(Rule[Wasted]):
             found = self._reported[site] = found and replace(found, cleared=Occurrence.at(outcome.cleared_at))
             if found:
                 yield found
-
-    def proved(self, proof: Proof, source: Workspace) -> Iterator[Wasted]:
-        if not isinstance(proof, BranchWasted):
-            return
-        entry = proof.user and occurrence_at(source, proof.user).stack
-        useful = {frame for point in proof.useful for frame in occurrence_at(source, point).stack}
-        made, used, is_inline = blamed_call(occurrence_at(source, proof.made).stack, entry, useful)
-        backward, cleared = occurrence_at(source, proof.now), maybe_at(source, proof.cleared)
-        yield Wasted(names_from(proof.weights), made, used, backward, 0, 0, 1, is_inline, cleared, proof.sign_of_intent)
 
     def describe(self, evidence: Wasted, source: Workspace) -> Finding:
         made, parameters = evidence.made, evidence.parameters

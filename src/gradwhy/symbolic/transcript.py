@@ -1,0 +1,212 @@
+"""Tell the followed path as the events of a run, so that the same queries and rules judge both.
+
+What is only possible is told as what a run could not follow, of which no rule concludes anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from gradwhy.source.workspace import Workspace
+from gradwhy.symbolic.certainty import is_in_doubt, never_fed, times_of
+from gradwhy.symbolic.facts import Facts
+from gradwhy.symbolic.gradients import GradientBook
+from gradwhy.symbolic.graph import Action, Kept, LeafOp, Op, PassAction, ancestry
+from gradwhy.symbolic.naming import Names
+from gradwhy.symbolic.values import Tensor
+from gradwhy.trace.calls import Trace
+from gradwhy.trace.events import Cleared, Crash, End, Event, Graph, History, Read, Rewritten
+from gradwhy.trace.facts import EmptyRead, Node, Offender, Overwritten
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
+from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
+
+_ALWAYS = frozenset({Need.LINES, Need.CALLS, Need.GRADIENTS, Need.CROSSINGS})
+
+
+class Transcript:
+    """It is the `Recording` of its events, and valid only while the interpreter stands where it has stopped."""
+
+    _now: PassAction  # the pass that is being told
+    _graph: Graph
+    _nodes: dict[Op, Node]
+
+    def __init__(self, source: Workspace, book: GradientBook, keepings: Sequence[tuple[Kept, Op]]) -> None:
+        self._book, self._keepings = book, keepings
+        self._ledger: list[Pass | Update] = []
+        self._facts = Facts(source, book.optimizers, self._ledger)
+        self._events: dict[Action, Pass | Update] = {}
+        self._is_traced = True
+        self.needs = _ALWAYS
+
+    def of_failure(self, failed: PassAction) -> Iterator[Event]:
+        """A pass at which the path ends. What came before is only its history."""
+        assert failed.failure is not None
+        self._enter([*self._book.actions, failed])
+        self._begin(failed)
+        self._name([failed])
+        graph = self.with_holders()
+        if failed.failure == "silent":
+            yield graph
+            return
+        offenders = tuple(self._offender(*pair) for pair in failed.unreached)
+        site, step, inputs = graph.backward.site, graph.backward.step, (None,) * failed.input_count
+        yield Crash(failed.failure, "", site, step, self.history(), graph, offenders=offenders, inputs=inputs)
+
+    def _offender(self, position: int, tensor: Tensor) -> Offender:
+        if tensor.leaf is not None or tensor.op is None:
+            leaf = self._facts.leaf(tensor.leaf) if tensor.leaf else None
+            return Offender(None, leaf, (), tensor.op is not None, position=position)
+        self._facts.value(tensor.op)
+        self._facts.copy_graph(ancestry(tensor.op), self._nodes)
+        return Offender(self._nodes.get(tensor.op), None, (), position=position)
+
+    def of_training(self, is_default: bool, escaped: set[Op] | None, has_idle_arms: bool) -> Iterator[Event]:
+        """A path without an error. `escaped` is what unread code may reach; None unless the path is the whole program.
+
+        Under other options than the default, a part that is switched off is no fault, so cuts are left out.
+        """
+        self._is_traced = is_default
+        self.needs |= {Need.IDLE_PARAMETERS} if is_default else set()
+        return self._training(escaped, has_idle_arms)
+
+    def _training(self, escaped: set[Op] | None, has_idle_arms: bool) -> Iterator[Event]:
+        book, facts = self._book, self._facts
+        self._enter(book.actions)
+        if escaped is not None:
+            for leaf in map(facts.leaf, never_fed(book, escaped, has_idle_arms)):
+                leaf.idle_updates = sum(optimizer.updates for optimizer in leaf.optimizers)
+        self._name(book.passes)
+        for action in book.actions:
+            yield from self._doubts(action.doubtful)
+            yield from self._told(action)
+        yield from self._doubts([op for op in facts.leaves if is_in_doubt(op, book)])
+        yield End(True, escaped is not None, has_idle_arms or not all(one.is_whole for one in book.passes))
+
+    def _told(self, action: Action) -> Iterator[Event]:
+        site, leaves = self._facts.site(action.at), map(self._facts.leaf, action.leaves)
+        if isinstance(action, PassAction):
+            self._begin(action)
+            if not action.is_whole:
+                yield Read(None, site, by_hook=True)
+            yield self._graph
+        elif action.kind == "clearing":
+            yield Cleared(frozenset(leaves), site)
+        elif action.kind in ("read", "hook"):
+            yield from (Read(leaf, site, by_hook=action.kind == "hook") for leaf in leaves)
+        elif action.kind == "update":
+            update = self._events[action]
+            assert isinstance(update, Update)
+            if update.sequence == action.time:
+                yield update
+            if update.optimizer is None:
+                yield from map(Rewritten, leaves)
+
+    def _doubts(self, ops: Sequence[LeafOp]) -> Iterator[Event]:
+        """Code that was not followed may have used these gradients, and may have cleared them."""
+        leaves = [self._facts.leaf(op) for op in ops]
+        yield from (Read(leaf, Site(())) for leaf in leaves)
+        if leaves:
+            yield Cleared(frozenset(leaves), Site(()), certain=False)
+
+    def _enter(self, actions: Sequence[Action]) -> None:
+        """Fill the ledger. As in a run, a step ends when a backward call comes round again after an update."""
+        facts, ledger, times = self._facts, self._ledger, times_of(actions)
+        step, number, finished = 1, 0, dict[Site, int]()
+        for action in (one for one in actions if one.kind in ("pass", "update")):
+            site, leaves = facts.site(action.at), frozenset(map(facts.leaf, action.leaves))
+            optimizer, last = (
+                action.optimizer and facts.optimizers.get(action.optimizer),
+                ledger[-1] if ledger else None,
+            )
+            common = len(ledger) + 1, step
+            if isinstance(action, PassAction):
+                if site in finished:
+                    step, finished = step + finished[site], {}
+                number, root = number + 1, action.root.time if action.root else action.time
+                flags = (
+                    action.retains,
+                    action.creates_graph,
+                    action.accumulates,
+                    any(made.loop.calls_a_closure for made in action.rounds),
+                )
+                ledger.append(
+                    Pass(common[0], step, number, site, 0, action.time, root, *flags, optimizer, times[action])
+                )
+                for leaf in leaves if action.accumulates else ():
+                    leaf.got_gradient = True
+            elif optimizer is None and isinstance(last, Update) and last.optimizer is None:
+                ledger[-1] = last._replace(leaves=last.leaves | leaves)
+            else:
+                ledger.append(Update(*common, site, 0, action.time, optimizer, leaves, times[action]))
+                finished |= {one.site: one.times for one in ledger if isinstance(one, Pass) and one.step == step}
+            event = self._events[action] = ledger[-1]
+            if isinstance(event, Update):
+                _note(event, leaves, action.is_silent)
+
+    def _begin(self, now: PassAction) -> None:
+        facts, backward = self._facts, self._events[now]
+        assert isinstance(backward, Pass)
+        self._now, self._nodes, trace = now, {}, None
+        if self._is_traced:
+            earlier = (one.tick for one in self._ledger if isinstance(one, Pass) and one.step < backward.step)
+            trace = Trace((facts.value(now.root, now.cuts),), (), max(earlier, default=0))
+        nodes = facts.copy_graph(now.ops, self._nodes)
+        # Only where all rounds are alike does a graph that has grown for a few go on growing.
+        is_regular = all(made.loop.is_long and not made.loop.is_irregular for made in now.rounds[-1:])
+        for op, node in self._nodes.items():
+            entered = self._events.get(now.entered[op]) if op in now.entered and (now.failure or is_regular) else None
+            node.entered_by, node.freed = entered if isinstance(entered, Pass) else None, op in now.freed
+            if update := now.spoiled.get(op):
+                changed = map(facts.leaf, op.spoiled)
+                node.overwritten = tuple(Overwritten((), 0, 0, leaf=one, silently=update.is_silent) for one in changed)
+        roots = tuple(node for op, node in self._nodes.items() if op is now.root)
+        self._graph = Graph(backward, roots, tuple(nodes), frozenset(map(facts.leaf, now.leaves)), trace=trace)
+
+    def _name(self, passes: Sequence[PassAction]) -> None:
+        for backward in {one.at: one for one in passes}.values():
+            names = Names(backward.scopes)
+            for op in names.networks:
+                self._facts.leaf(op)
+            for op, leaf in self._facts.leaves.items():
+                if op in backward.leaves or leaf.name is None:
+                    leaf.name, leaf.network = names.of(op), names.networks.get(op)
+                    leaf.in_module, leaf.is_buffer = leaf.network is not None, op in names.buffers
+            for stepper, optimizer in self._facts.optimizers.items():
+                optimizer.name = names.of(stepper) or optimizer.name
+
+    def history(self) -> History:
+        facts, now = self._facts, self._now
+        events = tuple(self._ledger[: self._events[now].tick])
+        made = sorted((op for _, op in self._keepings if op.time < now.time), key=lambda op: op.time)
+        last_run = {facts.site(op.at): facts.tick_at(op.time) for op in made}
+        loaders = tuple((facts.site(one.loop.at), one.loop.is_shuffled) for one in now.rounds)
+        return History(events, frozenset(one for one in events if isinstance(one, Pass)), (), last_run, loaders)
+
+    def optimizers(self) -> list[Optimizer]:
+        return list(self._facts.optimizers.values())
+
+    def find_names(self, leaves: Collection[Leaf]) -> None:
+        if any(leaf.name is None for leaf in leaves):
+            self._name([self._now])
+
+    def with_holders(self) -> Graph:
+        now = self._now
+        self._facts.copy_graph(ancestry(*(op for kept, op in self._keepings if kept.time < now.time)), self._nodes)
+        return replace(self._graph, holders=tuple(Names(now.scopes).holders(self._nodes, now.time)))
+
+    def saved_bytes(self, nodes: Collection[Node]) -> int:
+        return 0
+
+    def empty_reads(self) -> list[EmptyRead]:
+        return []
+
+
+def _note(update: Update, leaves: frozenset[Leaf], is_silent: bool) -> None:
+    if update.optimizer is not None:
+        update.optimizer.updates += update.times
+        update.optimizer.last_update = update
+    for leaf in leaves:
+        leaf.last_write = leaf.last_write if update.optimizer else update
+        leaf.silent_update = update if is_silent else leaf.silent_update
