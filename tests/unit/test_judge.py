@@ -6,7 +6,7 @@ import pytest
 
 from gradwhy.model.evidence import Aftermath, AllowedChanges, Diagnosis, Evidence
 from gradwhy.model.findings import Finding, Summary
-from gradwhy.model.trials import Handling, Loss, Refusal, Routes, Trial, TrialTerm, Weight
+from gradwhy.model.trials import Loss, Refusal, Routes, SeenUpdate, Trial, TrialTerm, Weight
 from gradwhy.repair.judge import Case, judge
 from gradwhy.repair.values_kept import train_alike
 from gradwhy.trace.places import Frame
@@ -34,11 +34,12 @@ def fault(rule, line=1, *aftermath, severity="warning", variable="h", **allowed_
     return Diagnosis(finding, About(AllowedChanges(**allowed_changes)), aftermath=frozenset(aftermath))
 
 
-def loss(step, terms=None, value=lambda step: 1 / step, growth=0, zero=(), every=1, drift=0.0):
+def loss(step, count=30, terms=None, value=lambda step: 1 / step, growth=0, zero=(), every=1, drift=0.0):
     """`terms` has the weights that each reaches. Those in `zero` give nothing, and an update comes `every` step."""
     terms = terms or {"fit": BOTH}
     reaches = frozenset().union(*terms.values())
     routes = {name: dict.fromkeys(weights, 1.0) for name, weights in terms.items()}
+    updated_after = step + -step % every
     return Loss(
         CALL,
         step,
@@ -53,12 +54,13 @@ def loss(step, terms=None, value=lambda step: 1 / step, growth=0, zero=(), every
             TrialTerm(name, CALL, name, Routes(paths, paths), norms=dict.fromkeys(paths, float(name not in zero)))
             for name, paths in routes.items()
         ),
-        then=[Handling("update", BOTH, reaches), Handling("clear", BOTH)] * (step % every == 0),
+        then=[SeenUpdate(BOTH, dict.fromkeys(reaches, range(step - every, step)))] * (step % every == 0),
+        used=dict.fromkeys(BOTH, updated_after - 1) if updated_after <= count else {},
     )
 
 
 def trial(ending="finished", count=30, *faults, text=EDITED, error="", **options):
-    losses, summary = [loss(step, **options) for step in range(1, count + 1)], Summary(count, count, count)
+    losses, summary = [loss(step, count, **options) for step in range(1, count + 1)], Summary(count, count, count)
     return Trial(ending, error, list(faults), summary, count, losses, sources={"t.py": text}, weights=WEIGHTS)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gradwhy.engine.mapping import Mapping
     from gradwhy.engine.watching import Watching
     from gradwhy.monitor.recorder import Recorder
+    from gradwhy.monitor.trial.measures import Measures
     from gradwhy.queries.gradient_map.tally import Tally
 
 _NO_LIMIT = UpdateLimit()
@@ -48,15 +49,15 @@ class Session:
         limit: UpdateLimit = _NO_LIMIT,
         pictures: bool = False,
         tally: Callable[[Workspace], Tally] | None = None,
-        overhear: Callable[[Event], None] | None = None,
+        trial: Measures | None = None,
         withdraw: Callable[[Finding], None] | None = None,
     ) -> None:
-        """With `tally`, the session also measures what a gradient map needs. `overhear` gets every event.
+        """With `tally`, the session also measures what a gradient map needs. With `trial`, what the judge needs.
 
         With `withdraw`, parameters that do not learn are announced before the end, and taken back if they then do.
         """
         self.settings, self.source = settings, source
-        self._make_tally, self._overhear = tally, overhear
+        self._make_tally, self._trial = tally, trial
         self.tally: Tally | None = None
         self._last_inner: Session | None = None  # that saw a backward pass
         self._warn, self._limit, self._pictures = warn, limit, pictures
@@ -128,8 +129,8 @@ class Session:
             if self.outer and self.outer.tally and self.outer.tally.in_trial:
                 return  # a `watch()` block must not hide its passes from `gradwhy map`
             self.tally = self._make_tally(self.source) if self._make_tally else None
-            listener = Listener(self._observe, self._note_error, self._recording_failed, self.tally)
-            extra = [Need.LINES, Need.GRADIENTS] if self._overhear else []
+            listener = Listener(self._observe, self._note_error, self._recording_failed, self.tally, self._trial)
+            extra = [Need.LINES, Need.GRADIENTS] if self._trial else []
             self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures, extra)
         except Exception as error:
             self._recording_failed(error)
@@ -221,8 +222,8 @@ class Session:
 
     def _observe(self, event: Event) -> None:
         assert self._watching is not None
-        if self._overhear is not None:
-            self._overhear(event)
+        if self._trial is not None:
+            self._trial.observe(event)
         found = self._watching.observe(event)
         if isinstance(event, End):
             self._collector.confirm([item for item in found if isinstance(item, Diagnosis)], is_final=True)

@@ -150,6 +150,11 @@ def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor | None:
     return scaler._scale
 
 
+def has_hooks(tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return bool(tensor._backward_hooks)
+
+
 def is_custom(node: AutogradNode) -> bool:
     return isinstance(node, torch.autograd.function.BackwardCFunction)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -43,12 +43,9 @@ class TrialTerm(NamedTuple):
     norms: Mapping[int, float] | None = None  # of the gradients that it gives, where those were measured
 
 
-class Handling(NamedTuple):
-    """Something that the program did with gradients."""
-
-    kind: Literal["clear", "read", "update"]
-    weights: frozenset[int]
-    fed: frozenset[int] = frozenset()  # those of an update that had a gradient
+class SeenUpdate(NamedTuple):
+    held: frozenset[int]  # the weights that it would update, if they had a gradient
+    fed: Mapping[int, Sequence[int]]  # those that had one, each with the passes whose gradients it is the first to use
 
 
 @dataclass(slots=True)
@@ -68,7 +65,10 @@ class Loss:
     # Only where the step was inspected:
     terms: tuple[TrialTerm, ...] = ()
     norms: Mapping[int, float] | None = None  # of the gradients, if it ran to its end
-    then: list[Handling] | None = None  # until the next pass
+    then: list[SeenUpdate] | None = None  # until the next pass
+    # What became of its gradient in each weight, or would have:
+    used: dict[int, int] = field(default_factory=dict)  # with the position of the last pass before that
+    cleared: frozenset[int] = frozenset()
 
 
 class Refusal(NamedTuple):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gradwhy.hooks import torch_api, values
+from gradwhy.hooks import torch_api
 from gradwhy.hooks.compiling import is_traced
 from gradwhy.hooks.function_mode import modes_on
 from gradwhy.hooks.guard import Guard
@@ -168,11 +168,7 @@ class Optimizers:
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]
             self._weights.meet((member.fact, tensor) for member, tensor in _living(tracked))
-            stepping.effects = (
-                self._mapper.before_step(optimizer, tracked.fact)
-                if self._mapper and not values.is_capturing()
-                else None
-            )
+            stepping.effects = self._mapper.before_step(optimizer, tracked.fact) if self._mapper else None
         if not has_closure:  # a closure is the program's own code, and its gradients are yet to come
             self._record(stepping)
             self._guard.stepping.add(get_ident())

@@ -35,6 +35,7 @@ from gradwhy.trace.leaves import Pass
 from gradwhy.trace.places import Site
 
 if TYPE_CHECKING:
+    from gradwhy.monitor.trial.measures import Measures
     from gradwhy.observe.mapping import Mapper
 
 Crashed = Callable[[BaseException, Site, Callable[[], Crash]], None]  # the facts are gathered only if asked for
@@ -52,6 +53,7 @@ class Passes:
     crashed: Crashed
     mapper: Mapper | None
     finite: FiniteWatch | None
+    trial: Measures | None
     _explained: int = 0  # the id of an error that a pass inside the present one has raised
     _derivatives: Derivatives = field(default_factory=Derivatives)
 
@@ -62,7 +64,7 @@ class Passes:
         # Between a loop's operations the caches are cold and every Python call costs about a microsecond,
         # so a pass that is not inspected makes as few as it can.
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
-        (most_updates, limit_reached), lock = limit, guard.lock
+        (most_updates, limit_reached), lock, trial = limit, guard.lock, self.trial
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
         @wraps(engine)
@@ -83,12 +85,16 @@ class Passes:
                         backward, row, root, shape = self._note(roots, arguments, options, sys._getframe(1))
                     if schedule.open:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
-                        if running is not None and self.mapper is not None:
-                            self.mapper.before_pass(running, engine, arguments[0])
-                        if running is not None:
-                            guard.attempt(slopes.before_pass, running, self.inspection.saved)
                     elif has_paused := windows.dates_all_nodes:
                         guard.attempt(windows.pause, backward)
+                    if trial is not None:
+                        trial.before_pass(
+                            self.records, guard, running or RunningPass(backward, row, roots, arguments[3])
+                        )
+                    if running is not None:
+                        if self.mapper is not None:
+                            self.mapper.before_pass(running, engine, arguments[0])
+                        guard.attempt(slopes.before_pass, running, self.inspection.saved)
                     if finite is not None:
                         watched = finite.before(backward, roots, root, shape)
                     if backward.creates_graph and backward.site not in at_home and not compiling.compiles_autograd():

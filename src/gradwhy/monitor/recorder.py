@@ -40,6 +40,7 @@ from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
+    from gradwhy.monitor.trial.measures import Measures
     from gradwhy.observe.mapping import Mapper
     from gradwhy.trace.measurements import MapListener
 
@@ -49,12 +50,13 @@ class Listener(NamedTuple):
     crashed: Crashed
     recording_failed: Callable[[Exception], None]
     maps: MapListener | None = None
+    trial: Measures | None = None
 
 
-def _mapper(records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> Mapper:
+def _mapper(records: Records, guard: Guard, tracer: Tracer, listener: Listener) -> Mapper:
     from gradwhy.observe.mapping import Mapper  # `gradwhy run` does without
 
-    return Mapper(records, guard, tracer, listener)
+    return Mapper(records, guard, tracer, listener.maps, listener.trial)
 
 
 class Recorder:
@@ -80,7 +82,7 @@ class Recorder:
         self._writes: Writes = Writes(records, guard, by_hand, source)
         self._parameters = Parameters(records, guard, windows)
         weights = self.weights = WeightChanges(records)
-        mapper = self.mapper = _mapper(records, guard, tracer, listener.maps) if listener.maps else None
+        mapper = self.mapper = _mapper(records, guard, tracer, listener) if listener.maps or listener.trial else None
         finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
         harm = finite.harm if finite else None
         stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
@@ -93,7 +95,17 @@ class Recorder:
             records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes
         )
         self._passes = Passes(
-            records, guard, windows, inspection, optimizers, by_hand, lifetimes, listener.crashed, mapper, finite
+            records,
+            guard,
+            windows,
+            inspection,
+            optimizers,
+            by_hand,
+            lifetimes,
+            listener.crashed,
+            mapper,
+            finite,
+            listener.trial,
         )
         self.recording = LiveRecording(records, inspection, lifetimes, stalls)
         self._gradients = gradients
@@ -128,7 +140,7 @@ class Recorder:
         if self.mapper:
             self.mapper.install(self.inspection.saved)
         self._windows.install(patches)
-        if self.mapper:  # a test or a cell may cut a tensor before it makes a parameter or a node
+        if self._listener.maps:  # a test or a cell may cut a tensor before it makes a parameter or a node
             self.tracer.follow()
 
     def stop(self) -> None:

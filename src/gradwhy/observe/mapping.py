@@ -1,4 +1,4 @@
-"""Take the measurements of the gradient map, in windows, and hand them to its listener."""
+"""Measure the gradients of inspected passes and what updates do, for the gradient map and for the judge."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from gradwhy.record.records import Records
 from gradwhy.record.stamps import Stamp
 from gradwhy.trace.facts import Node
 from gradwhy.trace.leaves import Leaf, Optimizer, Update
-from gradwhy.trace.measurements import Effect, MapListener, Measured, Norm, Plan, Stepped
+from gradwhy.trace.measurements import Effect, MapListener, Measured, Norm, PassListener, Plan, Stepped
 from gradwhy.trace.places import Site
 
 
@@ -34,6 +34,7 @@ class Measuring:
     """One pass. It holds live nodes, and so must not outlive the call."""
 
     plan: Plan
+    listeners: list[PassListener]
     loss: LiveLoss
     probe: Probe
     scale: float | None
@@ -44,9 +45,12 @@ class Measuring:
 
 
 class Mapper:
-    def __init__(self, records: Records, guard: Guard, tracer: Tracer, listener: MapListener) -> None:
-        self._records, self._guard, self._listener = records, guard, listener
-        self._mentions = Mentions(records, tracer.values, listener.summed_at)
+    def __init__(
+        self, records: Records, guard: Guard, tracer: Tracer, maps: MapListener | None, trial: PassListener | None
+    ) -> None:
+        self._records, self._guard, self._maps = records, guard, maps
+        self._listeners = [listener for listener in (trial, maps) if listener]
+        self._mentions = Mentions(records, tracer.values, maps.summed_at if maps else lambda frame: ())
         self._scalers = Scalers()
         self._measuring: dict[RunningPass, Measuring] = {}
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
@@ -82,11 +86,15 @@ class Mapper:
             return None
         if values.is_capturing():
             return None
-        at_call = self._mentions.seen_from(sys._getframe(), self._listener.handed_to(graph.backward.site.frame))
+        handed = self._maps.handed_to(graph.backward.site.frame) if self._maps else ()
+        at_call = self._mentions.seen_from(sys._getframe(), handed)
         scale = self._scalers.scale_of(graph)
         loss = LiveLoss(running, at_call, scale is not None)
-        plan = self._listener.plan(graph, loss)
-        return Measuring(plan, loss, Probe(self._saved, plan.finds_stops, scale or 1.0), scale) if plan else None
+        plans = {listener: plan for listener in self._listeners if (plan := listener.plan(graph, loss))}
+        if not plans:
+            return None
+        probe = Probe(self._saved, any(plan.finds_stops for plan in plans.values()), scale or 1.0)
+        return Measuring(next(iter(plans.values())), list(plans), loss, probe, scale)  # only the first has shares
 
     def _run_extra_passes(
         self, running: RunningPass, measuring: Measuring, engine: Callable[..., Any], gradients: Any
@@ -130,25 +138,18 @@ class Mapper:
             if node.leaf is not None and node.leaf not in probe.norms:  # the loss is a leaf itself
                 probe.arrived(node.leaf, [torch_api.read_grad(root)])
         left_out, scaled = walk.tensors.keys() - graph.leaves, measuring.scale is not None
-        self._listener.measured(
-            Measured(
-                graph,
-                probe.norms,
-                probe.repeated,
-                measuring.shares,
-                measuring.nested,
-                measuring.nested_calls,
-                left_out,
-                probe.flow,
-                scaled,
-            )
-        )
+        nested = measuring.nested, measuring.nested_calls
+        event = Measured(graph, probe.norms, probe.repeated, measuring.shares, *nested, left_out, probe.flow, scaled)
+        for listener in measuring.listeners:
+            listener.measured(event)
 
     def abandon(self, running: RunningPass) -> None:
         if measuring := self._measuring.pop(running, None):
             measuring.probe.remove()
 
-    def before_step(self, optimizer: torch.optim.Optimizer, fact: Optimizer) -> Effects:
+    def before_step(self, optimizer: torch.optim.Optimizer, fact: Optimizer) -> Effects | None:
+        if self._maps is None or values.is_capturing():
+            return None
         return Effects(
             optimizer,
             self._records.leaves,
@@ -157,4 +158,5 @@ class Mapper:
         )
 
     def after_step(self, update: Update, effects: Effects) -> None:
-        self._listener.stepped(Stepped(update, effects.previous_tick, effects.after_step()))
+        assert self._maps is not None
+        self._maps.stepped(Stepped(update, effects.previous_tick, effects.after_step()))

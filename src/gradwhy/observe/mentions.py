@@ -81,9 +81,13 @@ class LiveLoss:
 
     def __init__(self, running: RunningPass, at_call: Sequence[Mention], is_scaled: bool) -> None:
         assert running.walk is not None and running.graph is not None
-        self.is_scaled = is_scaled
+        self.is_scaled, self._tensors = is_scaled, running.walk.tensors.values()
         self.nodes = {node: live for live, node in running.walk.facts.items()}
         self._roots, self._root_nodes, self._at_call = running.roots, running.graph.roots, at_call
+
+    @property
+    def runs_own_code(self) -> bool:
+        return any(map(torch_api.is_custom, self.nodes.values())) or any(map(torch_api.has_hooks, self._tensors))
 
     def mentions(self, node: Node | None) -> Sequence[Mention]:
         if node is None:

@@ -9,8 +9,6 @@ from gradwhy.trace.events import Cleared, Graph, Read, Rewritten
 from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
 from gradwhy.trace.places import Site
 
-_PENDING_KEPT = 8
-
 _GRAPHS_KEPT = 32
 
 _OUTCOMES_KEPT = 1024
@@ -80,7 +78,8 @@ class Unused:
 
 
 class GradientFates:
-    def __init__(self) -> None:
+    def __init__(self, most_pending: int = 8) -> None:
+        self._most_pending = most_pending  # passes in one gradient
         self._outcomes: deque[Outcome] = deque(maxlen=_OUTCOMES_KEPT)
         self._uses: deque[Use] = deque(maxlen=_OUTCOMES_KEPT)
         self.unused: dict[Leaf, Unused] = {}
@@ -154,8 +153,8 @@ class GradientFates:
         for leaf in graph.leaves:
             pending = self._pending.setdefault(leaf, [])
             pending.append(outcome)
-            if len(pending) > _PENDING_KEPT:
-                del pending[_PENDING_KEPT // 2]
+            if len(pending) > self._most_pending:
+                del pending[self._most_pending // 2]
             self._lost.pop(leaf, None)
             if leaf in outcome.read and self._may_update(self._hooks[leaf], leaf):
                 continue

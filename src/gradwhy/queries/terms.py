@@ -61,20 +61,34 @@ def _summand(edge: Edge, top: Node) -> Summand:
     return Summand(edge, chain)
 
 
+class Sums:
+    """The one way in which a loss comes apart. `map` stops at the sums that have a name, and the rest at none."""
+
+    def __init__(self, roots: Sequence[Node], nodes: Collection[Node]) -> None:
+        self._running, self._uses = set(nodes), Counter([*roots, *(child for node in nodes for child in node.inputs)])
+        self.wholes = [_summand((None, at), root) for at, root in enumerate(roots) if root in self._running]
+
+    def parts_of(self, chain: Sequence[Node]) -> list[Summand]:
+        """None unless a summand is a sum. One that is used elsewhere too cannot be split for this use alone."""
+        last = chain[-1]
+        if not last.kind.startswith(GATHERS) or any(self._uses[node] != 1 for node in chain):
+            return []
+        return [_summand((last, at), part) for at, part in enumerate(last.inputs) if part and part in self._running]
+
+
 def by_place(roots: Sequence[Node], nodes: Collection[Node]) -> list[list[Summand]]:
     """The summands, with those of one place together. Each path from the loss to a leaf takes exactly one's edge."""
-    running, uses = set(nodes), Counter([*roots, *(child for node in nodes for child in node.inputs)])
-    wholes = [_summand((None, at), root) for at, root in enumerate(roots) if root in running]
+    sums = Sums(roots, nodes)
     places: dict[object, list[Summand]] = {}
-    pending = list(wholes)
+    pending = list(sums.wholes)
     for summand in pending:
         last = summand.chain[-1]
-        if last.kind.startswith(GATHERS) and all(uses[node] == 1 for node in summand.chain):
-            pending += [_summand((last, at), part) for at, part in enumerate(last.inputs) if part and part in running]
+        if parts := sums.parts_of(summand.chain):
+            pending += parts
         else:
             is_one_call = last.site is not None and last.site.library is not None  # such as the two halves of `kl_div`
             places.setdefault((last.site and last.site.stack, is_one_call or last.kind), []).append(summand)
-    return list(places.values()) if len(places) <= _MOST_PLACES else [wholes]
+    return list(places.values()) if len(places) <= _MOST_PLACES else [sums.wholes]
 
 
 def stopped(graph: Graph, flow: Flow) -> Iterator[set[Node]]:

@@ -1,4 +1,4 @@
-"""What becomes of the gradient that a pass leaves in a weight, or would if it reached it."""
+"""Which passes of a trial each update is fed by, and whether it is the update that they are there for."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gradwhy.model.trials import Loss
-
-_FURTHEST = 64  # passes that are looked ahead
 
 
 class Fates(NamedTuple):
@@ -27,29 +25,20 @@ def fates_of(losses: Sequence[Loss], at: int) -> Fates:
     own = losses[at]
     if not own.accumulates:  # the program itself gets these gradients
         return Fates(own.reaches, frozenset(), frozenset())
-    used: set[int] = set()
-    leaked: set[int] = set()
-    cleared: set[int] = set()
-    claimed: set[int] = set()
+    claimed: dict[int, int] = {}  # the first pass of another call that reaches a weight, once this one had its update
     had_update = False
-    for later in losses[at : at + _FURTHEST]:
+    for position in range(at, max(own.used.values(), default=at) + 1):
+        later = losses[position]
         if had_update and later.stack != own.stack and later.accumulates:
-            claimed |= later.reaches
-        for handling in later.then or ():
-            open_ = handling.weights - used - leaked - cleared
-            if handling.kind == "clear":
-                cleared |= open_
-            else:
-                used, leaked = used | (open_ - claimed), leaked | (open_ & claimed)
-                had_update |= not own.reaches.isdisjoint(handling.fed)
-        if later.then is None or (later.step > own.step + 1 and own.reaches <= used | leaked | cleared):
-            break
-    return Fates(frozenset(used), frozenset(leaked), frozenset(cleared))
+            claimed = dict.fromkeys(later.reaches, position) | claimed
+        had_update |= any(not own.reaches.isdisjoint(update.fed) for update in later.then or ())
+    leaked = frozenset(weight for weight, position in claimed.items() if position <= own.used.get(weight, -1))
+    return Fates(frozenset(own.used) - leaked, leaked, own.cleared)
 
 
 def updated_after(losses: Sequence[Loss], at: int) -> frozenset[int]:
     """The weights that are updated between a pass and the next, or would be if they had a gradient."""
-    return frozenset().union(*(one.weights | one.fed for one in losses[at].then or () if one.kind == "update"))
+    return frozenset().union(*(update.held for update in losses[at].then or ()))
 
 
 class Feeding(NamedTuple):
@@ -62,15 +51,10 @@ class Feeding(NamedTuple):
 def feedings(losses: Sequence[Loss], start: int) -> dict[int, list[Feeding]]:
     """The updates of each weight, from the pass at `start` for as long as the steps were inspected."""
     found: dict[int, list[Feeding]] = defaultdict(list)
-    pending: dict[int, list[int]] = defaultdict(list)
     for at in followed(losses, start):
-        for weight in losses[at].reaches if losses[at].accumulates else ():
-            pending[weight].append(at)
-        for handling in losses[at].then or ():
-            for weight in handling.weights if handling.kind == "clear" else handling.fed:
-                passes = tuple(pending.pop(weight, ()))
-                if handling.kind == "update":
-                    found[weight].append(Feeding(at, passes))
+        for update in losses[at].then or ():
+            for weight, passes in update.fed.items():
+                found[weight].append(Feeding(at, tuple(one for one in passes if one >= start)))
     return found
 
 

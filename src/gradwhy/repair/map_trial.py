@@ -15,9 +15,9 @@ from gradwhy.model.imports import after_import
 from gradwhy.model.trials import Trial
 from gradwhy.queries.gradient_map.progress import Progress
 from gradwhy.queries.gradient_map.tally import Tally
-from gradwhy.repair.trial import PASSES_AN_UPDATE, ContainedRun, Request
+from gradwhy.repair.trial import ContainedRun, Request
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Graph
+from gradwhy.trace.events import PASSES_A_STEP, Graph
 from gradwhy.trace.leaves import Pass
 from gradwhy.trace.measurements import LossDetails, Plan
 
@@ -62,7 +62,7 @@ class MapTrial(ContainedRun):
             is_enough = self._progress.is_enough(passes, records.optimizers(), recorder.weights.present)
             schedule.due_by = self._progress.deadline - _LAST_STEPS
         else:
-            is_enough = not updates and backward.number > PASSES_AN_UPDATE * steps
+            is_enough = not updates and backward.number > PASSES_A_STEP * steps
             schedule.due_by = steps * (backward.step - 1) // updates - _LAST_STEPS if updates else 0
         if is_enough:
             self._enough()

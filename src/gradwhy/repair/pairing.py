@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from gradwhy.model.evidence import AllowedChanges
-from gradwhy.model.trials import Handling, Loss, Routes, Trial, TrialTerm, Weight
+from gradwhy.model.trials import Loss, Routes, SeenUpdate, Trial, TrialTerm, Weight
 from gradwhy.repair.lines import Lines, Place
 from gradwhy.trace.places import Stack
 
@@ -149,5 +149,7 @@ def _renumbered(loss: Loss, numbers: list[int]) -> Loss:
         weights=loss.weights and keyed(loss.weights),
         terms=tuple(map(term_of, loss.terms)),
         norms=loss.norms and keyed(loss.norms),
-        then=loss.then and [Handling(kind, each(weights), each(fed)) for kind, weights, fed in loss.then],
+        then=loss.then and [SeenUpdate(each(held), keyed(fed)) for held, fed in loss.then],
+        used=keyed(loss.used),
+        cleared=each(loss.cleared),
     )

@@ -33,6 +33,7 @@ from gradwhy.repair import stops
 from gradwhy.repair.input import PipedInput, Replay
 from gradwhy.report.text import place, short_path
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.events import PASSES_A_STEP
 
 MORE_UPDATES = 20  # that a repaired program must get through after the fault
 _PATIENCE = 10.0  # seconds; a program that trains for no longer is seen to its end
@@ -40,7 +41,6 @@ _TRIALS_PATIENCE = 3.0  # the same for an edited program, once it has come far e
 _REPORT_EVERY = 0.2  # seconds
 _SPAWN = "torch.multiprocessing.spawn"
 _FIRST_LOOK = 64  # updates, enough for the rules that judge a whole run
-PASSES_AN_UPDATE = 32
 _LOOK_EVERY = 0.1  # seconds
 RESULT, PROGRESS, GAPS = "result.pickle", "progress", "gaps"
 UNWATCHED_RANKS = "the program started other ranks, which a trial does not watch; `gradwhy run` watches them"
@@ -82,8 +82,7 @@ class ContainedRun(ABC):
         self._is_explained = self._was_refused = self._has_ranks = self._has_workers = False
         self._process, self._ending = os.getpid(), threading.RLock()
 
-    @abstractmethod
-    def _started(self) -> None:
+    def _started(self) -> None:  # noqa: B027
         """Recording has begun, and the program is about to."""
 
     @abstractmethod
@@ -207,10 +206,11 @@ class RepairTrial(ContainedRun):
             request.settings,
             source,
             self._found,
+            warn=lambda _: self._enough(),
             limit=UpdateLimit(request.steps or math.inf, self._enough),
             pictures=request.pictures and request.goal is None,
             tally=live_tally if request.program.is_notebook else None,
-            overhear=self._measures.handlings.observe,
+            trial=self._measures,
         )
         super().__init__(request, scratch, session)
         self._reported = time.monotonic()
@@ -218,12 +218,9 @@ class RepairTrial(ContainedRun):
         self._found_at: int | None = None
         self._is_hopeless = False
 
-    def _started(self) -> None:
-        self._measures.recorder = self._session.recorder
-
     @property
     def _progress(self) -> int:
-        return max(self._session.updates, len(self._measures.losses) // PASSES_AN_UPDATE)
+        return max(self._session.updates, len(self._measures.losses) // PASSES_A_STEP)
 
     def _found(self, finding: Finding) -> None:
         goal, self._found_at = self._request.goal, self._progress
@@ -257,7 +254,7 @@ class RepairTrial(ContainedRun):
             set_aside=session.set_aside,
             summary=session.summary(),
             progress=self._progress,
-            losses=list(measures.losses),
+            losses=measures.finished(),
             weights=measures.roster.weights,
             failed_at=recorder.records.sites.of_traceback(error.__traceback__).stack if recorder and error else (),
         )

@@ -35,7 +35,7 @@ class UpdateCheck:
     def breaches(self) -> Iterator[Breach]:
         listing, after = self._pairing.listing, self._pairing.after
         if not after.crashed and self._new:
-            ever = {weight for loss in after.losses for handling in loss.then or () for weight in handling.fed}
+            ever = {weight for loss in after.losses for update in loss.then or () for weight in update.fed}
             if idle := (self._old.keys() & self._pairing.surviving) - ever:
                 yield Breach(f"nothing updates {listing(idle)} any more", len(idle), is_offerable=False)
                 return
@@ -111,7 +111,7 @@ class UpdateCheck:
         after = self._pairing.after
         if after.calls[at] in {self._pairing.before.calls[source] for source in old.passes}:
             return False
-        updates = (one for loss in after.losses[at : at + 2] for one in loss.then or () if one.kind == "update")
+        updates = (one for loss in after.losses[at : at + 2] for one in loss.then or ())
         reaches = after.losses[at].reaches
         return any(weight not in update.fed and not reaches.isdisjoint(update.fed) for update in updates)
 

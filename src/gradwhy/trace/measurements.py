@@ -1,4 +1,4 @@
-"""What the recorder measures for the gradient map. It reads values, which the other events never do."""
+"""What the recorder measures for the gradient map and the judge. It reads values, which the other events never do."""
 
 from __future__ import annotations
 
@@ -31,6 +31,10 @@ class LossDetails(Protocol):
     """What a copied graph does not tell. It is valid only until the pass runs."""
 
     is_scaled: bool  # by a `GradScaler`
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether the program has a `Function` in the graph, or a hook on one of its leaves."""
 
     def mentions(self, node: Node | None) -> Sequence[Mention]:
         """What the statement that made a node could see; with None, the backward call's."""
@@ -85,7 +89,14 @@ class Stepped(NamedTuple):
     effects: Mapping[Leaf, Effect]
 
 
-class MapListener(Protocol):
+class PassListener(Protocol):
+    def plan(self, graph: Graph, details: LossDetails) -> Plan | None:
+        """What to measure of a pass that is about to run; None for nothing."""
+
+    def measured(self, event: Measured) -> None: ...
+
+
+class MapListener(PassListener, Protocol):
     in_trial: bool  # the program may be disturbed
 
     @property
@@ -95,10 +106,5 @@ class MapListener(Protocol):
     @property
     def handed_to(self) -> Callable[[Frame], Sequence[Variable]]:
         """The variables in a backward call."""
-
-    def plan(self, graph: Graph, details: LossDetails) -> Plan | None:
-        """What to measure of a pass that is about to run; None for nothing."""
-
-    def measured(self, event: Measured) -> None: ...
 
     def stepped(self, event: Stepped) -> None: ...

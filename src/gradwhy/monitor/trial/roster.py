@@ -24,6 +24,7 @@ class Roster:
         self._numbers: dict[Leaf, int] = {}
         self._shared: dict[frozenset[int], frozenset[int]] = {}
         self._namings = 0
+        self.living: frozenset[Leaf] = frozenset()
 
     @property
     def weights(self) -> list[Weight]:
@@ -36,6 +37,7 @@ class Roster:
         living = {leaf: tensor for leaf, tensor in leaves.items() if leaf.is_weight}
         if not living and len(self._numbers) < _MOST_UNSURE:  # plain tensors are known as weights only once updated
             living = leaves
+        self.living = frozenset(living)
         new = sorted(living.keys() - self._numbers.keys(), key=lambda leaf: leaf.serial)
         if new and self._namings < _NAMINGS:
             self._namings += 1

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gradwhy.queries.operations import function_of
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import Store, stores_in
 from gradwhy.source.stacks import divergence
@@ -28,11 +28,6 @@ class Name(NamedTuple):
 
 def stack_of(node: Node) -> Stack:
     return node.site.stack if node.site else ()
-
-
-def operation_of(node: Node) -> str:
-    """`mse_loss` for `MseLossBackward0`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", node.kind.partition("Backward")[0]).lower()
 
 
 def mentioned(held: Sequence[Mention]) -> Name | None:
@@ -122,7 +117,7 @@ def spelled(source: Workspace, node: Node, used: Stack) -> str:
     for frame in made[divergence(made, used) :][:1]:
         if (expression := source.file(frame.file).expression_at(frame)) is not None:
             return brief(expression, _LONGEST)
-    return f"{operation_of(node)}(...)"
+    return f"{function_of(node.kind)}(...)"
 
 
 def line_of_term(source: Workspace, name: str, made: Stack, used: Stack, looks_inside: bool) -> Frame | None:

@@ -1,4 +1,4 @@
-"""Split a loss into its terms, at the nodes that add.
+"""Name the terms of a loss, and choose how finely to show them.
 
 A sum inside the loss is split too if it has no name, if it is a running total, or if all its parts have names. So
 `penalty = a.norm() + b.norm()` stays one term, and `penalty = l1 + l2` becomes two.
@@ -6,9 +6,8 @@ A sum inside the loss is split too if it has no name, if it is a running total, 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from gradwhy.operations import nodes_of
@@ -17,7 +16,7 @@ from gradwhy.queries.cuts import Cuts
 from gradwhy.queries.gradient_map import names
 from gradwhy.queries.gradient_map.constants import ConstantTerm, constants_in
 from gradwhy.queries.gradient_map.names import Name, stack_of
-from gradwhy.queries.terms import GATHERS, REDUCTIONS, SCALES, only_operand
+from gradwhy.queries.terms import REDUCTIONS, SCALES, Summand, Sums
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.stacks import divergence
 from gradwhy.source.workspace import Workspace
@@ -70,15 +69,13 @@ def split(graph: Graph, details: LossDetails, source: Workspace) -> Split:
 class _Splitter:
     def __init__(self, graph: Graph, details: LossDetails, source: Workspace) -> None:
         self._graph, self._details, self._source = graph, details, source
-        self._uses = Counter([*graph.roots, *(child for node in graph.nodes for child in node.inputs)])
-        self._running = set(graph.nodes)
+        self._sums = Sums(graph.roots, graph.nodes)
         self._cuts = Cuts(source, graph.trace) if graph.trace else None
 
     def split(self) -> Split:
         summands: list[_Summand] = []
         constants: list[ConstantTerm] = []
-        for position, root in enumerate(self._graph.roots):
-            whole = self._summand((None, position), root)
+        for whole in map(self._named, self._sums.wholes):
             parts, more = self._parts(whole, _DEEPEST) or ([whole], [])
             summands += parts
             constants += more
@@ -93,14 +90,13 @@ class _Splitter:
         terms = [term for group in groups.values() for term in self._terms(group, summands, leaves)]
         return Split(terms, list(dict.fromkeys(constants)), reach)
 
-    def _summand(self, edge: Edge, top: Node) -> _Summand:
+    def _named(self, summand: Summand) -> _Summand:
+        edge, chain = summand
         parent = edge[0]
         used = stack_of(parent) if parent else self._graph.backward.site.stack
-        chain, edges, reduced = [top], [edge], parent is None and not self._graph.scalar
-        while (position := only_operand(chain[-1])) is not None:
-            reduced |= chain[-1].kind.startswith(REDUCTIONS) and self._details.reduces(chain[-1])
-            edges.append((chain[-1], position))
-            chain.append(self._input(edges[-1]))
+        edges = [edge, *((node, node.inputs.index(child)) for node, child in pairwise(chain))]
+        reductions = (node for node in chain[:-1] if node.kind.startswith(REDUCTIONS))
+        reduced = (parent is None and not self._graph.scalar) or any(map(self._details.reduces, reductions))
         mentions, fallback, user = self._details.mentions(parent), None, used
         for node, link in zip(chain, edges, strict=True):
             result = self._details.result_at(link)
@@ -118,17 +114,9 @@ class _Splitter:
         name, node = fallback or (None, unweighted)
         return _Summand(edge, chain, used, name, node, reduced)
 
-    @staticmethod
-    def _input(edge: Edge) -> Node:
-        node = edge[0] and edge[0].inputs[edge[1]]
-        assert node is not None
-        return node
-
     def _gather_of(self, summand: _Summand) -> Node | None:
-        """The sum that a summand is. One that is used elsewhere too cannot be split for this use alone."""
         last = summand.chain[-1]
-        is_own = all(self._uses[node] == 1 for node in summand.chain)
-        return last if is_own and last.kind.startswith(GATHERS) and last.site is not None else None
+        return last if last.site is not None and self._sums.parts_of(summand.chain) else None
 
     def _parts(self, whole: _Summand, depth: int) -> tuple[list[_Summand], list[ConstantTerm]] | None:
         """What a summand is a sum of; None if it is better left whole."""
@@ -141,13 +129,13 @@ class _Splitter:
             return None
         parts: list[_Summand] = []
         constants: list[ConstantTerm] = []
-        sums, pending = [gather], self._operands(gather)
+        sums, pending = [gather], self._operands(whole)
         while pending:
             part = pending.pop()
             inner = self._gather_of(part)
             if inner is not None and self._continues(part, inner):
                 sums.append(inner)
-                pending += self._operands(inner)
+                pending += self._operands(part)
             else:
                 split = self._parts(part, depth - 1)
                 parts += split[0] if split else [part]
@@ -162,10 +150,9 @@ class _Splitter:
             return (parts, constants) if several or constants or all_named else None
         return (parts, constants) if all_named and (several or constants) else None
 
-    def _operands(self, gather: Node) -> list[_Summand]:
+    def _operands(self, summand: _Summand) -> list[_Summand]:
         """Last first."""
-        inputs = reversed(list(enumerate(gather.inputs)))
-        return [self._summand((gather, at), child) for at, child in inputs if child and child in self._running]
+        return list(map(self._named, reversed(self._sums.parts_of(summand.chain))))
 
     def _continues(self, part: _Summand, inner: Node) -> bool:
         """Whether a sum is only more of the one that it stands in."""

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from gradwhy.model.gradient_map import Cause
 from gradwhy.operations import BOUNDED_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
 from gradwhy.queries import graphs
-from gradwhy.queries.gradient_map.names import operation_of
 from gradwhy.queries.gradient_map.places import Places
+from gradwhy.queries.operations import function_of
 from gradwhy.trace.facts import Flow, Node
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Measured
@@ -50,7 +50,7 @@ def _follow(
                 if stop is not None and at in stop.zero | stop.absent:
                     how = "zero" if at in stop.zero else "absent"
                 endings[child] = Ending(
-                    how, node.kind, operation_of(node), node.site or site, bool(stop and stop.saved_zeros)
+                    how, node.kind, function_of(node.kind), node.site or site, bool(stop and stop.saved_zeros)
                 )
             elif ending is not None and (child not in endings or ending.how != "absent"):
                 endings[child] = ending
