@@ -65,6 +65,11 @@ def _full_batch(batches):
 
 # Torch runs these, and `run` must name the same rule on the same line.
 FAULTS = {
+    "a second phase of each epoch that clears last": (
+        "for epoch in range(9):\n    for step in range(3):\n        learn(head(cell(x)).sum())\n"
+        "    for step in range(3):\n        head(cell(x)).sum().backward()\n"
+        "        optimizer.step()  # cause: stale-gradient\n        optimizer.zero_grad()"
+    ),
     "counted parameters": "print(sum(p.numel() for p in cell.parameters() if p.requires_grad))\n" + _CARRIES,
     "initialised parameters": "for p in cell.parameters():\n    nn.init.normal_(p)\n" + _CARRIES,
     "loaded weights": "cell.load_state_dict(copy.deepcopy(cell).state_dict())\n" + _CARRIES,
@@ -138,6 +143,19 @@ FAULTS = {
 
 # Torch runs these to their end, and neither `check` nor `run` may find anything.
 LOOK_ALIKES = {
+    "one clearing that is skipped": (
+        f"{_STEPS}head(cell(x)).sum().backward()\n    optimizer.step()\n    if step != 3:\n        optimizer.zero_grad()"
+    ),
+    "a second loop that clears last": (
+        f"{_STEPS}learn(head(cell(x)).sum())\n"
+        f"{_STEPS}head(cell(x)).sum().backward()\n    optimizer.step()\n    optimizer.zero_grad()"
+    ),
+    "a critic that only a penalty trains": (
+        "optimizer, critic = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (cell, head))\n"
+        f"{_STEPS}learn(head(cell(x)).sum(), optimizer)\n    point = h.clone().requires_grad_()\n"
+        "    slope = torch.autograd.grad(head(point).tanh().sum(), point, create_graph=True)[0]\n"
+        "    learn(slope.square().sum(), critic)"
+    ),
     "a window of a counter": (
         "total = 0\nfor step in range(40):\n    h = cell(x, h)\n    total = total + head(h).sum()\n"
         "    if (step + 1) % 5 == 0:\n        learn(total)\n        h, total = h.detach(), 0"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gradwhy.engine import nesting
 from gradwhy.engine.collector import Collector
 from gradwhy.engine.raised import RaisedErrors, chain_of
 from gradwhy.engine.settings import Settings, comment_problems
@@ -30,6 +30,23 @@ _NO_LIMIT = UpdateLimit()
 _FIRST_REVIEW = 20  # steps
 _MOST_UPDATES_A_STEP = 8
 Reply = TypeVar("Reply")
+
+
+_open: list[Session] = []  # only the innermost records
+
+
+def innermost_session() -> Session | None:
+    return _open[-1] if _open else None
+
+
+def _stop_in_child() -> None:
+    """DataLoader workers run the program's code, not ours."""
+    while _open:
+        _open.pop().abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
 
 
 def live_tally(source: Workspace) -> Tally:
@@ -124,7 +141,7 @@ class Session:
             from gradwhy.engine.watching import Watching
             from gradwhy.monitor.recorder import Listener
 
-            self.outer = nesting.innermost_session()
+            self.outer = innermost_session()
             self.source = self.outer.source if self.outer else self.source
             if self.outer and self.outer.tally and self.outer.tally.in_trial:
                 return  # a `watch()` block must not hide its passes from `gradwhy map`
@@ -136,12 +153,18 @@ class Session:
             self._recording_failed(error)
             return
         self._watching.recorder.records.namespace = self._namespace
-        nesting.enter(self)
+        if self.outer is not None:
+            self.outer.pause()
+        _open.append(self)
         self._watching.recorder.start()
 
     def stop(self) -> None:
         self.abandon()
-        nesting.leave(self)
+        if self in _open:
+            was_innermost = _open[-1] is self
+            _open.remove(self)
+            if was_innermost and _open:
+                _open[-1].resume_after(self)
 
     def pause(self) -> None:
         """Stop recording, because another session has opened inside this one."""

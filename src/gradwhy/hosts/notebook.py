@@ -8,8 +8,7 @@ import sys
 from functools import partial, wraps
 from typing import Any
 
-from gradwhy.engine import nesting
-from gradwhy.engine.session import Session, live_tally
+from gradwhy.engine.session import Session, innermost_session, live_tally
 from gradwhy.engine.settings import settings_for
 from gradwhy.hosts.console import Console
 from gradwhy.hosts.history import CellHistory, is_in_a_cell
@@ -43,7 +42,7 @@ def _magic(shell: Any, line: str) -> None:
     from IPython.core.error import UsageError
 
     verb, _, expression = (word.strip() for word in line.strip().partition(" "))
-    session = nesting.innermost_session()
+    session = innermost_session()
     if verb not in ("map", "why") or bool(expression) != (verb == "why"):
         raise UsageError("write `%gradwhy map`, or `%gradwhy why` and a parameter, a tensor or a module")
     if session is None and id(shell) not in _loaded:

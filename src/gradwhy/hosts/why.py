@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from gradwhy.engine import nesting
+from gradwhy.engine.session import innermost_session
 
 if TYPE_CHECKING:
     from gradwhy.engine.session import Session
@@ -31,7 +31,7 @@ def look_afresh(session: Session) -> None:
 
 
 def why(subject: object, frame: FrameType | None, spelled: str | None = None) -> Answer:
-    session = nesting.innermost_session()
+    session = innermost_session()
     if session is None or session.tally is None:
         raise RuntimeError(_HOW_TO_CALL)
     from gradwhy.observe.subjects import is_subject

@@ -6,14 +6,11 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradwhy.sandbox import real
 from gradwhy.sandbox.file_functions import FileFunctions
 from gradwhy.sandbox.view import View
-
-if TYPE_CHECKING:
-    from gradwhy.sandbox.start import Guards
 
 _STARTUP = """\
 import os, sys
@@ -47,7 +44,7 @@ exec(run())
 """
 
 
-def prepare(view: View, temporary: str, guards: Guards) -> None:
+def prepare(view: View, temporary: str, guards: tuple[object, ...], is_supervised: bool) -> None:
     package_root = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     real.mkdir(_folder(view))
     with real.open(os.path.join(_folder(view), "sitecustomize.py"), "w", encoding="utf-8") as stream:
@@ -56,8 +53,8 @@ def prepare(view: View, temporary: str, guards: Guards) -> None:
                 package_root=package_root,
                 scratch=view.scratch,
                 temporary=temporary,
-                guards=tuple(guards),
-                is_supervised=guards.is_supervised,
+                guards=guards,
+                is_supervised=is_supervised,
             )
         )
     os.environ.update(_variables(view, os.environ))

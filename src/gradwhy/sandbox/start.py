@@ -68,7 +68,7 @@ def contain(scratch: str, replaced: Mapping[str, bytes], offline: bool, channel:
     # Without a supervisor, torch makes its shared memory in the real folder.
     writable = [*view.stores, *[SHARED_MEMORY] * (not is_supervised and os.path.isdir(SHARED_MEMORY))]
     guards = Guards(offline, is_supervised, landlock.restrict(writable), os.getppid())
-    children.prepare(view, usual_temporary, guards)
+    children.prepare(view, usual_temporary, tuple(guards), guards.is_supervised)
     _enter(view, usual_temporary, guards)
     return guards
 

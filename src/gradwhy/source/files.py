@@ -96,7 +96,7 @@ class SourceFile:
 
     def drop_syntax(self) -> None:
         """Free the tree and all that was derived from it. Whatever is asked for again is made again."""
-        for name in ("tree", "parents", "statements", "_by_scope"):
+        for name in ("tree", "parents", "statements", "definitions", "_by_scope"):
             vars(self).pop(name, None)
         self.derived.clear()
         self._statements_at.clear()
@@ -112,6 +112,10 @@ class SourceFile:
         while node in self.parents:
             node = self.parents[node]
             yield node
+
+    @cached_property
+    def definitions(self) -> list[Function | ast.ClassDef]:
+        return [node for node in self.statements if isinstance(node, Function | ast.ClassDef)]
 
     def scope_of(self, node: ast.AST) -> Scope:
         outer = self.parents.get(node)

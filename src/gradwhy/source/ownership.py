@@ -6,11 +6,10 @@ import os
 import sys
 import sysconfig
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from gradwhy.source.compiled import Relocation
-    from gradwhy.source.kernel import KernelCells
 
 
 class CellOrigin(NamedTuple):
@@ -19,6 +18,12 @@ class CellOrigin(NamedTuple):
     path: str
     shift: int  # to add to the code's lines
     relocation: Relocation | None  # and after that, where IPython has moved more
+
+
+class Cells(Protocol):
+    def origin_of(self, code: CodeType) -> CellOrigin | None: ...
+
+    def owns(self, file: str) -> bool: ...
 
 
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
@@ -33,7 +38,7 @@ def _folder(path: str) -> str:
 
 _libraries = [_folder(sysconfig.get_path("stdlib")), _folder(os.path.dirname(os.path.dirname(__file__)))]
 _claimed: list[str] = []
-_kernel: list[KernelCells] = []
+_kernel: list[Cells] = []
 _verdicts: dict[str, bool] = {}
 
 
@@ -49,7 +54,7 @@ def claim(path: str) -> None:
     _verdicts.clear()
 
 
-def locate_cells(cells: KernelCells | None) -> None:
+def locate_cells(cells: Cells | None) -> None:
     """Let a running kernel say which cell a code object came from."""
     _kernel[:] = [cells] if cells else []
     if cells and (file := getattr(sys.modules.get("IPython"), "__file__", None)):

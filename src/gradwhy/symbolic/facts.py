@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property, partial
 
 from gradwhy.model.proofs import Point
 from gradwhy.operations import OPERATIONS
@@ -17,7 +17,7 @@ from gradwhy.symbolic.values import Stepper
 from gradwhy.trace.calls import Call, Value
 from gradwhy.trace.facts import Node
 from gradwhy.trace.leaves import UNKNOWN_SIZE, Leaf, Optimizer, Pass, Update
-from gradwhy.trace.places import Site
+from gradwhy.trace.places import Site, Stack
 
 _KINDS = {
     "": "View", "__getitem__": "Index", "reshape": "View", "to": "ToCopy", "log_prob": "Log", "Linear": "Addmm",
@@ -25,12 +25,27 @@ _KINDS = {
 }  # fmt: skip
 
 
+class _PointSite(Site):
+    """Its frames are worked out only if a rule asks, which it seldom does in a correct program."""
+
+    def __init__(self, source: Workspace, point: Point) -> None:
+        vars(self).update(_source=source, _point=point)
+
+    @cached_property
+    def stack(self) -> Stack:  # type: ignore[override]
+        return occurrence_at(vars(self)["_source"], vars(self)["_point"]).stack
+
+    @cached_property
+    def via(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset({"module"} if any(frame.function == "forward" for frame in self.stack) else ())
+
+
 class Facts:
     """`events` are the passes and updates so far, by which it dates an operation."""
 
     def __init__(self, source: Workspace, optimizers: Sequence[Stepper], events: Sequence[Pass | Update]) -> None:
         self._events = events
-        self.site = cache(lambda point: Site(occurrence_at(source, point).stack))
+        self.site = cache(partial(_PointSite, source))
         self.leaves: dict[LeafOp, Leaf] = {}
         self._values: dict[Op, Value] = {}
         self._cuts: dict[Cutting, Value] = {}
@@ -40,12 +55,10 @@ class Facts:
 
     def leaf(self, op: LeafOp) -> Leaf:
         if op not in self.leaves:
-            site = self.site(op.at)
-            in_forward = any(frame.function == "forward" for frame in site.stack)
             self.leaves[op] = Leaf(
                 (UNKNOWN_SIZE,) * (2 if op.owner else 1),
                 op.is_parameter,
-                Site(site.stack, via=frozenset({"module"})) if in_forward else site,
+                self.site(op.at),
                 in_eval_mode=op.owner is not None and op.owner.attributes.get("training", True) is not True,
                 loaded=op.was_loaded,
                 optimizers=[self.optimizers[one] for one in op.optimizers if one in self.optimizers],

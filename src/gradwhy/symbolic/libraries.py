@@ -37,7 +37,7 @@ from gradwhy.symbolic.values import (
 )
 
 if TYPE_CHECKING:
-    from gradwhy.symbolic.calls import Calls
+    from gradwhy.symbolic.machine import Machine
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys(("json.load", "json.loads"), "json"),
@@ -56,7 +56,7 @@ _TAKING_OVER = (
 
 
 class Libraries:
-    def __init__(self, machine: Calls, torch: TorchCalls) -> None:
+    def __init__(self, machine: Machine, torch: TorchCalls) -> None:
         self._machine, self._state, self._torch, self._containers = machine, machine.state, torch, machine.containers
         self.builtins, self.parsers = Builtins(machine), dict[Object, Parser]()
         self.next_of = self.builtins.next_of

@@ -14,7 +14,18 @@ from gradwhy.symbolic.options import Options
 from gradwhy.symbolic.pacing import Pacing
 from gradwhy.symbolic.state import State
 from gradwhy.symbolic.tensors import Tensors
-from gradwhy.symbolic.values import Absent, Choice, Import, Invocation, Items, Series, Value, Varying
+from gradwhy.symbolic.values import (
+    Absent,
+    Choice,
+    Entries,
+    Import,
+    Invocation,
+    Items,
+    Namespace,
+    Series,
+    Value,
+    Varying,
+)
 from gradwhy.symbolic.writes import TensorWrites
 
 
@@ -46,6 +57,15 @@ class Machine(ABC):
 
     @abstractmethod
     def set_attribute(self, owner: Value, name: str, node: ast.AST, value: Value) -> None: ...
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Value: ...
+
+    @abstractmethod
+    def number(self, value: Value) -> Value: ...
+
+    @abstractmethod
+    def names_of(self, module: Namespace) -> Entries: ...
 
     @abstractmethod
     def resolve(self, wanted: Import) -> Value: ...

@@ -33,13 +33,13 @@ from gradwhy.symbolic.values import (
 )
 
 if TYPE_CHECKING:
-    from gradwhy.symbolic.calls import Calls
+    from gradwhy.symbolic.machine import Machine
 
 _FEW, _SOME = 4, 12  # members
 
 
 class Builtins:
-    def __init__(self, machine: Calls) -> None:
+    def __init__(self, machine: Machine) -> None:
         self._machine, self._state, self._containers = machine, machine.state, machine.containers
         self.handlers: dict[str, Handler] = dict.fromkeys(PLAIN_BUILTINS, lambda _: Tensor())
         self.handlers |= Reflection(machine).handlers() | {

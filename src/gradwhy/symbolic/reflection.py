@@ -33,14 +33,14 @@ from gradwhy.symbolic.values import (
 )
 
 if TYPE_CHECKING:
-    from gradwhy.symbolic.calls import Calls
+    from gradwhy.symbolic.machine import Machine
 
 _PLAIN_TYPES = {"tuple": Items, "list": Items, "dict": Entries, "str": str, "int": int, "float": float, "bool": bool}
 _TENSOR_TYPES = ("Tensor", "Variable")
 
 
 class Reflection:
-    def __init__(self, machine: Calls) -> None:
+    def __init__(self, machine: Machine) -> None:
         self._machine, self._state, self._containers = machine, machine.state, machine.containers
 
     def handlers(self) -> dict[str, Handler]:

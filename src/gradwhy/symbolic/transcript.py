@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from gradwhy.model.proofs import Point
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic.certainty import is_in_doubt, never_fed, times_of
 from gradwhy.symbolic.facts import Facts
 from gradwhy.symbolic.gradients import GradientBook
-from gradwhy.symbolic.graph import Action, Kept, LeafOp, Op, PassAction, ancestry
+from gradwhy.symbolic.graph import Action, Kept, LeafOp, Op, PassAction, ancestry, possible_ancestry
 from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.values import Tensor
 from gradwhy.trace.calls import Trace
@@ -38,6 +39,7 @@ class Transcript:
         self._facts = Facts(source, book.optimizers, self._ledger)
         self._events: dict[Action, Pass | Update] = {}
         self._is_traced = True
+        self._named: set[Point] = set()  # the backward calls from which names were sought
         self.needs = _ALWAYS
 
     def of_failure(self, failed: PassAction) -> Iterator[Event]:
@@ -45,7 +47,6 @@ class Transcript:
         assert failed.failure is not None
         self._enter([*self._book.actions, failed])
         self._begin(failed)
-        self._name([failed])
         graph = self.with_holders()
         if failed.failure == "silent":
             yield graph
@@ -77,7 +78,8 @@ class Transcript:
         if escaped is not None:
             for leaf in map(facts.leaf, never_fed(book, escaped, has_idle_arms)):
                 leaf.idle_updates = sum(optimizer.updates for optimizer in leaf.optimizers)
-        self._name(book.passes)
+        if not all(leaf.stepped and leaf.got_gradient for leaf in facts.leaves.values()):
+            self._name(book.passes)
         for action in book.actions:
             yield from self._doubts(action.doubtful)
             yield from self._told(action)
@@ -149,7 +151,8 @@ class Transcript:
         facts, backward = self._facts, self._events[now]
         assert isinstance(backward, Pass)
         self._now, self._nodes, trace = now, {}, None
-        if self._is_traced:
+        if self._is_traced and (now.failure or _has_cuts(now)):
+            self._name([now])
             earlier = (one.tick for one in self._ledger if isinstance(one, Pass) and one.step < backward.step)
             trace = Trace((facts.value(now.root, now.cuts),), (), max(earlier, default=0))
         nodes = facts.copy_graph(now.ops, self._nodes)
@@ -165,7 +168,8 @@ class Transcript:
         self._graph = Graph(backward, roots, tuple(nodes), frozenset(map(facts.leaf, now.leaves)), trace=trace)
 
     def _name(self, passes: Sequence[PassAction]) -> None:
-        for backward in {one.at: one for one in passes}.values():
+        for backward in {one.at: one for one in passes if one.at not in self._named}.values():
+            self._named.add(backward.at)
             names = Names(backward.scopes)
             for op in names.networks:
                 self._facts.leaf(op)
@@ -201,6 +205,12 @@ class Transcript:
 
     def empty_reads(self) -> list[EmptyRead]:
         return []
+
+
+def _has_cuts(backward: PassAction) -> bool:
+    """If not, its trace would tell nothing that its graph does not."""
+    ops = possible_ancestry([backward.root] if backward.root else [])
+    return any(op.constants or (type(op) is LeafOp and op.cuts) for op in ops)
 
 
 def _note(update: Update, leaves: frozenset[Leaf], is_silent: bool) -> None:

@@ -94,7 +94,7 @@ class StarvedParameter(Rule[Starved | Unreduced]):
             sites = (leaf.site for leaf in sorted(idle.copies, key=leaf_name) if leaf.site and leaf.site.stack)
             created = next(map(Occurrence.at, sites), None)
             yield replace(_starved(idle.replaced, cause), replaced_by=names_of(idle.copies), created=created)
-        if isinstance(event, End):
+        if isinstance(event, End) and idle.never_used:
             yield from _never_used(source, idle.never_used, held, event.is_cut_short)
 
     def describe(self, evidence: Starved | Unreduced, source: Workspace) -> Finding:

@@ -70,16 +70,13 @@ def callers(source: Workspace, function: Function) -> list[tuple[SourceFile, ast
 
 
 def _definitions(source: Workspace, names: set[str]) -> list[tuple[SourceFile, Function | ast.ClassDef]]:
-    return [
-        (file, node)
-        for file in source.files
-        for node in file.statements
-        if isinstance(node, Function | ast.ClassDef) and node.name in names
-    ]
+    return [(file, node) for file in source.files for node in file.definitions if node.name in names]
 
 
 def _classes_in(source: Workspace, name: str) -> list[tuple[SourceFile, ast.ClassDef]]:
     """The classes whose objects get this name, at once or after they were handed on under others."""
+    if not any(isinstance(node, ast.ClassDef) for file in source.files for node in file.definitions):
+        return []
     names = [name]
     for one in islice(names, _MOST_NAMES):
         for values in (_assigned_to(source, one), _passed_as(source, one)):
@@ -106,7 +103,7 @@ def _assigned_to(source: Workspace, name: str) -> Iterator[tuple[SourceFile, ast
 def _passed_as(source: Workspace, name: str) -> Iterator[tuple[SourceFile, ast.expr]]:
     takers: dict[str, list[Callee]] = {}  # by the name under which they are called
     for file in source.files:
-        for node in file.statements:
+        for node in file.definitions:
             if isinstance(node, Function) and any(one.arg == name for one in (*node.args.args, *node.args.kwonlyargs)):
                 called = file.parents[node] if node.name == "__init__" else node
                 takers.setdefault(getattr(called, "name", ""), []).append((file, node))
