@@ -144,7 +144,8 @@ FAULTS = {
 # Torch runs these to their end, and neither `check` nor `run` may find anything.
 LOOK_ALIKES = {
     "one clearing that is skipped": (
-        f"{_STEPS}head(cell(x)).sum().backward()\n    optimizer.step()\n    if step != 3:\n        optimizer.zero_grad()"
+        f"{_STEPS}head(cell(x)).sum().backward()\n    optimizer.step()\n"
+        "    if step != 3:\n        optimizer.zero_grad()"
     ),
     "a second loop that clears last": (
         f"{_STEPS}learn(head(cell(x)).sum())\n"

@@ -196,11 +196,13 @@ class _Hiding:
                 names[name] = self._tests[name][bool(modes_on)]
 
     def _find_places(self) -> None:
-        for title, module in list(sys.modules.items()):
-            if title.startswith("torch.") and title not in self._modules and type(module) is type(torch):
-                names = vars(module)
-                self._places += [(names, name) for name, pair in self._tests.items() if names.get(name) in pair]
-            self._modules.add(title)
+        modules = sys.modules.copy()
+        for title in modules.keys() - self._modules:
+            if title.startswith("torch.") and type(modules[title]) is type(torch):
+                names = vars(modules[title])
+                if not names.keys().isdisjoint(self._tests):
+                    self._places += [(names, name) for name, pair in self._tests.items() if names.get(name) in pair]
+        self._modules.update(modules)
 
 
 _hiding = _Hiding()
