@@ -41,10 +41,8 @@ class _PointSite(Site):
 
 
 class Facts:
-    """`events` are the passes and updates so far, by which it dates an operation."""
-
-    def __init__(self, source: Workspace, optimizers: Sequence[Stepper], events: Sequence[Pass | Update]) -> None:
-        self._events = events
+    def __init__(self, source: Workspace, optimizers: Sequence[Stepper]) -> None:
+        self.events: list[Pass | Update] = []  # by which it dates an operation; the ledger fills it
         self.site = cache(partial(_PointSite, source))
         self.leaves: dict[LeafOp, Leaf] = {}
         self._values: dict[Op, Value] = {}
@@ -69,7 +67,7 @@ class Facts:
         return self.leaves[op]
 
     def tick_at(self, time: int) -> int:
-        return bisect(self._events, time, key=lambda event: event.sequence)
+        return bisect(self.events, time, key=lambda event: event.sequence)
 
     def copy_graph(self, ops: Iterable[Op], nodes: dict[Op, Node]) -> list[Node]:
         """Add these operations to a copy, newest first. An edge to any other counts as a constant."""
@@ -85,7 +83,7 @@ class Facts:
         if isinstance(op, LeafOp):
             return Node("AccumulateGrad", op.time, leaf=self.leaf(op))
         tick, value = self.tick_at(op.time), self._values.get(op)
-        step = self._events[min(tick, len(self._events) - 1)].step
+        step = self.events[min(tick, len(self.events) - 1)].step
         call = value.call if value else None
         return Node(_kind_of(op.name), op.time, site=self.site(op.at), tick=tick, step=step, saves=op.saves, call=call)
 

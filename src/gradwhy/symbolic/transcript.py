@@ -10,42 +10,43 @@ from dataclasses import replace
 
 from gradwhy.model.proofs import Point
 from gradwhy.source.workspace import Workspace
-from gradwhy.symbolic.certainty import is_in_doubt, never_fed, times_of
+from gradwhy.symbolic.certainty import is_in_doubt, never_fed
 from gradwhy.symbolic.facts import Facts
 from gradwhy.symbolic.gradients import GradientBook
 from gradwhy.symbolic.graph import Action, Kept, LeafOp, Op, PassAction, ancestry, possible_ancestry
+from gradwhy.symbolic.ledger import Ledger
 from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.values import Tensor
 from gradwhy.trace.calls import Trace
 from gradwhy.trace.events import Cleared, Crash, End, Event, Graph, History, Read, Rewritten
 from gradwhy.trace.facts import EmptyRead, Node, Offender, Overwritten
-from gradwhy.trace.leaves import Leaf, Optimizer, Pass, Update
+from gradwhy.trace.leaves import Leaf, Optimizer, Pass
 from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
 
+_NAMINGS = 32  # searches of the variables
 _ALWAYS = frozenset({Need.LINES, Need.CALLS, Need.GRADIENTS, Need.CROSSINGS})
 
 
 class Transcript:
-    """It is the `Recording` of its events, and valid only while the interpreter stands where it has stopped."""
+    """It is the `Recording` of its events, as far as its `needs` go. It is valid until the interpreter moves on."""
 
     _now: PassAction  # the pass that is being told
+    _ledger: Ledger
     _graph: Graph
     _nodes: dict[Op, Node]
 
     def __init__(self, source: Workspace, book: GradientBook, keepings: Sequence[tuple[Kept, Op]]) -> None:
         self._book, self._keepings = book, keepings
-        self._ledger: list[Pass | Update] = []
-        self._facts = Facts(source, book.optimizers, self._ledger)
-        self._events: dict[Action, Pass | Update] = {}
+        self._facts = Facts(source, book.optimizers)
         self._is_traced = True
-        self._named: set[Point] = set()  # the backward calls from which names were sought
+        self._named: set[Point | None] = set()  # the calls of the functions in which names were sought
         self.needs = _ALWAYS
 
     def of_failure(self, failed: PassAction) -> Iterator[Event]:
         """A pass at which the path ends. What came before is only its history."""
         assert failed.failure is not None
-        self._enter([*self._book.actions, failed])
+        self._ledger = Ledger(self._facts, [*self._book.actions, failed])
         self._begin(failed)
         graph = self.with_holders()
         if failed.failure == "silent":
@@ -74,7 +75,7 @@ class Transcript:
 
     def _training(self, escaped: set[Op] | None, has_idle_arms: bool) -> Iterator[Event]:
         book, facts = self._book, self._facts
-        self._enter(book.actions)
+        self._ledger = Ledger(facts, book.actions)
         if escaped is not None:
             for leaf in map(facts.leaf, never_fed(book, escaped, has_idle_arms)):
                 leaf.idle_updates = sum(optimizer.updates for optimizer in leaf.optimizers)
@@ -98,11 +99,9 @@ class Transcript:
         elif action.kind in ("read", "hook"):
             yield from (Read(leaf, site, by_hook=action.kind == "hook") for leaf in leaves)
         elif action.kind == "update":
-            update = self._events[action]
-            assert isinstance(update, Update)
-            if update.sequence == action.time:
-                yield update
-            if update.optimizer is None:
+            if action in self._ledger.updates:
+                yield self._ledger.updates[action]
+            if action.optimizer is None:
                 yield from map(Rewritten, leaves)
 
     def _doubts(self, ops: Sequence[LeafOp]) -> Iterator[Event]:
@@ -112,55 +111,18 @@ class Transcript:
         if leaves:
             yield Cleared(frozenset(leaves), Site(()), certain=False)
 
-    def _enter(self, actions: Sequence[Action]) -> None:
-        """Fill the ledger. As in a run, a step ends when a backward call comes round again after an update."""
-        facts, ledger, times = self._facts, self._ledger, times_of(actions)
-        step, number, finished = 1, 0, dict[Site, int]()
-        for action in (one for one in actions if one.kind in ("pass", "update")):
-            site, leaves = facts.site(action.at), frozenset(map(facts.leaf, action.leaves))
-            optimizer, last = (
-                action.optimizer and facts.optimizers.get(action.optimizer),
-                ledger[-1] if ledger else None,
-            )
-            common = len(ledger) + 1, step
-            if isinstance(action, PassAction):
-                if site in finished:
-                    step, finished = step + finished[site], {}
-                number, root = number + 1, action.root.time if action.root else action.time
-                flags = (
-                    action.retains,
-                    action.creates_graph,
-                    action.accumulates,
-                    any(made.loop.calls_a_closure for made in action.rounds),
-                )
-                ledger.append(
-                    Pass(common[0], step, number, site, 0, action.time, root, *flags, optimizer, times[action])
-                )
-                for leaf in leaves if action.accumulates else ():
-                    leaf.got_gradient = True
-            elif optimizer is None and isinstance(last, Update) and last.optimizer is None:
-                ledger[-1] = last._replace(leaves=last.leaves | leaves)
-            else:
-                ledger.append(Update(*common, site, 0, action.time, optimizer, leaves, times[action]))
-                finished |= {one.site: one.times for one in ledger if isinstance(one, Pass) and one.step == step}
-            event = self._events[action] = ledger[-1]
-            if isinstance(event, Update):
-                _note(event, leaves, action.is_silent)
-
     def _begin(self, now: PassAction) -> None:
-        facts, backward = self._facts, self._events[now]
-        assert isinstance(backward, Pass)
+        facts, backward = self._facts, self._ledger.passes[now]
         self._now, self._nodes, trace = now, {}, None
         if self._is_traced and (now.failure or _has_cuts(now)):
             self._name([now])
-            earlier = (one.tick for one in self._ledger if isinstance(one, Pass) and one.step < backward.step)
-            trace = Trace((facts.value(now.root, now.cuts),), (), max(earlier, default=0))
+            trace = Trace((facts.value(now.root, now.cuts),), (), self._ledger.began_after[backward.step])
         nodes = facts.copy_graph(now.ops, self._nodes)
         # Only where all rounds are alike does a graph that has grown for a few go on growing.
         is_regular = all(made.loop.is_long and not made.loop.is_irregular for made in now.rounds[-1:])
         for op, node in self._nodes.items():
-            entered = self._events.get(now.entered[op]) if op in now.entered and (now.failure or is_regular) else None
-            node.entered_by, node.freed = entered if isinstance(entered, Pass) else None, op in now.freed
+            if op in now.entered and (now.failure or is_regular):
+                node.entered_by, node.freed = self._ledger.passes.get(now.entered[op]), op in now.freed
             if update := now.spoiled.get(op):
                 changed = map(facts.leaf, op.spoiled)
                 node.overwritten = tuple(Overwritten((), 0, 0, leaf=one, silently=update.is_silent) for one in changed)
@@ -168,13 +130,15 @@ class Transcript:
         self._graph = Graph(backward, roots, tuple(nodes), frozenset(map(facts.leaf, now.leaves)), trace=trace)
 
     def _name(self, passes: Sequence[PassAction]) -> None:
-        for backward in {one.at: one for one in passes if one.at not in self._named}.values():
-            self._named.add(backward.at)
-            names = Names(backward.scopes)
-            for op in names.networks:
+        for backward in passes:
+            if backward.at.caller in self._named or len(self._named) >= _NAMINGS:
+                continue
+            self._named.add(backward.at.caller)
+            names, reached = Names(backward.scopes), set(backward.leaves)
+            for op in (*reached, *names.networks):
                 self._facts.leaf(op)
             for op, leaf in self._facts.leaves.items():
-                if op in backward.leaves or leaf.name is None:
+                if op in reached or leaf.name is None:
                     leaf.name, leaf.network = names.of(op), names.networks.get(op)
                     leaf.in_module, leaf.is_buffer = leaf.network is not None, op in names.buffers
             for stepper, optimizer in self._facts.optimizers.items():
@@ -182,7 +146,7 @@ class Transcript:
 
     def history(self) -> History:
         facts, now = self._facts, self._now
-        events = tuple(self._ledger[: self._events[now].tick])
+        events = tuple(facts.events[: self._ledger.passes[now].tick])
         made = sorted((op for _, op in self._keepings if op.time < now.time), key=lambda op: op.time)
         last_run = {facts.site(op.at): facts.tick_at(op.time) for op in made}
         loaders = tuple((facts.site(one.loop.at), one.loop.is_shuffled) for one in now.rounds)
@@ -211,12 +175,3 @@ def _has_cuts(backward: PassAction) -> bool:
     """If not, its trace would tell nothing that its graph does not."""
     ops = possible_ancestry([backward.root] if backward.root else [])
     return any(op.constants or (type(op) is LeafOp and op.cuts) for op in ops)
-
-
-def _note(update: Update, leaves: frozenset[Leaf], is_silent: bool) -> None:
-    if update.optimizer is not None:
-        update.optimizer.updates += update.times
-        update.optimizer.last_update = update
-    for leaf in leaves:
-        leaf.last_write = leaf.last_write if update.optimizer else update
-        leaf.silent_update = update if is_silent else leaf.silent_update
