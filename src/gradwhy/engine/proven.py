@@ -49,6 +49,7 @@ class Rules:
                 for found in rule.observe(event, queries):
                     if isinstance(found, Evidence) and found.standing == "sure" and not found.lies_ahead:
                         yield self._diagnosis(rule, found)
+        transcript.dismantle()
 
     def _diagnosis(self, rule: Rule[Any], evidence: Evidence) -> Diagnosis:
         evidence = replace(_without_steps(evidence), is_static=True)

@@ -109,7 +109,7 @@ def _follows_in_loop(source: Workspace, stack: Stack, call: Stack) -> bool:
     depth = divergence(stack, call)
     if depth >= min(len(stack), len(call)) or stack[depth].file != call[depth].file:
         return False
+    if stack[depth].line <= call[depth].line or source.statement_at(stack[depth]) is source.statement_at(call[depth]):
+        return False
     shared = [loop for prefix, loop in running_loops(source, call) if len(prefix) == depth]
-    later = stack[depth].line > call[depth].line
-    around = any(loop in shared for _, loop in running_loops(source, stack))
-    return later and around and source.statement_at(stack[depth]) is not source.statement_at(call[depth])
+    return any(loop in shared for _, loop in running_loops(source, stack))

@@ -166,7 +166,8 @@ class SourceFile:
         if statement is None or frame.span is None:
             return None
         # For a method call over several lines, Python moves the start to the method's name.
-        ending = [n for n in own_expressions(statement) if span_of(n)[2:] == frame.span[2:]]
+        end = frame.span[2:]
+        ending = [n for n in own_expressions(statement) if (n.end_lineno, n.end_col_offset) == end]
         exact = [node for node in ending if span_of(node) == frame.span]
         moved = [node for node in ending if isinstance(node, ast.Call | ast.Attribute) and node.lineno < frame.line]
         return exact[0] if exact else moved[-1] if moved else None

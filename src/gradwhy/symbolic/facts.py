@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
 
 from gradwhy.model.proofs import Point
@@ -32,18 +32,18 @@ class _PointSite(Site):
         vars(self).update(_source=source, _point=point)
 
     @cached_property
-    def stack(self) -> Stack:  # type: ignore[override]
+    def stack(self) -> Stack:
         return occurrence_at(vars(self)["_source"], vars(self)["_point"]).stack
 
     @cached_property
-    def via(self) -> frozenset[str]:  # type: ignore[override]
+    def via(self) -> frozenset[str]:
         return frozenset({"module"} if any(frame.function == "forward" for frame in self.stack) else ())
 
 
 class Facts:
     def __init__(self, source: Workspace, optimizers: Sequence[Stepper]) -> None:
         self.events: list[Pass | Update] = []  # by which it dates an operation; the ledger fills it
-        self.site = cache(partial(_PointSite, source))
+        self.site: Callable[[Point], Site] = cache(partial(_PointSite, source))
         self.leaves: dict[LeafOp, Leaf] = {}
         self._values: dict[Op, Value] = {}
         self._cuts: dict[Cutting, Value] = {}

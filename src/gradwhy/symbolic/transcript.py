@@ -76,7 +76,7 @@ class Transcript:
     def _training(self, escaped: set[Op] | None, has_idle_arms: bool) -> Iterator[Event]:
         book, facts = self._book, self._facts
         self._ledger = Ledger(facts, book.actions)
-        if escaped is not None:
+        if escaped is not None and not all(leaf.got_gradient for leaf in facts.leaves.values()):
             for leaf in map(facts.leaf, never_fed(book, escaped, has_idle_arms)):
                 leaf.idle_updates = sum(optimizer.updates for optimizer in leaf.optimizers)
         if not all(leaf.stepped and leaf.got_gradient for leaf in facts.leaves.values()):
@@ -163,6 +163,13 @@ class Transcript:
         now = self._now
         self._facts.copy_graph(ancestry(*(op for kept, op in self._keepings if kept.time < now.time)), self._nodes)
         return replace(self._graph, holders=tuple(Names(now.scopes).holders(self._nodes, now.time)))
+
+    def dismantle(self) -> None:
+        """Break the circles among its facts, which would hold syntax trees until the collector came."""
+        for leaf in self._facts.leaves.values():
+            leaf.optimizers, leaf.last_write, leaf.silent_update = [], None, None
+        for optimizer in self.optimizers():
+            optimizer.last_update = None
 
     def saved_bytes(self, nodes: Collection[Node]) -> int:
         return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
@@ -73,12 +74,12 @@ def _into_calls(file: SourceFile, statement: ast.stmt, names: set[str] | None, d
 
 def store_for(source: Workspace, holder: Holder, made: Stack) -> Store | None:
     """The statement that most likely put a tensor, made at `made`, into this holder."""
-    order = [store.statement for store in stores_downstream(source, made)]
+    order = cache(lambda: {store.statement for store in stores_downstream(source, made)})
     executed = [source.statement_at(frame) for frame in made]
     named = (store for file in source.files for store in stores_named(file, holder.name))
     candidates = [store for store in named if _carries(store.value) and _same_variable(store, holder)]
     is_explained = (
-        one.fills or one.accumulates or one.statement in order or isinstance(one.value, ast.Attribute)
+        one.fills or one.accumulates or isinstance(one.value, ast.Attribute) or one.statement in order()
         for one in candidates
     )
     if holder.container and not any(is_explained):
@@ -92,14 +93,14 @@ def store_for(source: Workspace, holder: Holder, made: Stack) -> Store | None:
         return (
             all(key in holder.expression for key in keys) or not holder.container,
             store.statement in executed,
-            store.statement in order,
+            store.statement in order(),
             store.fills == bool(holder.container),
             owner is not None and owner.name == holder.owner,
             bool(loops_around(store.file, store.statement)),
             getattr(store.file.scope_of(store.statement), "name", "") != "__init__",
         )
 
-    return max(candidates, key=rank, default=None)
+    return candidates[0] if len(candidates) == 1 else max(candidates, key=rank, default=None)
 
 
 def _same_variable(store: Store, holder: Holder) -> bool:
