@@ -58,7 +58,7 @@ def from_stored_inputs(source: Workspace, reuse: Reuse) -> Ideas:
             call = putting.value if isinstance(putting, ast.Expr) else None
             is_the_store = putting in running or (isinstance(call, ast.Call) and _stores(source, file, call, reuse))
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and is_the_store:
-                yield from _redrawn(file, scope, putting, call, backward)
+                yield from _redrawn(file, scope, putting, call)
 
 
 def _stores(source: Workspace, file: SourceFile, call: ast.Call, reuse: Reuse) -> bool:
@@ -67,7 +67,7 @@ def _stores(source: Workspace, file: SourceFile, call: ast.Call, reuse: Reuse) -
     return any(function is own for _, function in callees(file, call))
 
 
-def _redrawn(file: SourceFile, scope: list[ast.stmt], putting: ast.stmt, call: ast.Call, backward: ast.stmt) -> Ideas:
+def _redrawn(file: SourceFile, scope: list[ast.stmt], putting: ast.stmt, call: ast.Call) -> Ideas:
     assert isinstance(call.func, ast.Attribute)
     given, owner = [unparse(argument) for argument in call.args], unparse(call.func.value)
     for taking in (

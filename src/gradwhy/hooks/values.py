@@ -76,6 +76,14 @@ def is_zero(tensor: torch.Tensor) -> bool:
     return values is not None and not values[(0,) * values.dim()].item() and not torch.count_nonzero(values).item()
 
 
+def rate_of(rate: object) -> float | None:
+    """The size of a learning rate, which may be a tensor."""
+    if isinstance(rate, torch.Tensor):
+        with unseen():
+            return norm_of(rate)
+    return abs(float(rate)) if isinstance(rate, int | float) else None
+
+
 def norm_of(tensor: torch.Tensor) -> float | None:
     """The L2 norm; None if it cannot be read. It is 0 only if every value is, and infinite only if one is."""
     values = dense(tensor)

@@ -163,7 +163,5 @@ def _scheduler_of(pace: Pace) -> Scheduler | None:
 
 
 def _number(rate: Any) -> float | None:
-    if isinstance(rate, torch.Tensor) and rate.is_cpu:
-        with values.unseen():
-            return values.norm_of(rate)
-    return abs(float(rate)) if isinstance(rate, int | float) else None
+    """A rate on an accelerator is not read, which would wait for it."""
+    return None if isinstance(rate, torch.Tensor) and not rate.is_cpu else values.rate_of(rate)

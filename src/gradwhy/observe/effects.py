@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -65,16 +64,9 @@ def _size_of(gradient: torch.Tensor) -> float | None:
 
 def _members(optimizer: torch.optim.Optimizer) -> Iterator[tuple[torch.Tensor, tuple[float | None, float | None]]]:
     for group in optimizer.param_groups:
-        rates = _number(group.get("lr")), _number(group.get("initial_lr"))
+        rates = values.rate_of(group.get("lr")), values.rate_of(group.get("initial_lr"))
         yield from (
             (tensor, rates)
             for tensor in group["params"]
             if tensor.requires_grad or torch_api.read_grad(tensor) is not None
         )
-
-
-def _number(rate: Any) -> float | None:
-    if isinstance(rate, torch.Tensor):
-        with values.unseen():
-            return values.norm_of(rate)
-    return float(rate) if isinstance(rate, int | float) else None

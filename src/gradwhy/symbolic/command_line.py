@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gradwhy.symbolic.exits import Leave
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.values import (
     CONSTANTS,
     Choice,
@@ -22,9 +22,6 @@ from gradwhy.symbolic.values import (
     Value,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _CONVERSIONS = {"int": int, "float": float, "str": str}
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gradwhy.symbolic.command_line import unknown_option
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.values import Option, Value
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 Format = Literal["json", "toml", "yaml"]
 _LARGEST = 200_000  # bytes; a larger file holds data

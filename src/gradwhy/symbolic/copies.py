@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.model.proofs import NotALeaf
 from gradwhy.symbolic.graph import Op
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.tensors import has_weights, is_computed
 from gradwhy.symbolic.values import (
@@ -20,9 +20,6 @@ from gradwhy.symbolic.values import (
     Value,
     ops_in,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _OWN_WAYS = ("__deepcopy__", "__getstate__", "__reduce__", "__reduce_ex__")  # by which a class says how it is copied
 

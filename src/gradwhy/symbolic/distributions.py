@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.operations import DISTRIBUTIONS, Saves
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.tensors import Facts
 from gradwhy.symbolic.values import Invocation, Items, Native, Object, Tensor, Value
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _KIND = "Distribution"
 _PARAMETERS = "<parameters>"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.operations import LAYERS, LayerKind, Saves, Weights
 from gradwhy.symbolic.graph import Op
+from gradwhy.symbolic.machine import Machine
+from gradwhy.symbolic.tensor_calls import TensorCalls
 from gradwhy.symbolic.tensors import DIFFERENTIABLE, Facts
 from gradwhy.symbolic.values import (
     ALL_WEIGHTS,
@@ -20,10 +21,6 @@ from gradwhy.symbolic.values import (
     plain,
     tensors_in,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
-    from gradwhy.symbolic.tensor_calls import TensorCalls
 
 FOREIGN, PART, WRAPPER = "<foreign>", "<part>", "<wrapper>"
 UNSEEN = "<unseen>"  # the attribute that stands for the members of a container which were not followed

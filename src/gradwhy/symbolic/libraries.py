@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import os
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gradwhy.symbolic import config_files, frameworks, texts
 from gradwhy.symbolic.command_line import Parser, exit_program, unknown_option
 from gradwhy.symbolic.config_files import Format
 from gradwhy.symbolic.copies import Copies
 from gradwhy.symbolic.harmless import NUMERIC_PACKAGES, PLAIN_PACKAGES, PLAIN_PARTS, harmless
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.python_builtins import Builtins, counting
 from gradwhy.symbolic.torch_calls import TorchCalls
 from gradwhy.symbolic.values import (
@@ -35,9 +35,6 @@ from gradwhy.symbolic.values import (
     library,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys(("json.load", "json.loads"), "json"),

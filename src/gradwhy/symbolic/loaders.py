@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.symbolic.harmless import harmless
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.values import (
     Entries,
     Invocation,
@@ -19,9 +19,6 @@ from gradwhy.symbolic.values import (
     parts,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 
 class Loaders:

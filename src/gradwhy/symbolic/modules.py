@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gradwhy.operations import MODULE_METHODS_RETURNING_SELF, MODULE_METHODS_WITHOUT_EFFECT
 from gradwhy.symbolic.graph import LeafOp
 from gradwhy.symbolic.layers import FOREIGN, PART, SAMPLED, UNSEEN, Layers, children_of
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.values import (
     ABSENT,
     ALL_WEIGHTS,
@@ -24,9 +24,6 @@ from gradwhy.symbolic.values import (
     Value,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _Name = str | Prefixed
 _QUIET = frozenset(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.model.proofs import NotALeaf
 from gradwhy.symbolic.graph import LeafOp, Loop, Round, leaves_of, possible_ancestry
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.tensors import has_weights, is_computed
 from gradwhy.symbolic.values import (
     ABSENT,
@@ -23,9 +23,6 @@ from gradwhy.symbolic.values import (
     ops_in,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 
 class OptimizerCalls:

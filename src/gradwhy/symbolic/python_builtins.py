@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradwhy.symbolic import texts
 from gradwhy.symbolic.containers import blank
 from gradwhy.symbolic.harmless import PLAIN_BUILTINS, harmless
 from gradwhy.symbolic.layers import children_of
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.numbers import NUMBERS, calculate, decided, some_index, some_size
 from gradwhy.symbolic.reflection import Reflection
 from gradwhy.symbolic.values import (
@@ -31,9 +32,6 @@ from gradwhy.symbolic.values import (
     is_live,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _FEW, _SOME = 4, 12  # members
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from gradwhy.operations import LAYERS
 from gradwhy.symbolic.layers import FOREIGN, PART, WRAPPER, row_of
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.numbers import murky
 from gradwhy.symbolic.values import (
     ABSENT,
@@ -31,9 +31,6 @@ from gradwhy.symbolic.values import (
     library,
     plain,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _PLAIN_TYPES = {"tuple": Items, "list": Items, "dict": Entries, "str": str, "int": int, "float": float, "bool": bool}
 _TENSOR_TYPES = ("Tensor", "Variable")

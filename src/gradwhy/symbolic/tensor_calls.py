@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gradwhy.model.proofs import Exported, WriteRefused
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.symbolic.graph import LeafOp
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.naming import Names
 from gradwhy.symbolic.numbers import murky, some_index, some_size
 from gradwhy.symbolic.tensors import DIFFERENTIABLE
@@ -26,9 +26,6 @@ from gradwhy.symbolic.values import (
     tensors_in,
 )
 from gradwhy.trace.facts import CutKind
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 FACTS = giving(Gives.FACT) | {"nelement", "element_size", "is_contiguous", "is_floating_point", "get_device"}
 CUT_KINDS: dict[str, CutKind] = dict.fromkeys(giving(Gives.NUMBERS), "detach")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from gradwhy.symbolic.distributions import distribution
 from gradwhy.symbolic.graph import Cutting
 from gradwhy.symbolic.harmless import harmless
 from gradwhy.symbolic.layers import REPARAMETRISED, WRAPPER, Layers, row_of
 from gradwhy.symbolic.loaders import Loaders
+from gradwhy.symbolic.machine import Machine
 from gradwhy.symbolic.modules import Modules
 from gradwhy.symbolic.optimizers import OptimizerCalls
 from gradwhy.symbolic.tensor_calls import METHODS, TensorCalls
@@ -32,9 +32,6 @@ from gradwhy.symbolic.values import (
     plain,
     tensors_in,
 )
-
-if TYPE_CHECKING:
-    from gradwhy.symbolic.machine import Machine
 
 _OPERATIONS = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.Tensor", "torch.autograd")
 _NO_EFFECT = tuple(

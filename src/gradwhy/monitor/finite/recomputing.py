@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from math import isfinite
-from typing import Any
 
 import torch
 
@@ -58,15 +57,12 @@ def averages_nothing(live: AutogradNode, kept: Kept) -> bool:
     stem = stem_of(type(live).__name__)
     if stem == "Mean":
         return 0 in torch_api.input_shape_of(live)
-    if not stem.endswith(("Loss", "Loss2D", "Entropy", "WithLogits")) or _number(live, "reduction") != _MEAN:
+    is_a_loss = stem.endswith(("Loss", "Loss2D", "Entropy", "WithLogits"))
+    if not is_a_loss or torch_api.saved_number(live, "reduction") != _MEAN:
         return False
     if "total_weight" in kept:  # every target was one to ignore
         return not item(kept["total_weight"])
     return "self" in kept and not kept["self"].numel()
-
-
-def _number(live: AutogradNode, name: str) -> Any:
-    return torch_api.saved_number(live, name)
 
 
 def operand_at(kind: str, kept: Kept, bad: torch.Tensor) -> Sample | None:
