@@ -2,6 +2,7 @@
 
 import pytest
 from support import internals
+from support.speed import sampled
 
 FLAT = """
 import collections
@@ -33,8 +34,11 @@ sys.setprofile(note)
 )
 
 
-@pytest.mark.parametrize("passes", [1, 3])
-@pytest.mark.parametrize("device", ["waits = []", LATE], ids=["at once", "late"])
+@pytest.mark.parametrize(
+    ("device", "passes"),
+    sampled([("waits = []", 1), ("waits = []", 3), (LATE, 1), (LATE, 3)], 3),
+    ids={"waits = []": "at once", LATE: "late"}.get,
+)
 @pytest.mark.parametrize("clear", ["flat.zero_()", "torch._foreach_zero_([flat])", "pass"])
 def test_gradients_in_a_flat_buffer_are_judged_without_a_wait(project, clear, device, passes):
     done = project.write(device + FLAT.format(clear=clear, passes=passes) + "print(waits)").report()

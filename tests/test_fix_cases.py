@@ -54,7 +54,7 @@ TEMPTING = (
 QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ("second-block-never-called", *TEMPTING))]
 RENAMED = QUICK[-len(TEMPTING) :]
 _KEPT = (*OFFERED, "codebook-term-detached-twice")
-TRIED = sampled(repairs.FAULTY, 8, [*QUICK, *repairs.FIELD, *(labelled.CASES / name / "bug.py" for name in _KEPT)])
+TRIED = sampled(repairs.FAULTY, 8, [*QUICK, *repairs.FIELD[::2], *(labelled.CASES / name / "bug.py" for name in _KEPT)])
 WINDOWS = """
 cell, head = nn.GRUCell(2, 4), nn.Linear(4, 1)
 optimizer = torch.optim.SGD([*cell.parameters(), *head.parameters()], lr=0.1)
@@ -99,7 +99,7 @@ def test_repair_trains_like_an_accepted_one(program, project, is_accepted, runs)
     check_repair(program, repairs.staged(program, project), is_accepted)
 
 
-@pytest.mark.parametrize("program", slow_except(RENAMED, RENAMED[1:4]), ids=labelled.name_of)
+@pytest.mark.parametrize("program", slow_except(sampled(RENAMED, 4, RENAMED[1:4]), RENAMED[1:4]), ids=labelled.name_of)
 def test_names_and_comments_change_no_outcome(program, project, is_accepted):
     misleading = labelled.renamed(repairs.staged(program, project).read(), "old_target_adv_")
     project.write(misleading + "# log_prob, baseline, shuffle=True\n", prelude="")

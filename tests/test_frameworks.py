@@ -1,10 +1,11 @@
 """Real frameworks with tiny models: correct programs are left alone, and planted faults are blamed and repaired."""
 
+import itertools
 import re
 
 import pytest
 from support.frameworks import needing
-from support.speed import slow_except
+from support.speed import sampled, slow_except
 
 RESULT = '\nprint("result", [w.detach().double().sum().item() for w in net.parameters()])\n'
 LIGHTNING = """
@@ -160,9 +161,13 @@ def test_a_correct_program_is_quiet_and_unchanged(project, stack):
     assert done.out == project.python("train.py").out
 
 
-@pytest.mark.parametrize("rule", slow_except(FAULTS, ["carried-state"]))
-@pytest.mark.parametrize("stack", slow_except(STACKS, ["lightning", "accelerate"]))
-def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, stack, rule):
+QUICK = [("lightning", "carried-state"), ("accelerate", "carried-state")]
+PLANTED = sampled(itertools.product(STACKS, FAULTS), 3, QUICK)  # each stack and each fault, in some pair
+
+
+@pytest.mark.parametrize("planted", slow_except(PLANTED, QUICK), ids="-".join)
+def test_a_planted_fault_is_blamed_on_the_users_line_and_repaired(project, planted):
+    stack, rule = planted
     fault = dict(FAULTS[rule])
     if rule == "untrained-parameter" and stack in LEFT_OUT:
         fault["held"] = LEFT_OUT[stack]

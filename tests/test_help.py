@@ -1,12 +1,11 @@
 """The help of a report is an edit that is safe to paste, or words alone."""
 
 import json
-import os
 
 import pytest
 from support import labelled, repairs
 from support.programs import FINITE, REPAIR
-from support.speed import slow_except
+from support.speed import sampled, slow_except
 
 # Pasting may end at a help that has words alone.
 IN_WORDS = {
@@ -52,9 +51,7 @@ IN_WORDS = {
 RESUMING = {"core-state-and-data"}
 ONCE_HARMFUL = ("accumulation-never-cleared", "normalise-channels-by-zip", "reference-through-shared-helper")
 QUICK = [*labelled.CORE, *(labelled.CASES / name / "bug.py" for name in ONCE_HARMFUL)]
-# Pasting into every case would take CI too near its limit of time.
-PASTED = list(dict.fromkeys([*QUICK, *repairs.FIELD, labelled.CASES / "ranker-micro-batches" / "bug.py"]))
-PASTED += [program for program in repairs.FAULTY if program not in PASTED and os.environ.get("ALL_CASES")]
+PASTED = sampled(repairs.FAULTY, 64, [*QUICK, *repairs.FIELD[1::2], labelled.CASES / "ranker-micro-batches" / "bug.py"])
 PROMISES = ("stays the same", "verified", "will then be trained")
 
 

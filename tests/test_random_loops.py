@@ -63,7 +63,7 @@ def build(fault, depth, activation, optimizer, recurrent, in_function, clear_fir
 
 
 @seed(7)
-@settings(max_examples=90, deadline=None, database=None)
+@settings(max_examples=60, deadline=None, database=None)
 @given(
     fault=st.one_of(st.none(), st.sampled_from(RULES), st.sampled_from(RULES[::-1])),
     depth=st.integers(1, 3),

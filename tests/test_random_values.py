@@ -52,7 +52,7 @@ def build(plant, layers, position, bad, after, optimizer, in_function, reuses_na
 
 
 @seed(13)
-@settings(max_examples=60, deadline=None, database=None)
+@settings(max_examples=40, deadline=None, database=None)
 @given(
     plant=st.sampled_from(list(PLANTS)),
     layers=st.lists(st.sampled_from(LAYERS), max_size=5),

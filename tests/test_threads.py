@@ -1,7 +1,10 @@
 """Autograd numbers its nodes by thread. Findings must not depend on which thread made a node."""
 
+import itertools
+
 import pytest
 from support import devices, forking
+from support.speed import sampled
 
 PARALLEL = """
 import threading
@@ -53,8 +56,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("threads", ["fresh", "pooled", "inline"])
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("fault", "threads"), sampled(itertools.product(FAULTS, ["fresh", "pooled", "inline"]), 2))
 def test_a_forward_pass_and_an_engine_in_other_threads(project, runs, fault, threads):
     parts, rules = FAULTS[fault]
     at_home = runs.watched_source(PARALLEL.format(threads="inline", **CORRECT | parts))

@@ -147,7 +147,7 @@ WAYS = {f"{name}: {way}": code for name, ways in (("mlflow", MLFLOW), ("wandb", 
 QUICK = ["mlflow: set_tracking_uri", "wandb: mode"]
 
 
-@pytest.mark.parametrize("way", slow_except(sampled(WAYS, 3, QUICK), QUICK))
+@pytest.mark.parametrize("way", slow_except(sampled(WAYS, 5, QUICK), QUICK))
 def test_a_program_that_reaches_its_tracker_does_not_in_a_trial(tracked, way):
     library = way.partition(":")[0]
     needing(tracked, library)

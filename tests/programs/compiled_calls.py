@@ -5,6 +5,7 @@ With `list` it writes the statements to calls.json. With `watch` it runs them in
 
 import contextlib
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -155,7 +156,11 @@ def list_calls():
         patched = [name for name, value in attributes().items() if value is not before.get(name)]
     unknown = [name for name in patched if name not in CALLS and not name.startswith("Tensor.")]
     assert "Tensor.add_" in patched and not unknown, f"no call for {unknown}"
-    Path("calls.json").write_text(json.dumps({name: statement_for(name) for name in patched if name not in CALLS}))
+    others = [name for name in patched if name not in CALLS]
+    # One patch serves all the methods that write, so a sample of those will do.
+    alike = [name for name in others if name[-1] == "_" != name[-2] and not os.environ.get("ALL_CASES")]
+    chosen = [name for name in others if name not in alike or name in alike[::8]]
+    Path("calls.json").write_text(json.dumps({name: statement_for(name) for name in chosen}))
 
 
 def run_calls():

@@ -141,9 +141,10 @@ class Expressions(Machine):
         return result
 
     def _slice(self, node: ast.Slice) -> Value:
-        lower, upper, step = (part and plain(self.evaluate(part)) for part in (node.lower, node.upper, node.step))
-        is_known = all(bound is None or type(bound) is int for bound in (lower, upper, step))
-        return slice(lower, upper, step) if is_known and step != 0 else ...
+        # As three `Value`s, they would take mypy minutes to match with the overloads of `slice`.
+        bounds: list[Any] = [part and plain(self.evaluate(part)) for part in (node.lower, node.upper, node.step)]
+        is_known = all(bound is None or type(bound) is int for bound in bounds)
+        return slice(*bounds) if is_known and bounds[2] != 0 else ...
 
     def _subscript(self, node: ast.Subscript) -> Value:
         source, key, handlers = node.value, node.slice, self.handlers
