@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import jinja2
 from markupsafe import Markup
@@ -19,9 +19,7 @@ from gradwhy.report.closing import closing
 from gradwhy.report.heat import Heat
 from gradwhy.report.text import place, printable
 from gradwhy.source.workspace import Workspace
-
-if TYPE_CHECKING:
-    from gradwhy.trace.places import Frame
+from gradwhy.trace.places import Frame
 
 
 @dataclass

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from gradwhy.trace.frozen import Frozen
-from gradwhy.trace.leaves import Leaf, Optimizer
+from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.places import Frame, Site
-
-if TYPE_CHECKING:
-    from gradwhy.trace.leaves import Update
 
 
 class Sample(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions
 from gradwhy.source.resolver.calls import arguments_of, callees
@@ -15,10 +14,8 @@ from gradwhy.source.syntax import last_name, loops_around, targets_of
 from gradwhy.source.torch_syntax import live_parts
 from gradwhy.source.trees import walk
 from gradwhy.source.workspace import Workspace
+from gradwhy.trace.facts import Holder
 from gradwhy.trace.places import Stack, cell_of
-
-if TYPE_CHECKING:
-    from gradwhy.trace.facts import Holder
 
 _CALL_DEPTH = 3
 
