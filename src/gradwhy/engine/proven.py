@@ -41,11 +41,11 @@ class Rules:
         queries = Queries(self.source, cast(Recording, transcript), transcript.needs)
         rules = [type(rule)() for rule in _rules().values() if rule.needs <= transcript.needs]
         for event in events:
-            if isinstance(event, Rewritten | Cleared | Read):
+            if isinstance(event, (Rewritten, Cleared, Read)):
                 queries.follow(event)
                 continue
             queries.observe(event)
-            for rule in (one for one in rules if not isinstance(event, Crash) or event.kind in one.explains):
+            for rule in [one for one in rules if event.kind in one.explains] if isinstance(event, Crash) else rules:
                 for found in rule.observe(event, queries):
                     if isinstance(found, Evidence) and found.standing == "sure" and not found.lies_ahead:
                         yield self._diagnosis(rule, found)

@@ -14,22 +14,19 @@ from gradwhy.symbolic.graph import Action, LeafOp, Loop, Op, Round, leaves_of, p
 
 def times_of(actions: Sequence[Action]) -> dict[Action, int]:
     """How many each pass and update stands for, with the rounds that were passed over."""
-
-    def place_of(action: Action) -> object:
-        return action.at, action.kind == "update" and (action.optimizer or tuple(action.leaves))
-
     times = {action: 1 for action in actions if action.kind in ("pass", "update")}
-    met: dict[tuple[object, Loop], set[int]] = defaultdict(set)
+    places: dict[object, dict[Loop, set[int]]] = defaultdict(lambda: defaultdict(set))
+    met = {one: places[one.at, one.kind == "update" and (one.optimizer or tuple(one.leaves))] for one in times}
     for action in times:
         for made in action.rounds:
-            met[place_of(action), made.loop].add(made.index)
+            met[action][made.loop].add(made.index)
     after_an_exception = _after_exceptions(actions)
     for action in (
         one for one in times if one.repeats and (one.kind == "pass" or after_an_exception.isdisjoint(one.rounds))
     ):
         is_inside = False  # an inner loop had come round, so the action is alike in all outer rounds
         for made in reversed(action.rounds):
-            rounds = sorted(met[place_of(action), made.loop])
+            rounds = sorted(met[action][made.loop])
             spans = _spans(made.loop, rounds)
             if is_inside:
                 times[action] *= max(1, sum(spans) // len(spans))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
+from operator import attrgetter
 
 from gradwhy.model.proofs import Point
 from gradwhy.operations import OPERATIONS
@@ -23,6 +24,7 @@ _KINDS = {
     "": "View", "__getitem__": "Index", "reshape": "View", "to": "ToCopy", "log_prob": "Log", "Linear": "Addmm",
     "logsigmoid": "LogSigmoid",
 }  # fmt: skip
+_SEQUENCE, _TIME = attrgetter("sequence"), attrgetter("time")
 
 
 class _PointSite(Site):
@@ -67,14 +69,14 @@ class Facts:
         return self.leaves[op]
 
     def tick_at(self, time: int) -> int:
-        return bisect(self.events, time, key=lambda event: event.sequence)
+        return bisect(self.events, time, key=_SEQUENCE)
 
     def copy_graph(self, ops: Iterable[Op], nodes: dict[Op, Node]) -> list[Node]:
         """Add these operations to a copy, newest first. An edge to any other counts as a constant."""
-        new = {op: self._node(op) for op in sorted(ops, key=lambda op: -op.time) if not (op.is_data or op in nodes)}
+        new = {op: self._node(op) for op in sorted(ops, key=_TIME, reverse=True) if not (op.is_data or op in nodes)}
         nodes |= new
         for op, node in new.items():
-            node.inputs = [nodes.get(source) for source in op.inputs]
+            node.inputs = list(map(nodes.get, op.inputs))
             for position, _ in op.constants:
                 node.inputs.insert(position, None)
         return list(new.values())
@@ -90,7 +92,7 @@ class Facts:
     def value(self, op: Op | None, cuts: Sequence[Cutting] = ()) -> Value:
         """The result of an operation as a trace has it, or else that of these cuts."""
         starts = [op] if op else [cut.source for cut in cuts]
-        for one in sorted(possible_ancestry(starts, True, self._values), key=lambda one: one.time):
+        for one in sorted(possible_ancestry(starts, True, self._values), key=_TIME):
             self._values[one] = self._result_of(one)
         return self._values[op] if op else self._constant(cuts)
 

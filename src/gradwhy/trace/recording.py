@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple, Protocol
 
 from gradwhy.trace.events import Graph, History
@@ -13,7 +13,7 @@ from gradwhy.trace.places import Site
 from gradwhy.trace.stalls import Stall
 
 
-class Need(Enum):
+class Need(IntEnum):
     """Work that is done only if a selected rule asks for it. The ledger and the windows are always there."""
 
     LINES = auto()  # the user's line of each node
