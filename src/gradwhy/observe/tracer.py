@@ -131,6 +131,8 @@ class Tracer:
                 function_mode.here.mode.listener, self.has_rested = None, True
                 self._switches.pop(function_mode.here.mode, None)  # its end would not be seen
                 return None
+            if frame.f_code is torch_api.ZERO_GRAD:  # two calls a weight, whose clearing the monitor sees anyway
+                return None
             with torch_api.without_overrides():
                 return self._begin(known, args, kwargs, frame)
         except Exception as error:
