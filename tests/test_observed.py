@@ -106,3 +106,41 @@ def test_a_constant_that_no_cut_has_made_starts_no_search_of_the_source(staged):
     project = staged("constant_in_a_large_project")
     project.write(internals.FORBID_FOLLOWING_THE_SOURCE + project.read(), prelude="")
     assert project.report().findings == []
+
+
+RETURNS_ITS_STATE = """
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.state = nn.GRUCell(4, 4), torch.zeros(2, 4)
+
+    def forward(self, x):
+        self.state = self.cell(x, self.state)
+        return self.state
+
+model = Memory()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for epoch in range(3):
+    for step in range(10):
+        inputs = torch.randn(2, 4)
+        {}
+        optimizer.zero_grad()
+        features.square().mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "features = model(inputs)",
+        "with torch.enable_grad():\n            features = model(inputs)",
+        "if epoch:\n            features = model(inputs + 1)\n        else:\n            features = model(inputs)",
+    ],
+    ids=["plain", "with", "if"],
+)
+def test_a_local_that_each_step_binds_anew_is_not_blamed_for_the_state_that_it_names(binding, command, project):
+    done = project.write("import torch\nfrom torch import nn\n" + RETURNS_ITS_STATE.format(binding), prelude="")
+    findings = done.report(command).findings
+    assert [(one["rule"], one["variable"]) for one in findings] == [("carried-state", "self.state")]

@@ -17,6 +17,7 @@ from gradwhy.source.resolver import (
     memoises,
     origins_at,
     origins_behind,
+    reads,
     store_for,
     stores_at,
     stores_downstream,
@@ -48,13 +49,13 @@ def carrier_of(source: Workspace, crossing: Crossing) -> tuple[Holder | None, St
             if key not in candidates or (node in old and candidates[key].node not in old):
                 candidates[key] = holder
     used_in = crossing.user.site.stack if crossing.user and crossing.user.site else ()
-    mentioned = {last_name(part) for _, statement in statements_on(source, used_in) for part in ast.walk(statement)}
+    read = {name.rpartition(".")[2] for pair in statements_on(source, used_in) for name in reads(*pair)}
     pairs = [_with_its_store(source, holder, made) for holder in list(candidates.values())[:_MOST_HOLDERS]]
 
     def rank(pair: tuple[Holder, Store | None]) -> tuple[object, ...]:
         holder, store = pair
         survives = store is not None and (holder.kind != "local" or store.fills or is_loop_carried(store))
-        return survives, holder.node in old, bool(store), holder.name in mentioned, sizes[holder.variable]
+        return survives, holder.node in old, bool(store), holder.name in read, sizes[holder.variable]
 
     if pairs:
         holder, store = max(pairs, key=rank)

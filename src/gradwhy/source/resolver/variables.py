@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
 from gradwhy.operations import is_write_name
 from gradwhy.source.files import Function, Scope, SourceFile, own_expressions, per_file
@@ -12,10 +12,12 @@ from gradwhy.source.resolver.calls import callees
 from gradwhy.source.resolver.scopes import is_self, library_name
 from gradwhy.source.syntax import (
     Comprehension,
+    block_of,
     is_simple,
     keyword,
     last_name,
     loops_around,
+    outwards,
     paired_value,
     targets_of,
     without_subscripts,
@@ -208,14 +210,17 @@ def is_loop_carried(store: Store) -> bool:
     """Whether a loop around the store reads the variable before it binds it."""
     name = last_name(store.variable)
     for loop in loops_around(store.file, store.statement):
+        bound: set[ast.stmt] = set()  # the statements that a binding of this round surely precedes
         for statement in store.file.statements_in(store.file.scope_of(store.statement)):
-            if loop not in store.file.ancestors(statement):
+            around = outwards(store.file, statement)
+            if loop not in around[1:] or not bound.isdisjoint(around):
                 continue
             uses = [node for node in own_expressions(statement) if isinstance(node, ast.Name) and node.id == name]
             if any(isinstance(use.ctx, ast.Load) for use in uses) or (uses and isinstance(statement, ast.AugAssign)):
                 return True
-            if uses and store.file.parents[statement] is loop:
-                break
+            if uses:
+                withs = takewhile(lambda outer: isinstance(outer, ast.With), around[1:])
+                bound.update(block_of(store.file, [statement, *withs][-1]))
     return False
 
 
