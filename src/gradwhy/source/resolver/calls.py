@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradwhy.operations import OPERATIONS
-from gradwhy.source.files import Function, SourceFile
+from gradwhy.source.files import Function, SourceFile, per_file
 from gradwhy.source.resolver.scopes import is_imported, is_self, library_name, own_parameter
 from gradwhy.source.syntax import last_name, paired_value, targets_of
 from gradwhy.source.trees import walk
@@ -93,24 +93,37 @@ def _classes_in(source: Workspace, name: str) -> list[tuple[SourceFile, ast.Clas
 
 
 def _assigned_to(source: Workspace, name: str) -> Iterator[tuple[SourceFile, ast.expr]]:
-    for file in source.files:
-        for node in file.statements:
-            if isinstance(node, ast.Assign):
-                for target in (one for one in targets_of(node) if last_name(one) == name):
-                    yield from ((file, value) for value in dict.fromkeys((node.value, paired_value(node, target))))
+    return ((file, value) for file in source.files for value in _assigned(file).get(name, ()))
+
+
+@per_file
+def _assigned(file: SourceFile) -> dict[str, list[ast.expr]]:
+    found: dict[str, list[ast.expr]] = {}
+    for node in file.statements:
+        if isinstance(node, ast.Assign):
+            for target in targets_of(node):
+                found.setdefault(last_name(target), []).extend(dict.fromkeys((node.value, paired_value(node, target))))
+    return found
 
 
 def _passed_as(source: Workspace, name: str) -> Iterator[tuple[SourceFile, ast.expr]]:
     takers: dict[str, list[Callee]] = {}  # by the name under which they are called
-    for file in source.files:
-        for node in file.definitions:
-            if isinstance(node, Function) and any(one.arg == name for one in (*node.args.args, *node.args.kwonlyargs)):
-                called = file.parents[node] if node.name == "__init__" else node
-                takers.setdefault(getattr(called, "name", ""), []).append((file, node))
+    for file, node in ((file, node) for file in source.files for node in _taking(file).get(name, ())):
+        called = file.parents[node] if node.name == "__init__" else node
+        takers.setdefault(getattr(called, "name", ""), []).append((file, node))
     for file in source.files if takers else ():
         for call in (node for node in file.parents if isinstance(node, ast.Call) and last_name(node) in takers):
             given = (arguments_of(*taker, call).get(name) for taker in takers[last_name(call)])
             yield from ((file, value) for value in given if value is not None and not library_name(file, call))
+
+
+@per_file
+def _taking(file: SourceFile) -> dict[str, list[Function]]:
+    found: dict[str, list[Function]] = {}
+    for node in (node for node in file.definitions if isinstance(node, Function)):
+        for parameter in (*node.args.args, *node.args.kwonlyargs):
+            found.setdefault(parameter.arg, []).append(node)
+    return found
 
 
 def _methods(file: SourceFile, owner: ast.ClassDef, *names: str) -> list[Callee]:
