@@ -22,6 +22,14 @@ def says_that_torch_raises(finding):
     return not (finding["rule"] == "step-before-backward" and finding["evidence"]["silent"])
 
 
+def is_hidden_by_retain_graph(finding, folder):
+    """A graph that is kept may be gone through again without an error. `run` must then see the same fault."""
+    if finding["rule"] != "stale-precompute" or not any("only hides the fault" in note for note in finding["notes"]):
+        return False
+    seen = Project(folder).report("run", target=finding["cause"]["file"]).findings
+    return any((one["rule"], one["cause"]["line"]) == (finding["rule"], finding["cause"]["line"]) for one in seen)
+
+
 @pytest.mark.parametrize("batch", [pytest.param(at, marks=[pytest.mark.slow] * (at > 0)) for at in BATCHES])
 def test_check_reports_many_of_the_errors_that_torch_raises_and_no_others(batch, tmp_path):
     sources = {seed: generated_programs.program(seed) for seed in range(batch * PROGRAMS, (batch + 1) * PROGRAMS)}
@@ -39,7 +47,7 @@ def test_check_reports_many_of_the_errors_that_torch_raises_and_no_others(batch,
     false = [
         f"seed {seed}, line {finding['cause']['line']}: {finding['rule']}: {finding['message']}\n{sources[seed]}"
         for seed, finding in claims.items()
-        if outcomes[seed].kind == "ran"
+        if outcomes[seed].kind == "ran" and not is_hidden_by_retain_graph(finding, tmp_path)
     ]
     assert not false, "\n".join(false)
 
