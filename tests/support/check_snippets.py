@@ -214,6 +214,9 @@ LOOK_ALIKES = {
     "a break in the middle of the last round": (
         f"{_STEPS}loss = head(cell(x)).sum()\n    if step == 20:\n        break\n    learn(loss)\nlearn(loss)"
     ),
+    "a break on a quotient of the counter": (
+        f"{_STEPS}loss = head(cell(x)).sum()\n    if step // 2 == 5:\n        break\n    learn(loss)\nlearn(loss)"
+    ),
     "a detach_ after the loss was computed": (
         "y = cell(x).float()\nloss = y.sum()\ny.detach_()\ntorch.autograd.grad(loss, cell.weight_ih)\n"
         "z = (head.weight + 1).float()\nloss = z.sum()\nz.detach_()\ntorch.autograd.grad(loss, head.weight)"

@@ -162,7 +162,7 @@ class Loops(Branches):
         if any(type(value) is Tensor and value.is_murky for value, _ in grounds.unknowns):
             made.is_untypical = True
         flips = [one.flips[made] for one in grounds.counters if one.flips and made in one.flips]
-        if flips and min(flips) < SOMETIME:
+        if flips and min(flips) < SOMETIME and not any(one.is_rough for one in grounds.counters):
             self.pacing.bound(self.pacing.running[-1], min(flips))
         return True
 

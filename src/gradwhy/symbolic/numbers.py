@@ -189,6 +189,7 @@ def _compare_counter(test: _Operator, left: Value, right: Value) -> Value:
         return murky()
     result = Varying(bool(test(counter.value, bound)), counter.strides)
     result.flips = {made: _first_change(test, counter, stride, bound) for made, stride in counter.strides.items()}
+    result.is_rough = counter.is_rough
     return result
 
 
@@ -215,6 +216,7 @@ def is_among(counter: Varying, numbers: Sequence[Value]) -> Value:
         return murky()
     found = Varying(any(match.value for match in known), counter.strides)
     found.flips = {made: min((match.flips or {})[made] for match in known) for made in counter.strides}
+    found.is_rough = counter.is_rough
     return found
 
 
@@ -232,5 +234,5 @@ def negated(value: Varying | Choice) -> Value:
     if type(known) is not Varying:
         return known
     opposite = Varying(not known.value, known.strides)
-    opposite.flips = known.flips
+    opposite.flips, opposite.is_rough = known.flips, known.is_rough
     return opposite

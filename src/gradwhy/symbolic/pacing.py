@@ -219,7 +219,7 @@ class Pacing:
                 continue
             if arms and arms[not outcome].only_breaks and arms[outcome].is_inert and pace is self.running[-1]:
                 pace.may_break = True
-                if min(flips) < SOMETIME:
+                if min(flips) < SOMETIME and not any(reason.is_rough for reason in reasons):
                     self.bound(pace, min(flips) + 1)
                 continue
             watch = pace.watches.get(at) or pace.watches.setdefault(at, CounterTest(arms))

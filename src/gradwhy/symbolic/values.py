@@ -117,7 +117,7 @@ class Varying:
     """A number or a truth in this round. It moves by a stride with each round of some loops."""
 
     modulus = 0
-    is_rough = False  # its strides only tell which loops it belongs to
+    is_rough = False  # its strides only tell which loops it belongs to, and its flips when it may change
     flips: dict[Round, int] | None = None  # of a truth: after how many rounds it changes
 
     def __init__(self, value: float, strides: dict[Round, float]) -> None:
