@@ -108,9 +108,10 @@ def _assigned(file: SourceFile) -> dict[str, list[ast.expr]]:
 
 def _passed_as(source: Workspace, name: str) -> Iterator[tuple[SourceFile, ast.expr]]:
     takers: dict[str, list[Callee]] = {}  # by the name under which they are called
-    for file, node in ((file, node) for file in source.files for node in _taking(file).get(name, ())):
-        called = file.parents[node] if node.name == "__init__" else node
-        takers.setdefault(getattr(called, "name", ""), []).append((file, node))
+    for file in source.files:
+        for node in _taking(file).get(name, ()):
+            called = file.parents[node] if node.name == "__init__" else node
+            takers.setdefault(getattr(called, "name", ""), []).append((file, node))
     for file in source.files if takers else ():
         for call in (node for node in file.parents if isinstance(node, ast.Call) and last_name(node) in takers):
             given = (arguments_of(*taker, call).get(name) for taker in takers[last_name(call)])
