@@ -14,7 +14,7 @@ from gradwhy.symbolic.exits import Abandoned, Leave
 from gradwhy.symbolic.graph import Loop, Round
 from gradwhy.symbolic.harmless import only_reads
 from gradwhy.symbolic.layers import PART, children_of
-from gradwhy.symbolic.numbers import SOMETIME, calculate, some_index
+from gradwhy.symbolic.numbers import calculate, some_index
 from gradwhy.symbolic.options import Options
 from gradwhy.symbolic.python_builtins import repeating
 from gradwhy.symbolic.state import Writes
@@ -161,9 +161,7 @@ class Loops(Branches):
             return False
         if any(type(value) is Tensor and value.is_murky for value, _ in grounds.unknowns):
             made.is_untypical = True
-        flips = [one.flips[made] for one in grounds.counters if one.flips and made in one.flips]
-        if flips and min(flips) < SOMETIME and not any(one.is_rough for one in grounds.counters):
-            self.pacing.bound(self.pacing.running[-1], min(flips))
+        self.pacing.running[-1].end_at_flip(grounds.counters, enters_that_round=False)
         return True
 
     def run_for(self, loop: ast.For) -> None:

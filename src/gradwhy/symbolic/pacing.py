@@ -69,6 +69,17 @@ class LoopPace:
         self.indexed: list[Items | Entries] = []
         self.on_sampling: list[Callable[[], object]] = []
 
+    def flip_of(self, reasons: Sequence[Varying]) -> int | None:
+        """After how many rounds a test may turn; None if it is not on this loop's counters."""
+        return min((one.flips[self.round] for one in reasons if one.flips and self.round in one.flips), default=None)
+
+    def end_at_flip(self, reasons: Sequence[Varying], enters_that_round: bool) -> None:
+        """The loop ends where the test turns, if that round is known for sure."""
+        flip = self.flip_of(reasons)
+        if flip is not None and flip < SOMETIME and not any(one.is_rough for one in reasons):
+            total = self.round.index + flip + enters_that_round
+            self.loop.total = total if self.loop.total is None else min(self.loop.total, total)
+
 
 class Pacing:
     def __init__(self, state: State, doubt: Doubt) -> None:
@@ -214,26 +225,19 @@ class Pacing:
         found, at = [], self._state.at(node)
         self.tests += 1
         for pace in self.running:
-            flips = [reason.flips[pace.round] for reason in reasons if reason.flips and pace.round in reason.flips]
-            if not flips:
+            if (flip := pace.flip_of(reasons)) is None:
                 continue
             if arms and arms[not outcome].only_breaks and arms[outcome].is_inert and pace is self.running[-1]:
                 pace.may_break = True
-                if min(flips) < SOMETIME and not any(reason.is_rough for reason in reasons):
-                    self.bound(pace, min(flips) + 1)
+                pace.end_at_flip(reasons, enters_that_round=True)
                 continue
             watch = pace.watches.get(at) or pace.watches.setdefault(at, CounterTest(arms))
-            watch.flip = min(*flips, watch.flip if watch in pace.tested else NEVER)
+            watch.flip = min(flip, watch.flip if watch in pace.tested else NEVER)
             watch.seen[outcome] += 1
             watch.outcome = outcome
             pace.tested.append(watch)
             found.append(watch)
         return found
-
-    def bound(self, pace: LoopPace, rounds: int) -> None:
-        """The loop ends within this many rounds, counting the present one."""
-        total = pace.round.index + rounds
-        pace.loop.total = total if pace.loop.total is None else min(pace.loop.total, total)
 
     def note_arm(self, watches: Sequence[CounterTest], writes: Writes, has_acted: bool, has_tested: bool) -> None:
         """What an arm of a watched test has done."""
