@@ -144,3 +144,19 @@ def test_a_local_that_each_step_binds_anew_is_not_blamed_for_the_state_that_it_n
     done = project.write("import torch\nfrom torch import nn\n" + RETURNS_ITS_STATE.format(binding), prelude="")
     findings = done.report(command).findings
     assert [(one["rule"], one["variable"]) for one in findings] == [("carried-state", "self.state")]
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        "feature - feature.detach() + colour.detach()",
+        "colour.detach() + feature - feature.detach()",
+        "colour.detach() - feature.detach() + feature",
+        "feature + (colour - feature).detach()",
+    ],
+)
+def test_fix_does_not_take_a_straight_through_estimator_apart_unasked(estimator, project):
+    text = (OBSERVED / "palette-loss-after-helper-cut" / "bug.py").read_text()
+    text = text.replace("feature - feature.detach() + colour.detach()", estimator)
+    done = project.write(text, prelude="").gradwhy("fix", "--apply", "train.py")
+    assert "starved-parameter" in done.err and estimator in project.read(), done.err

@@ -207,11 +207,19 @@ class Cuts:
         return users
 
     def _signs_of_purpose(self, cut: Cut) -> tuple[bool, bool, bool, int]:
-        """A cut that meets a graph is a stop-gradient, the more so in `x + (y - x).detach()`. Else the last counts."""
-        users = [user for user in self._users.get(cut.value, ()) if user.has_graph]
-        taken_off = [one.inputs[-1] for one in cut.value.inputs if one.call and one.call.name == "sub"]
-        is_straight_through = any(one in user.inputs for user in users for one in taken_off)
-        return cut.only_decides, is_straight_through, bool(users), -cut.call.number
+        """A cut that meets a graph is a stop-gradient, the more so if straight-through. Else the last counts."""
+        meets_a_graph = any(user.has_graph for user in self._users.get(cut.value, ()))
+        return cut.only_decides, self.is_straight_through(cut), meets_a_graph, -cut.call.number
+
+    def is_straight_through(self, cut: Cut) -> bool:
+        """Whether its sum adds a tensor and takes it off again: `x + (y - x).detach()`, or the same term by term."""
+        sums = _results_of(self._users.get(cut.value, ()), "add", "sub")
+        sums += [outer for one in sums for outer in _results_of(self._users.get(one, ()), "add", "sub")]
+        near = [*cut.value.inputs, *sums, *(operand for one in sums for operand in one.inputs)]
+        added = {one for total in _results_of(near, "add") for one in total.inputs}
+        added |= {one.inputs[0] for one in _results_of(near, "sub")}
+        taken_off = (one.inputs[-1] for one in _results_of(near, "sub") if len(one.inputs) > 1)
+        return any((one.inputs[0] if calls.is_detach(one) else one) in added for one in taken_off)
 
     def makes_a_target(self, cut: Cut) -> bool:
         """Whether its result is what a loss compares a trained result with."""
@@ -230,6 +238,10 @@ def _compares(call: Call, target: Value) -> bool:
     """A loss function takes the prediction first."""
     name = call.site.library.function if call.site.library else call.name
     return name == "sub" or (name in giving(Gives.LOSS) | {"cosine_similarity"} and target is not call.inputs[0])
+
+
+def _results_of(values: Iterable[Value], *names: str) -> list[Value]:
+    return [one for one in values if one.call is not None and one.call.name in names]
 
 
 def _has_none(value: Value) -> bool:

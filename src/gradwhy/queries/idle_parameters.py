@@ -42,6 +42,7 @@ class CutOff(NamedTuple):
     leaves: list[Leaf]
     stops_gradients: bool
     makes_a_target: bool
+    is_straight_through: bool
 
 
 class Idle(NamedTuple):
@@ -101,7 +102,9 @@ class IdleParameters:
             cuts, cut = found[leaf]
             if (frame := cuts.frame_of(cut)) not in groups:
                 is_a_target = cut.stops_gradients and cuts.makes_a_target(cut)
-                groups[frame] = CutOff(cuts.blame(cut), [], cut.stops_gradients, is_a_target)
+                groups[frame] = CutOff(
+                    cuts.blame(cut), [], cut.stops_gradients, is_a_target, cuts.is_straight_through(cut)
+                )
             groups[frame].leaves.append(leaf)
         return list(groups.values())
 

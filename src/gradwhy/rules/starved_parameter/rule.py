@@ -78,8 +78,8 @@ class StarvedParameter(Rule[Starved | Unreduced]):
         source, idle = run.source, run.idle
         held = [leaf for optimizer in idle.optimizers for leaf in optimizer.leaves]
         trained = {leaf for leaf in held if leaf.got_gradient}
-        for cut, leaves, stops, is_a_target in idle.cut_off:
-            may_be_meant = is_a_target or (stops and any(looks_fixed(leaf, trained) for leaf in leaves))
+        for cut, leaves, stops, is_a_target, reroutes in idle.cut_off:
+            may_be_meant = is_a_target or reroutes or (stops and any(looks_fixed(leaf, trained) for leaf in leaves))
             found = replace(_starved(leaves, cut.frame), cut=cut, is_a_target=is_a_target, may_be_meant=may_be_meant)
             # Where nothing at all gets a gradient, the end may show a severed loss instead.
             is_open = isinstance(event, Review) and (
