@@ -20,16 +20,28 @@ WATCHED = ["-m", "gradwhy", "run"]
 # An installed package has its bytecode, so ours must be allowed to.
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 DEVICE = os.environ.get("DEVICE", "cpu")
-ON_A_DEVICE = ("loops", "stacks")  # the other sections measure the CPU
+ON_A_DEVICE = ("loads", "loops", "stacks")  # the other sections measure the CPU
 REPEATS = 3
 LOOPS = (  # each with the steps that time it, the seconds that it runs for, and its target
-    ("mlp", 2000, 5, 1.15),
-    ("recurrent", 50, 5, 1.10),
-    ("transformer", 40, 5, 1.03),
-    ("norms", 40, 5, 1.05),
-    ("threaded", 40, 5, 1.15),
+    ("mlp", 2000, 5, 1.10),
+    ("recurrent", 50, 5, 1.05),
+    ("transformer", 40, 5, 1.02),
+    ("norms", 40, 5, 1.02),
+    ("threaded", 40, 5, 1.10),
     ("tensors", 10, 30, 1.15),
 )
+LOADS = (  # each with its steps on a GPU, and its targets there: for the run, and for its second half
+    ("gpt2", 120, 1.02, 1.01),
+    ("resnet", 120, 1.02, 1.01),
+    ("llama", 50, 1.02, 1.01),
+    ("lora", 100, 1.04, 1.04),
+    ("cell", 300, 1.04, 1.04),
+    ("policy", 3000, 1.12, 1.12),
+    ("mlp", 5000, 1.12, 1.12),
+    ("softmax", 120, 1.02, 1.01),
+)
+COUNTS = ("torch calls", "waits", "hooks", "Python calls", "bytes")
+DEPTHS = 2, 8
 PARSE_AND_WALK = """
 import ast, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
@@ -110,10 +122,38 @@ def stacks():
     script = HERE / "stacks.py"
     for model, name in (("gpt2", "GPT-2"), ("llama", "Llama")):
         pairs = [together([script, model], [*WATCHED, script, model]) for _ in range(REPEATS)]
-        report(f"Transformers Trainer, a small {name}: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
+        report(f"Transformers Trainer, a small {name}: gradwhy run", statistics.median(b / a for a, b in pairs), 1.02)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
     pairs = [together([*torchrun, script, "ddp"], [*torchrun, *WATCHED, script, "ddp"]) for _ in range(REPEATS)]
     report("DDP on two ranks, a transformer layer: gradwhy run", statistics.median(b / a for a, b in pairs), 1.03)
+
+
+def loads():
+    for name, steps, *limits in LOADS:
+        words = [HERE / "loads.py", name, steps]
+        pairs = [(numbers(start(*words)), numbers(start(*WATCHED, *words))) for _ in range(REPEATS)]
+        for at, (what, limit) in enumerate(zip(("time", "second half", "peak memory"), (*limits, 1.01), strict=True)):
+            report(f"{name}, {steps} steps: {what}", statistics.median(b[at] / a[at] for a, b in pairs), limit)
+
+
+def counts_of(name, depth):
+    """Those of the first 100 steps, and those of an ordinary step."""
+    script = HERE / "counts.py"
+    ways = ([*WATCHED, script, "calls"], [*WATCHED, script, "bytes"], [script, "bytes"])
+    calls, ours, plain = map(numbers, [start(*way, name, depth) for way in ways])
+    return [*calls[:4], ours[0] - plain[0]], [*calls[4:], ours[1] - plain[1]]
+
+
+def counts():
+    print(f"{'':40}" + "".join(f"{title:>14}" for title in COUNTS))
+    for name, *_ in LOADS:
+        measured = {depth: counts_of(name, depth) for depth in DEPTHS}
+        for at, steps in enumerate(("first 100 steps", "an ordinary step")):
+            for depth, rows in measured.items():
+                print(f"{f'{name}, depth {depth}, {steps}':40}" + "".join(f"{count:14,.0f}" for count in rows[at]))
+        small, large = (rows[1] for rows in measured.values())
+        growing = sum(b > a for a, b in zip(small, large, strict=True))
+        report(f"{name}: counts of an ordinary step that grow with depth", growing, 0, "")
 
 
 def cpu_time(process):
@@ -261,7 +301,7 @@ def server():
 
 SECTIONS = {
     section.__name__: section
-    for section in (loops, stacks, startup, memory, scaling, fix, gradient_map, trials, check, server)
+    for section in (loops, stacks, loads, counts, startup, memory, scaling, fix, gradient_map, trials, check, server)
 }
 
 
@@ -270,8 +310,10 @@ def main(names):
     if unknown:
         raise SystemExit(f"no section named {unknown[0]}; choose from {', '.join(SECTIONS)}")
     if DEVICE != "cpu" and not set(names) <= set(ON_A_DEVICE):
-        raise SystemExit(f"only {' and '.join(ON_A_DEVICE)} run on {DEVICE}")
-    for name in names or (SECTIONS if DEVICE == "cpu" else ON_A_DEVICE):
+        raise SystemExit(f"only {', '.join(ON_A_DEVICE)} run on {DEVICE}")
+    if DEVICE == "cpu" and "loads" in names:
+        raise SystemExit("the loads need a GPU, as with DEVICE=cuda; on a CPU, `counts` runs them at a small size")
+    for name in names or ([name for name in SECTIONS if name != "loads"] if DEVICE == "cpu" else ON_A_DEVICE):
         SECTIONS[name]()
     if misses:
         raise SystemExit("\n  ".join(["missed targets:", *misses]))
