@@ -1,8 +1,8 @@
 """What gradwhy does in a load, as counts that stand in for time on a GPU: `counts.py (calls | bytes) LOAD DEPTH`.
 
 It prints each count for the first 100 steps, and then for an ordinary step: the median of the next 60.
-`calls` gives gradwhy's calls of torch on tensors, those of them that would wait for a device, its hooks on nodes and its
-Python calls. `bytes` gives the memory for tensors that the whole process has asked for.
+`calls` gives gradwhy's calls of torch on tensors, those of them that would wait for a device, its hooks on nodes and
+its Python calls. `bytes` gives the memory for tensors that the whole process has asked for.
 """
 
 import os

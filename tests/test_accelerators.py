@@ -22,7 +22,7 @@ print(collections.Counter(event.name for event in profile.events())["aten::item"
 """
 # It lists every read of a gradient's values that a device would have to be waited for.
 LATE = (
-    internals.READ_AS_ON_AN_ACCELERATOR.format(lag=5)
+    internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)
     + """
 import sys
 def note(frame, event, called):
@@ -114,7 +114,7 @@ print(*watch.summary.blind_spots)
 )
 @pytest.mark.parametrize("warm_up", [3, 150], ids=["in a window", "between windows"])
 def test_nothing_is_read_during_a_capture_and_a_replay_is_a_blind_spot(project, captured, outside, hidden, warm_up):
-    late = internals.READ_AS_ON_AN_ACCELERATOR.format(lag=0)
+    late = internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)
     done = project.write(late + CUDA_GRAPH.format(captured=captured, outside=outside, warm_up=warm_up)).python(
         "train.py"
     )

@@ -221,7 +221,7 @@ def test_a_nan_that_the_program_handles_is_no_fault(project, handled):
 
 @pytest.mark.parametrize(("rule", "forward"), [("nan-gradient", NORM), ("nan-loss", LOG)], ids=["backward", "forward"])
 def test_sums_that_are_read_late_still_give_the_step_and_the_line(project, rule, forward):
-    setup = internals.READ_AS_ON_AN_ACCELERATOR.format(lag=3)
+    setup = internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)
     done = stage(project, setup=setup, forward=forward, after="if step == 290: print(waits)").report()
     assert only(done, project, rule)["step"] == 300
     assert done.out.startswith("[]\n"), "an ordinary step waited for the device"

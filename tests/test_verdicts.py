@@ -101,7 +101,7 @@ def test_a_run_in_which_only_weight_decay_moves_the_weights(staged):
     assert "0 of 212 weights learn" in last_line(done) and done.document["summary"]["weights_changed"] == 212
 
 
-@pytest.mark.parametrize("device", ["", internals.READ_AS_ON_AN_ACCELERATOR.format(lag=2)], ids=["cpu", "accelerator"])
+@pytest.mark.parametrize("device", ["", internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)], ids=["cpu", "accelerator"])
 def test_one_reward_between_two_windows_is_learning(project, device):
     rare = LOOP.replace("20", "250").replace(".backward()", ".mul(step == 200).backward()")
     done = project.write(device + NET + rare).report("run", "--strict")

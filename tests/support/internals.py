@@ -12,21 +12,21 @@ import sys
 
 # Statements for a watched program, after which the recorder's next inspection raises a TypeError.
 BREAK_THE_RECORDER = "import gradwhy.observe.walks\ngradwhy.observe.walks.Walk.add = None\n"
-# These make it treat the CPU as a device that is `lag` passes behind. `waits` lists the passes at which it waited.
+# These make it treat the CPU as a device for which each wait takes `wait` seconds. `late` lists the losses that were
+# fetched without one, and `waits` the clock's readings, two for each.
 READ_AS_ON_AN_ACCELERATOR = """
-from gradwhy.monitor.finite import late
-from gradwhy.hooks import readings
-marks, waits = [], []
+from gradwhy.hooks import transfers
+from gradwhy.monitor.finite import lag
+late, waits = [], []
 class Mark:
+    query = staticmethod(lambda: False)
     def __init__(self, device):
-        marks.append(self)
-        self.number = len(marks)
-    def query(self):
-        return len(marks) - self.number >= {lag}
+        pass
     def synchronize(self):
-        waits.extend([self.number] * (not self.query()))
-assert callable(readings.makes_us_wait) and callable(late.mark_on)
-readings.makes_us_wait, late.mark_on = lambda tensor: True, Mark
+        late.append(self)
+assert callable(transfers.runs_apart) and callable(transfers.mark_on) and callable(lag.perf_counter)
+transfers.runs_apart, transfers.mark_on = lambda tensor: True, Mark
+lag.perf_counter = lambda: waits.append(len(waits) * {wait}) or waits[-1]
 """
 _HOSTS_OWN = ("pytest", "IPython")
 # A server that prints in each analysis, and at its end tells whether torch was loaded.

@@ -31,6 +31,7 @@ _WORDS = {
     "update": "look at what changes the gradients or the weights after the backward pass, and at the optimizer's `eps`",
     "another-rank": "watch every rank, as with `torchrun -m gradwhy run`, and look at what follows the backward pass",
     "empty": "leave the term out when there is nothing to average",
+    "one-value": "leave out a last batch of one sample, as with `drop_last=True`, or pass `correction=0`",
     "masked-row": "leave one entry of each row unmasked, or mask with the lowest finite value",
     "custom": "write the function in a form that is finite for such values",
     "region": "run it once without `torch.compile` or the checkpoint, and gradwhy names the operation",
@@ -44,9 +45,13 @@ def cures(evidence: NonFiniteWeights, source: Workspace) -> Ideas:
     )
     if evidence.origin in ("update", "another-rank") and evidence.has_float16_weights:
         words = "keep the weights in float32 and use autocast, or give the optimizer a larger `eps`"
+    elif evidence.limit in ("unread", "unhooked") and evidence.origin == "unseen":
+        words = "run it with `torch.autograd.set_detect_anomaly(True)` from shortly before that step"
     elif evidence.origin != "diverged" and "CtcLoss" in evidence.kind:
         words = "leave out targets that are too long for their inputs, or pass `zero_infinity=True`"
-    return independently(*_edits(evidence, source), in_words(_IDEA, Help(words)), _suspects(evidence, source))
+    advice = [in_words(_IDEA, Help(words)), _suspects(evidence, source)]
+    # Without a replay, nothing has shown that the samples are to blame.
+    return independently(*_edits(evidence, source), *(advice[::-1] if evidence.limit else advice))
 
 
 def _edits(evidence: NonFiniteWeights, source: Workspace) -> Iterator[Ideas]:

@@ -18,7 +18,7 @@ set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of th
 is_traced = torch.compiler.is_dynamo_compiling  # constant True in code that dynamo inlines, else False
 _RECORDER = ("gradwhy.hooks", "gradwhy.record", "gradwhy.observe", "gradwhy.monitor")
 _is_switched_off = False
-_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "before_pass", "_run_extra_passes")
+_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "before_pass", "_run_extra_passes", "call_user_compiler")
 
 
 def is_compiling() -> bool:
@@ -79,6 +79,26 @@ def around_compiled_calls(begin: Callable[[], Callable[[], None]]) -> None:
         context.enter_exit_hooks = property(hooks_of, lambda own, hooks: vars(own).update(enter_exit_hooks=hooks))
 
     after_import("torch._dynamo.eval_frame", install)
+
+
+def around_graphs(patches: Patches, wrap: Callable[[torch.fx.Graph], Callable[[Any], Any]]) -> None:
+    """Show `wrap` each graph before a backend gets it. Its result may then replace the function that was compiled."""
+
+    def install() -> None:
+        if not patches:  # the recording has ended
+            return
+        output = sys.modules["torch._dynamo.output_graph"].OutputGraph
+        compile_graph = output.call_user_compiler
+
+        def call_user_compiler(own: Any, module: Any, *arguments: Any) -> Any:
+            is_stored = own.export or getattr(own, "package", None) is not None or compiles_autograd()
+            replace = None if is_stored else wrap(module.graph)
+            compiled = compile_graph(own, module, *arguments)
+            return replace(compiled) if replace and type(compiled) is FunctionType else compiled
+
+        patches.attribute(output, "call_user_compiler", call_user_compiler)
+
+    after_import("torch._dynamo.output_graph", install)
 
 
 def _is_converting(frame: FrameType | None) -> bool:

@@ -57,6 +57,13 @@ def crash_kind(error: BaseException) -> CrashKind | None:
     return next((kind for kind, words in _WORDS.items() if re.search(words, str(error))), None)
 
 
+def is_a_devices(error: BaseException) -> bool:
+    """Whether an accelerator has failed. It says so at whichever call comes next, and at every one after that."""
+    words = r"(CUDA|HIP|XPU)( driver)? error|device-side assert"
+    is_named = type(error).__name__ == "AcceleratorError"
+    return is_named or (type(error) is RuntimeError and re.search(words, str(error)) is not None)
+
+
 def is_about_a_stale_view(error: BaseException) -> bool:
     """Whether a result of `unbind`, `split` or `chunk` was used after a write to the whole."""
     return "view of its base has been modified inplace" in str(error)

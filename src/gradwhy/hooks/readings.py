@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from cmath import isfinite
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import torch
 
 from gradwhy.hooks import torch_api, values
 from gradwhy.hooks.sharding import local_part
-from gradwhy.hooks.torch_api import AutogradNode, count_dispatch_modes, is_profiled, overrides_functions
-from gradwhy.operations.slopes import STEEP_ABOVE, STEEP_BELOW
+from gradwhy.hooks.torch_api import count_dispatch_modes, is_profiled, overrides_functions
 from gradwhy.trace.nan_origins import Sample
 
 item = torch._C.TensorBase.item
-_min, _max = torch._C.TensorBase.min, torch._C.TensorBase.max
 _sum, _plain = torch._C.TensorBase.sum, torch._C.TensorBase.detach
 
-
-def makes_us_wait(tensor: torch.Tensor) -> bool:
-    """Whether reading a value would wait for an accelerator."""
-    return not tensor.is_cpu
+Test = Callable[[torch.Tensor], torch.Tensor]
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
@@ -30,57 +27,64 @@ def is_finite(tensor: torch.Tensor) -> bool:
                 return True
         with values.unseen():
             dense = values.dense(local_part(tensor))
-            return dense is None or isfinite(item(_sum(dense))) or bool(item(torch.isfinite(dense).all()))
+            if dense is None or not dense.is_floating_point() or isfinite(item(_sum(dense))):
+                return True
+            return isfinite(item(dense.amax())) and isfinite(item(dense.amin()))  # each hands a NaN on
     except Exception:  # as for the batched gradients of a Jacobian
         return True
 
 
-def is_gentle(node: AutogradNode) -> bool:
-    """Whether what a node saved shows that it cannot spoil this pass. That costs a quarter of a hook."""
-    kind = type(node).__name__
-    if kind not in STEEP_ABOVE and kind not in STEEP_BELOW:
-        return False
-    try:
-        result = torch_api.saved_result(node)
-        if type(result) is not torch.Tensor or not result.is_cpu or result.dtype is torch.float16:
-            return False
-        return bool(
-            item(_max(result)) < STEEP_ABOVE[kind] if kind in STEEP_ABOVE else item(_min(result)) > STEEP_BELOW[kind]
-        )
-    except (RuntimeError, TypeError):  # it is empty, or complex
-        return False
+def are_finite(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether all their values are. Any number of plain tensors on one device take three calls and one wait."""
+    if set(map(type, tensors)) == {torch.Tensor}:
+        with suppress(RuntimeError), values.unseen():
+            if isfinite(sum(torch_api.norms_of(list(tensors), 2).tolist())):
+                return True
+    return all(map(is_finite, tensors))
 
 
-def where_bad(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The mask of the values that are not finite; None if there is none. Call it inside `values.unseen`."""
-    if is_finite(tensor):
+def sample_of(tensor: torch.Tensor, test: Test | None = None) -> Sample | None:
+    """The values that pass a test, or else those that are not finite. Of these a NaN comes first."""
+    if test is None and is_finite(tensor):
         return None
-    tensor = local_part(tensor)
-    return ~torch.isfinite(_plain(tensor) if tensor.layout is torch.strided else _readable(tensor))
+    with values.unseen():
+        tensor = _with_strides(tensor)
+        some, first = _search(tensor, test or (lambda piece: ~torch.isfinite(piece)))
+        undefined, first_undefined = _search(tensor, torch.isnan) if test is None else (0, 0)
+        if not some:
+            return None
+        return _sample(tensor, some, tensor.numel(), _index_of(first_undefined if undefined else first, tensor.shape))
 
 
-def _readable(tensor: torch.Tensor) -> torch.Tensor:
-    dense = values.dense(tensor)
+def sample_like(operand: torch.Tensor, result: Sample, shape: tuple[int, ...]) -> Sample | None:
+    """An operand's value in the place where a result of this shape is bad; None if it has another shape."""
+    with values.unseen():
+        operand = _with_strides(operand)
+        return _sample(operand, result.some, result.total, result.at) if operand.shape == shape else None
+
+
+def _with_strides(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = _plain(local_part(tensor))
+    dense = tensor if tensor.layout is torch.strided else values.dense(tensor)
     assert dense is not None
     return dense
 
 
-def sample_of(tensor: torch.Tensor, chosen: torch.Tensor | None = None) -> Sample | None:
-    """The chosen values, or else those that are not finite. Of these a NaN comes first."""
-    with values.unseen():
-        tensor = local_part(tensor)
-        if chosen is None and (chosen := where_bad(tensor)) is None:
-            return None
-        tensor = _plain(tensor) if tensor.layout is torch.strided else _readable(tensor)
-        some = int(item(torch.count_nonzero(chosen)))
-        if not some:
-            return None
-        undefined = chosen & torch.isnan(tensor)
-        first = int(item((undefined if undefined.any() else chosen).reshape(-1).to(torch.uint8).argmax()))
-        at = _index_of(first, tuple(tensor.shape))
-        value = item(tensor[at])
-        precision = str(tensor.dtype).removeprefix("torch.")
-        return Sample(some, tensor.numel(), at, abs(value) if isinstance(value, complex) else float(value), precision)
+def _search(tensor: torch.Tensor, test: Test) -> tuple[int, int]:
+    """How many values pass, and the place of the first."""
+    some = first = passed = 0
+    for piece in values.pieces(tensor):
+        chosen = test(piece).reshape(-1)
+        count = int(item(torch.count_nonzero(chosen)))
+        if count and not some:
+            first = passed + int(item(chosen.to(torch.uint8).argmax()))
+        some, passed = some + count, passed + len(chosen)
+    return some, first
+
+
+def _sample(tensor: torch.Tensor, some: int, total: int, at: tuple[int, ...]) -> Sample:
+    value, precision = item(tensor[at]), str(tensor.dtype).removeprefix("torch.")
+    return Sample(some, total, at, abs(value) if isinstance(value, complex) else float(value), precision)
 
 
 def _index_of(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from gradwhy.hooks.torch_api import (
 from gradwhy.trace.facts import Overwritten
 
 _MOST_BORDERS = 4096
+_SHOWS_STORED = hasattr(torch._C._autograd.SavedTensor, "data")
 
 
 class Saved(NamedTuple):
@@ -39,7 +40,7 @@ class PackedNodes:
 
     def __init__(self) -> None:
         self._borders: list[int] = []  # the numbers at which such hooks came and went, in turn
-        self._depth = 0
+        self.depth = 0
         self._first_user: clock.Timeline | None = None
         self._is_lost = False  # then all may be
 
@@ -60,9 +61,9 @@ class PackedNodes:
 
     def _note(self, change: int) -> None:
         self._first_user = self._first_user or clock.here.line
-        self._depth += change
-        self._is_lost |= self._depth < 0 or self._first_user is not clock.here.line
-        if self._depth == max(change, 0) and not self._is_lost:
+        self.depth += change
+        self._is_lost |= self.depth < 0 or self._first_user is not clock.here.line
+        if self.depth == max(change, 0) and not self._is_lost:
             if len(self._borders) >= _MOST_BORDERS and change > 0:
                 del self._borders[1 : _MOST_BORDERS // 2 + 1]  # the oldest stretches become one
             self._borders.append(next_number())
@@ -81,17 +82,30 @@ class SavedTensors:
         if not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
             self._packed.install(patches)
 
+    def are_being_packed(self) -> bool:
+        """Whether a node that was made now would run the program's `saved_tensors_hooks`."""
+        present = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+        return self._packed.depth > 0 if present is None else present(True) is not None
+
     def stored_by(self, node: AutogradNode) -> Iterator[torch.Tensor]:
         """The tensors as they lie there. To unpack the view of a weight that was updated since would make a node."""
         for name in type_of(node).saved:
             with suppress(RuntimeError):  # it is freed, or on an older torch overwritten
-                if hasattr(torch._C._autograd.SavedTensor, "data"):
+                if _SHOWS_STORED:
                     values = [raw.data for raw in as_tuple(getattr(node, f"_raw_saved_{name}"))]
                 elif node in self._packed or name in ("mat2", "weight") or is_custom(node):
                     continue
                 else:
                     values = list(as_tuple(getattr(node, f"_saved_{name}")))
                 yield from (value for value in values if isinstance(value, torch.Tensor))
+
+    def held_by(self, nodes: list[AutogradNode], names: Sequence[str]) -> list[torch.Tensor | None]:
+        """One tensor of each node, or None where a hook has packed it. It runs in every step, and so makes no call."""
+        if _SHOWS_STORED:
+            raws = map(getattr, nodes, map("_raw_saved_".__add__, names))
+            return [None if raw.unpack_hook else raw.data for raw in raws]
+        pairs = zip(nodes, names, strict=True)
+        return [None if node in self._packed else getattr(node, f"_saved_{name}") for node, name in pairs]
 
     def of(self, node: AutogradNode) -> Iterator[Saved]:
         custom = is_custom(node)

@@ -81,7 +81,7 @@ def _sample(tensor: torch.Tensor, size: int) -> bytes:
     stride, width = stride_for(tensor.numel(), size), tensor.element_size()
     memory = _memory(tensor)
     if memory is None:
-        copy = values.every_nth(tensor, stride, size)
+        copy = values.every_nth(tensor, stride, size).contiguous().cpu()
         return ctypes.string_at(copy.data_ptr(), copy.numel() * width)
     if stride == 1:
         return bytes(memory[: size * width])

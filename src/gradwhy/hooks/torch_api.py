@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ overrides_functions = torch._C._has_torch_function_unary
 without_overrides = torch._C.DisableTorchFunction
 without_dispatch = torch._C._DisableTorchDispatch
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+set_grad_enabled = torch._C._set_grad_enabled
 is_autocast = torch._C._is_any_autocast_enabled
 is_profiled = torch._C._autograd._profiler_enabled
 current_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
@@ -43,6 +44,7 @@ _grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.
 ZERO_GRAD = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
 _OURS = os.path.dirname(__file__)
 STAMP_KEY = "traceback_"
+EDGES_KEY = "gradwhy-edges"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
 
@@ -75,7 +77,7 @@ def free_without_recursion(node: AutogradNode, edges: object) -> None:
 
     Python frees nested tuples without deep recursion. The node owns these edges anyway, so nothing lives longer.
     """
-    node.metadata["gradwhy-edges"] = edges
+    node.metadata[EDGES_KEY] = edges
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -88,6 +90,11 @@ def version_of(tensor: torch.Tensor) -> int:
 def read_grad(tensor: torch.Tensor) -> torch.Tensor | None:
     """Without our own interceptor, and without torch's warning."""
     return _grad(tensor) if tensor.is_leaf or tensor.retains_grad else None
+
+
+def gradients_of(leaves: Iterable[AutogradNode]) -> list[torch.Tensor | None]:
+    """Of the tensors behind `AccumulateGrad` nodes, without a Python call for each."""
+    return list(map(_grad, map(attrgetter("variable"), leaves)))
 
 
 def address_of(tensor: torch.Tensor) -> int:
@@ -109,6 +116,18 @@ def is_emptied(tensor: torch.Tensor) -> bool:
     """Whether its storage has been shrunk away beneath it, as FSDP does. To compute with it can crash the process."""
     is_plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH and tensor.layout is torch.strided
     return is_plain and not tensor.is_nested and bool(tensor.numel()) and not storage_of(tensor)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its values fill one stretch of memory, in whatever order."""
+    if tensor.is_contiguous():
+        return True
+    filled = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride != filled:
+            return False
+        filled *= size
+    return True
 
 
 def share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -141,9 +160,9 @@ def is_symbolic_zero(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
-def largest_of_each(tensors: list[torch.Tensor]) -> torch.Tensor:
-    """The largest absolute value of each, in one operation."""
-    return torch.stack(torch._foreach_norm(tensors, math.inf))
+def norms_of(tensors: list[torch.Tensor], order: float) -> torch.Tensor:
+    """That of each, in a fixed number of operations."""
+    return torch.stack(torch._foreach_norm(tensors, order))
 
 
 def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor | None:
@@ -201,6 +220,13 @@ def result_shape_of(node: AutogradNode) -> tuple[int, ...] | None:
         return None
 
 
+def result_dtype_of(node: AutogradNode) -> torch.dtype | None:
+    try:
+        return node._input_metadata[0].dtype  # type: ignore[no-any-return]
+    except (AttributeError, IndexError):  # an older torch
+        return None
+
+
 def input_shape_of(reduction: AutogradNode) -> tuple[int, ...]:
     return reduction._saved_self_sym_sizes  # type: ignore[no-any-return]
 
@@ -225,15 +251,27 @@ def saved_number(node: AutogradNode, name: str) -> Any:
     return getattr(node, f"_saved_{name}", None)
 
 
-def saved_result(node: AutogradNode) -> torch.Tensor | None:
-    """The result that a node keeps, without its graph. None if a hook packed it, or an older torch does not show it."""
-    raw = node._raw_saved_result
-    return getattr(raw, "data", None) if getattr(raw, "unpack_hook", True) is None else None
+def saved_numbers(node: AutogradNode) -> dict[str, Any]:
+    """All the arguments that a node keeps and that are no tensors, by the names of the operation's schema."""
+    names = {name.removeprefix("_saved_") for name in dir(type(node)) if name.startswith("_saved_")}
+    return {name: _signed(saved_number(node, name)) for name in names.difference(type_of(node).saved)}
+
+
+def _signed(value: Any) -> Any:
+    """A negative axis is handed out unsigned."""
+    if type(value) is tuple:
+        return tuple(map(_signed, value))
+    return value - (1 << 64) if type(value) is int and value >= 1 << 63 else value
 
 
 def axis_of(softmax: AutogradNode) -> int:
-    axis: int = softmax._saved_dim
-    return axis - (1 << 64) if axis >= 1 << 63 else axis  # a negative one is handed out unsigned
+    return int(_signed(softmax._saved_dim))
+
+
+def overloads_of(name: str) -> list[Any]:
+    """Of one of aten's operations."""
+    packet = getattr(torch.ops.aten, name, None)
+    return [getattr(packet, overload) for overload in packet.overloads()] if packet else []
 
 
 def children_of(module: torch.nn.Module) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""Read the values of tensors, unseen by autograd, by overrides, by a profiler and by our own interceptors."""
+"""Read the values of tensors, unseen by autograd, by overrides, by a profiler and by our own interceptors.
+
+No read makes a temporary of a tensor's size: it reduces in the tensor's own type, or goes piece by piece.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,22 +16,39 @@ from gradwhy.hooks.sharding import if_whole, local_part
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ROW = 4096  # a sum of squares in float32 is still exact to about 1e-6 over so many
-_CHUNK = 256 * _ROW
+PIECE = 64 * _ROW
 
 _RUNS_LAZILY = ("meta", "xla", "lazy")
 _cuda: Any = torch.cuda
 _plain = torch._C.TensorBase.detach
 
 
-@contextmanager
-def unseen() -> Iterator[None]:
-    """Call the other functions inside this."""
-    with torch.no_grad(), torch_api.without_overrides(), torch_api.without_dispatch():
+class unseen:
+    """Call the other functions inside this. A program that forbids waits for a device means its own."""
+
+    __slots__ = ("_contexts", "_grad", "_hide_modes", "_sync_mode")
+
+    def __init__(self, hide_modes: Callable[[], Any] = torch_api.without_dispatch) -> None:
+        self._hide_modes = hide_modes
+
+    def __enter__(self) -> None:
+        self._contexts: list[Any] = [torch_api.without_overrides(), self._hide_modes()]
         if torch_api.is_profiled():
-            with torch_api.without_profiler():
-                yield
-        else:
-            yield
+            self._contexts.append(torch_api.without_profiler())
+        for context in self._contexts:
+            context.__enter__()
+        self._grad = torch.is_grad_enabled()
+        torch_api.set_grad_enabled(False)
+        self._sync_mode = _cuda.is_initialized() and _cuda.get_sync_debug_mode()
+        if self._sync_mode:
+            _cuda.set_sync_debug_mode(0)
+
+    def __exit__(self, *error: object) -> None:
+        if self._sync_mode:
+            _cuda.set_sync_debug_mode(self._sync_mode)
+        torch_api.set_grad_enabled(self._grad)
+        while self._contexts:
+            self._contexts.pop().__exit__(None, None, None)
 
 
 def is_capturing() -> bool:
@@ -57,7 +76,37 @@ def dense(tensor: torch.Tensor) -> torch.Tensor | None:
         return torch.zeros(1)
     if not is_readable(tensor):
         return None
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    if tensor.is_complex():  # no read depends on the sign of the imaginary part
+        return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+    return tensor
+
+
+def pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Views of at most `PIECE` values, in the order of the indices."""
+    if tensor.numel() <= PIECE:
+        yield tensor
+    elif rows := PIECE // (tensor.numel() // len(tensor)):
+        yield from torch.split(tensor, rows)
+    else:
+        for row in tensor.unbind():
+            yield from pieces(row)
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A view of all values in the order of memory, if they fill one stretch of it."""
+    return tensor.as_strided((tensor.numel(),), (1,)) if torch_api.is_dense(tensor) else None
+
+
+def on_the_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Contiguous copies of small tensors of one dimension, with one wait for each device and type."""
+    groups: dict[tuple[object, ...], list[int]] = {}
+    for at, tensor in enumerate(tensors):
+        groups.setdefault((tensor.device, tensor.dtype), []).append(at)
+    copies: dict[int, torch.Tensor] = {}
+    for places in groups.values():
+        group = [tensors[at] for at in places]
+        copies.update(zip(places, torch.split(torch.cat(group).cpu(), [*map(len, group)]), strict=True))
+    return [copies[at] for at in range(len(tensors))]
 
 
 def starts_off_zero(tensor: torch.Tensor | None) -> bool:
@@ -73,7 +122,7 @@ def starts_off_zero(tensor: torch.Tensor | None) -> bool:
 def is_zero(tensor: torch.Tensor) -> bool:
     """Whether every value was seen to be zero."""
     values = dense(tensor)
-    return values is not None and not values[(0,) * values.dim()].item() and not torch.count_nonzero(values).item()
+    return values is not None and not (values.as_strided((), ()).item() or values.amax().item() or values.amin().item())
 
 
 def rate_of(rate: object) -> float | None:
@@ -89,19 +138,19 @@ def norm_of(tensor: torch.Tensor) -> float | None:
     values = dense(tensor)
     if values is None:
         return None
-    flat = values.reshape(-1)
-    if len(flat) > _ROW and flat.dtype is torch.float32:  # quick, as it copies nothing
+    flat = _flat(values) if values.numel() > _ROW and values.dtype is torch.float32 else None
+    if flat is not None:  # quick, as it copies nothing
         rows = len(flat) // _ROW
         parts = torch.linalg.vector_norm(flat[: rows * _ROW].view(rows, _ROW), dim=1)
-        quick = math.hypot(_exact_norm(parts), _exact_norm(flat[rows * _ROW :]))
+        quick = _exact_norm(parts, flat[rows * _ROW :])
         if 1e-12 < quick < 1e12:
             return quick
-    return math.hypot(*map(_exact_norm, torch.split(flat, _CHUNK)))
+    return _exact_norm(*pieces(values))
 
 
-def _exact_norm(values: torch.Tensor) -> float:
-    values = values.cpu() if values.is_mps else values  # which has no float64
-    return float(torch.linalg.vector_norm(values.double()).item())
+def _exact_norm(*parts: torch.Tensor) -> float:
+    wide = ((part.cpu() if part.is_mps else part).double() for part in parts)  # MPS has no float64
+    return math.hypot(*torch.stack([torch.linalg.vector_norm(part) for part in wide]).tolist())
 
 
 def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
@@ -116,9 +165,11 @@ def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
 
 
 def every_nth(tensor: torch.Tensor, stride: int, most: int) -> torch.Tensor:
-    """A contiguous copy on the CPU."""
-    places = torch.arange(0, min(tensor.numel(), stride * most), stride, device=tensor.device)
-    return torch.take(_plain(tensor), places).cpu()
+    """A sample, which stays on the tensor's device."""
+    end = min(tensor.numel(), stride * most)
+    if torch_api.is_dense(tensor):
+        return tensor.as_strided((-(-end // stride),), (stride,))
+    return torch.take(tensor, torch.arange(0, end, stride, device=tensor.device))
 
 
 def spacing_of(tensor: torch.Tensor) -> float:

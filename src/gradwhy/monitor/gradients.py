@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from math import inf
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import torch
 
-from gradwhy.hooks import torch_api
+from gradwhy.hooks import torch_api, values
 from gradwhy.hooks.clock import here
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept, intercept_grad
 from gradwhy.hooks.patches import Patches
+from gradwhy.hooks.sharding import local_part
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Cleared, Read
 from gradwhy.trace.facts import EmptyRead
-from gradwhy.trace.leaves import Leaf, Pass, Update
+from gradwhy.trace.leaves import Leaf, Update
 from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
-
-if TYPE_CHECKING:
-    from gradwhy.monitor.zeros import Zeros
 
 _RECENT = 3  # steps
 _READS_KEPT = 8
@@ -66,31 +63,25 @@ class Gradients:
         is_recent = (update is not None and update.step >= self._records.ledger.step - _RECENT for update in updates)
         return not leaf.is_gone and not any(is_recent)
 
-    def note_update(self, fed: Mapping[Leaf, torch.Tensor], previous: Update | None, update: Update) -> None:
+    def note_update(self, fed: Mapping[Leaf, torch.Tensor], previous: Update | None) -> None:
         """Gradients that were not seen to be cleared since the last update may have been filled with zeros unseen."""
         if previous is not None and previous.leaves and self._reports:
             kept = previous.leaves.intersection(fed)
             self.reads_values |= any(not leaf.cleared or leaf.cleared[1] < previous.tick for leaf in kept)
-        if self.reads_values and (zero := self.found_empty(fed.items(), update)):
+        if self.reads_values and (zero := self.found_empty(fed.items())):
             self._outlet.emit(zero)
 
     def stop(self) -> None:
         self._patches.undo()
 
-    def found_empty(self, tensors: Iterable[tuple[Leaf, torch.Tensor]], event: Pass | Update) -> Cleared | None:
+    def found_empty(self, tensors: Iterable[tuple[Leaf, torch.Tensor]]) -> Cleared | None:
         """The event for those of these leaves that have no gradient, however they lost it."""
         gradients = {leaf: torch_api.read_grad(tensor) for leaf, tensor in tensors} if self._reports else {}
         present = {leaf: gradient for leaf, gradient in gradients.items() if gradient is not None}
         empty = gradients.keys() - present.keys()
         if self.reads_values and present:
-            empty |= self._zeros.among(present, event.site, event.step)
+            empty |= _zeros_among(present)
         return Cleared(frozenset(empty), None, certain=False) if empty else None
-
-    @cached_property
-    def _zeros(self) -> Zeros:
-        from gradwhy.monitor.zeros import Zeros  # most runs do without
-
-        return Zeros()
 
     def _site_of_sweep(self, frame: FrameType) -> Site:
         """The site of a read, found once for a call that goes over all parameters: a framework's stack is long."""
@@ -149,6 +140,21 @@ class Gradients:
         tracked = self._records.leaves.find(tensor)
         if not _is_fsdps(site := self._records.sites.at(frame)):
             self._outlet.emit(Read(tracked.fact if tracked else None, site, by_hook=True))
+
+
+def _zeros_among(gradients: Mapping[Leaf, torch.Tensor]) -> set[Leaf]:
+    """Those that may be zero, by one read for each device."""
+    if values.is_capturing():
+        return set(gradients)
+    by_device: dict[torch.device, dict[Leaf, torch.Tensor]] = {}
+    with values.unseen():
+        for leaf, gradient in gradients.items():
+            if values.is_readable(own := local_part(gradient)) and own.numel():
+                by_device.setdefault(own.device, {})[leaf] = own
+        read = (
+            zip(group, torch_api.norms_of([*group.values()], inf).tolist(), strict=True) for group in by_device.values()
+        )
+        return {leaf for pairs in read for leaf, largest in pairs if not largest}
 
 
 def _is_fsdps(site: Site) -> bool:

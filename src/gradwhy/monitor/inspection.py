@@ -85,7 +85,7 @@ class Inspection:
         self.losses.note(walk, graph, running.roots)
         backward = running.backward
         tensors = ((leaf, walk.tensors[leaf]) for leaf in graph.leaves)
-        if backward.accumulates and (empty := self._gradients.found_empty(tensors, backward)):
+        if backward.accumulates and (empty := self._gradients.found_empty(tensors)):
             self._outlet.deliver(empty)
 
     def nested(

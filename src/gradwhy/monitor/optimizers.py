@@ -98,7 +98,7 @@ class Optimizers:
                     guard.attempt(harm.after_step, stepping.tracked.fact)
                 if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
                     guard.attempt(stalls.after_step, stepping.tracked, optimizer)
-                if schedule.tracing:
+                if schedule.tracing or tracer.is_taping:
                     tracer.follow()
                 if ledger.updates >= most_updates:
                     limit_reached()
@@ -188,7 +188,7 @@ class Optimizers:
             stepping.effects.read_gradients()
         if in_window:
             records.stamps.close(update)
-            self._gradients.note_update(fed, previous, update)
+            self._gradients.note_update(fed, previous)
             self._outlet.emit(update)
         return update
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import wraps
 from types import FrameType
 from typing import Any
@@ -19,8 +20,9 @@ from gradwhy.record.records import Records
 
 
 class Parameters:
-    def __init__(self, records: Records, guard: Guard, windows: Windows) -> None:
-        self._records, self._guard, self._windows = records, guard, windows
+    def __init__(self, records: Records, guard: Guard, windows: Windows, forget_calls: Callable[[], None]) -> None:
+        """`forget_calls` drops what was noted for a replay: torch swaps no tensor that has a weak reference."""
+        self._records, self._guard, self._windows, self._forget_calls = records, guard, windows, forget_calls
 
     def install(self, patches: Patches) -> None:
         leaves, sites, attempt = self._records.leaves, self._records.sites, self._guard.attempt
@@ -55,6 +57,7 @@ class Parameters:
             for tensor in (first, second):
                 leaves.release(tensor)
                 self._windows.tracer.values.release(tensor)
+            self._forget_calls()
             swap(first, second)
             for tensor in known:
                 leaves.resume(tensor)

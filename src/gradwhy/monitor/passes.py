@@ -130,7 +130,7 @@ class Passes:
                 if slopes.watched and running is None:
                     guard.attempt(slopes.between_windows, roots)
                 if watched is not None and finite is not None:
-                    finite.after(watched)
+                    finite.after(watched, arguments[3], result)
             elif nested is not None:
                 guard.attempt(self.inspection.end_nested, nested)
             if resume is not None:

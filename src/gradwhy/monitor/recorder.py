@@ -80,10 +80,10 @@ class Recorder:
         gradients = Gradients(records, guard, outlet, tracer.gradient_uses)
         by_hand = UpdatesByHand(records, outlet, gradients)
         self._writes: Writes = Writes(records, guard, by_hand, source)
-        self._parameters = Parameters(records, guard, windows)
         weights = self.weights = WeightChanges(records)
         mapper = self.mapper = _mapper(records, guard, tracer, listener) if listener.maps or listener.trial else None
-        finite = self._finite = FiniteWatch(records, guard, outlet) if Need.FINITE in needs else None
+        finite = self._finite = FiniteWatch(records, guard, outlet, windows) if Need.FINITE in needs else None
+        self._parameters = Parameters(records, guard, windows, finite.forget_calls if finite else lambda: None)
         harm = finite.harm if finite else None
         stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
         slopes = Slopes(records)
@@ -127,7 +127,7 @@ class Recorder:
         compiling.while_compiling(patches, step_aside)  # it reads the class, and would take ours for overrides
         self.inspection.install(patches)
         if self._finite:
-            self._finite.install(self.inspection.saved)
+            self._finite.install(patches, self.inspection.saved)
         if self._stalls:
             self._stalls.install(patches, self.guard)
         self._passes.install(patches, self._limit)
@@ -147,6 +147,8 @@ class Recorder:
         self.guard.switch_off()
         self._windows.stamp_nodes(False)
         self.tracer.stop()
+        if self._finite:
+            self._finite.forget_calls()
         self._writes.stop()
         self._gradients.stop()
         self._patches.undo()
@@ -176,7 +178,7 @@ class Recorder:
         self.weights.finish()
         if self._finite:
             self._finite.hindsight.finish()
-        if not self._finite or self._finite.harm.reported:  # else they have just been seen to be finite
+        if not self._finite or self._finite.harm.reports.latest:  # else they have just been seen to be finite
             self.parameters_not_finite = len(spoiled_weights(self.records))
 
     def main_loss(self) -> tuple[CallLosses, bool] | None:

@@ -98,7 +98,7 @@ class Windows:
         try:
             if stamps.made >= MOST_STAMPS:
                 self.stamp_nodes(False)
-            if compiling.is_compiling():
+            if self._guard.quiet or compiling.is_compiling():
                 return []
             self.tracer.follow()
             return stamps.stamp(sys._getframe(2))

@@ -88,7 +88,7 @@ class Slopes:
         self._zeros = {leaf for leaf in (*self._zeros, *reached) if leaf.zero_passes and not leaf.has_slope}
         by_line: dict[Site | None, list[tuple[Leaf, weakref.ref[torch.Tensor]]]] = {}
         for leaf, tensor in self._records.leaves.living() if self._zeros else ():
-            if leaf in self._zeros and not (self._has_slopes and readings.makes_us_wait(tensor)):
+            if leaf in self._zeros:
                 by_line.setdefault(leaf.site, []).append((leaf, weakref.ref(tensor)))
         most = _MOST_WATCHED if self._has_slopes else None
         self.watched = [

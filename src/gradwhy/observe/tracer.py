@@ -14,11 +14,13 @@ import torch
 from gradwhy.hooks import function_mode, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.gradient_uses import GradientUses
+from gradwhy.observe.tape import Tape
 from gradwhy.observe.traced_values import TracedValues
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.record.records import Records
 from gradwhy.trace.calls import Call, Trace, Value
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 _MOST_CALLS = 50_000  # in a step; and in a window, before the links to earlier steps are dropped
 _MOST_IDLE_CALLS = 10_000  # in a row that make no graph, as in a validation; the next node ends the rest
@@ -32,6 +34,7 @@ Wrote = Callable[[torch.Tensor, str, FrameType], None]
 
 
 class _Function(NamedTuple):
+    function: Any
     name: str
     operands: slice  # the arguments whose values it reads
     writes: bool  # to its first argument
@@ -52,7 +55,8 @@ def _describe(function: Any) -> _Function | None:
     elif name in having(Trait.RECEIVER_ONLY):
         operands = slice(1)
     writes = is_write_name(name) or name in ("__setitem__", "detach_")
-    return _Function(name, operands, writes, is_property or getattr(function, "__objclass__", None) is not None)
+    is_method = is_property or getattr(function, "__objclass__", None) is not None
+    return _Function(function, name, operands, writes, is_method)
 
 
 class Tracer:
@@ -60,6 +64,8 @@ class Tracer:
         """`wrote` hears of the writes that are no method calls, and that so no interceptor sees."""
         self._records, self._guard, self._wrote = records, guard, wrote
         self.values, self.gradient_uses = TracedValues(records, guard), GradientUses()
+        self.tape, self._has_tape = Tape(), Need.FINITE in records.needs
+        self.is_taping = False  # between windows too, where nothing else is noted
         self._is_wanted = False
         self._modes: weakref.WeakSet[function_mode.Mode] = weakref.WeakSet()
         self._functions: dict[Any, _Function | None] = {}
@@ -82,13 +88,21 @@ class Tracer:
             self._forget()
         self._is_wanted = wanted
 
+    def keep_taping(self, wanted: bool) -> None:
+        """After a pass: whether the calls up to the next one go on the tape, though no window asks for them."""
+        was_taping, self.is_taping = self.is_taping, wanted
+        if not self._is_wanted and (wanted or was_taping):
+            self._forget()
+            self.follow() if wanted else self._rest()
+
     def stop(self) -> None:
+        self.keep_taping(False)
         self.attend(False)
 
     def follow(self) -> None:
         """Trace this thread, which has shown that it trains."""
         self._idle, mode = 0, function_mode.here.mode
-        if mode.listener is not self and self._is_wanted and self._calls < _MOST_CALLS:
+        if mode.listener is not self and (self._is_wanted or self.is_taping) and self._calls < _MOST_CALLS:
             self._modes.add(mode)
             if _is_grad_enabled():
                 self._switches.pop(mode, None)
@@ -107,6 +121,7 @@ class Tracer:
 
     def _forget(self) -> None:
         self.values.forget()
+        self.tape.clear()
         self._results.clear()
         self._switches.clear()
         self._calls = self._linked = 0
@@ -128,7 +143,7 @@ class Tracer:
             self._calls += 1
             self._idle += 1
             if self._calls > _MOST_CALLS or self._idle > _MOST_IDLE_CALLS:
-                function_mode.here.mode.listener, self.has_rested = None, True
+                function_mode.here.mode.listener, self.has_rested = None, self.has_rested or self._is_wanted
                 self._switches.pop(function_mode.here.mode, None)  # its end would not be seen
                 return None
             if frame.f_code is torch_api.ZERO_GRAD:  # two calls a weight, whose clearing the monitor sees anyway
@@ -142,24 +157,30 @@ class Tracer:
     def _begin(self, known: _Function, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
         records, name = self._records, known.name
         if name == "_set_grad_enabled":
-            return self._note_switch(args[0], frame)
-        call = Call(name, records.sites.at(frame), (), records.ledger.tick, next(self._order))
+            return self._note_switch(args[0], frame) if self._is_wanted else None
+        site, written = records.sites.at(frame), args[0] if known.writes and args else None
+        if kwargs:
+            written = kwargs.get("out", kwargs.get("input") if known.writes and not args else written)
+        entry = self.tape.begin(known.function, name, site, args, kwargs, written) if self._has_tape else None
+        if not self._is_wanted:
+            return None, (), entry, written
+        call = Call(name, site, (), records.ledger.tick, next(self._order))
+        if len(args) == 2 and type(args[1]) in (int, float):
+            call.constant = args[1]
         call.autocast = torch_api.is_autocast()
         if not _is_grad_enabled():
             call.grad_enabled, call.switch, call.in_function = False, self.switch, torch_api.inside_function()
         inputs: list[Value] = []
         self._gather(args[known.operands], call, inputs)
-        written = args[0] if known.writes and args else None
         if kwargs:
             self._gather([value for key, value in kwargs.items() if key != "out"], call, inputs)
-            written = kwargs.get("out", kwargs.get("input") if known.writes and not args else written)
         call.inputs = tuple(inputs)
         if written is None:
-            return call, ()
+            return call, (), entry, None
         targets = [one for one in torch_api.as_tuple(written) if isinstance(one, _Tensor)]
         for tensor in targets if not known.is_method else ():
             self._guard.note(self._wrote, tensor, name, frame)
-        return call, [(tensor, self.values.of(tensor, call)) for tensor in targets]
+        return call, [(tensor, self.values.of(tensor, call)) for tensor in targets], entry, written
 
     def _note_switch(self, enabled: bool, frame: FrameType) -> None:
         mode = function_mode.here.mode
@@ -188,8 +209,11 @@ class Tracer:
 
     def after(self, noted: Any, result: Any) -> None:
         try:
+            call, values, entry, written = noted
             with torch_api.without_overrides():
-                self._end(noted[0], noted[1], result)
+                self.tape.end(entry, result, written)
+                if call is not None:
+                    self._end(call, values, result)
         except Exception as error:
             self._guard.fail(error)
 

@@ -15,9 +15,6 @@ STEEP = frozenset(
     Logcumsumexp Std StdMean Prod Cumprod Cdist Pdist EuclideanDist CtcLoss CudnnCtcLoss Addcdiv WeightNormInterface
     Cholesky CholeskyInverse CholeskySolve TriangularSolve""".split()
 )
-# Their result tells their slope. Beyond this bound it is over 1e18, and a gradient may overflow float32.
-STEEP_BELOW = {"SqrtBackward0": 1e-18}
-STEEP_ABOVE = {"RsqrtBackward0": 1e6, "ExpBackward0": 1e18}
 MATRIX_PREFIX = "Linalg"  # decompositions, whose slopes divide by gaps between eigenvalues
 SAFE_AMONG_THOSE = frozenset({"LinalgVectorNorm", "LinalgCross"})
 
@@ -31,6 +28,18 @@ ELEMENTWISE = frozenset(
 # These can bring in a constant, such as the -inf of a mask, that they do not keep.
 FILLING = frozenset("MaskedFill Where ConstantPadNd IndexPut IndexFill Scatter CopySlices".split())
 NORMALISING = frozenset({"Softmax", "LogSoftmax"})
+# Their gradient is chosen, not multiplied, so they may stop a NaN on its way down.
+BLOCKING = frozenset("Relu Threshold Hardtanh Clamp ClampMin ClampMax Where MaskedFill Maximum Minimum".split())
+
+# These are gentle wherever their last operand keeps its distance from 0.
+STEEP_AT_ZERO = frozenset("Sqrt Rsqrt Log Log2 Log10 Reciprocal Div".split())
+NEVER_NEGATIVE = frozenset("Abs Exp Sigmoid Softplus Softmax Sqrt Relu Var Std Norm LinalgVectorNorm".split())
+KEEPING_A_FLOOR = frozenset("Mean Sum Expand View Unsqueeze Squeeze Sqrt".split())
+
+
+def kind_of(operation: str) -> str:
+    """`SqrtBackward0` for aten's `sqrt_`."""
+    return operation.removesuffix("_forward").title().replace("_", "") + "Backward0"
 
 
 def is_steep(kind: str) -> bool:

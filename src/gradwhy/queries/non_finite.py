@@ -17,7 +17,7 @@ from gradwhy.source.syntax import brief, last_name, targets_of
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.leaves import Optimizer
-from gradwhy.trace.nan_origins import Fate, Named, NanOrigin, NotFinite, Origin, Sample
+from gradwhy.trace.nan_origins import Fate, Limit, Named, NanOrigin, NotFinite, Origin, Sample
 from gradwhy.trace.places import Frame, Site
 
 FIGURE = Figure(
@@ -47,6 +47,8 @@ class NonFiniteWeights(Evidence):
     is_derived: bool
     got: Sample | None
     gave: Sample | None
+    slope: Sample | None
+    limit: Limit | None
     since: Occurrence | None
     until: Occurrence | None
     mask: Occurrence | None
@@ -118,6 +120,8 @@ def non_finite_in(event: Event, run: Queries, in_backward: bool) -> NonFiniteWei
         nan_origin.is_derived,
         nan_origin.got,
         nan_origin.gave,
+        nan_origin.slope,
+        None if growth else nan_origin.limit,
         since,
         until,
         _at(nan_origin.mask, step),
@@ -165,7 +169,7 @@ def _growth(trouble: NotFinite) -> tuple[tuple[int, float], ...]:
 
 
 def _has_a_cause_of_its_own(nan_origin: NanOrigin) -> bool:
-    return nan_origin.origin in ("data", "empty", "masked-row", "parameter")
+    return nan_origin.origin in ("data", "empty", "one-value", "masked-row", "parameter")
 
 
 def _operand(source: Workspace, nan_origin: NanOrigin) -> Occurrence | None:

@@ -25,7 +25,7 @@ class Schedule:
         self.stamps_throughout = False
         self._opened = 1, 0
         self._work = _FIRST_WORK
-        self._calls = 0  # of the last pass that was traced
+        self.calls = 0  # of the last pass that was traced
         self.seen: set[Hashable] = set()
         self._awaited: set[str] = set()  # the reasons that the next window answers
         self._patience: dict[str, tuple[int, int]] = {}
@@ -53,15 +53,15 @@ class Schedule:
 
     def review(self, step: int, passes: int, nodes: int, calls: int, suspicious: bool) -> None:
         """After an inspected pass."""
-        self._calls = calls or self._calls
-        self._work -= nodes + self._calls + _PASS_WORK
+        self.calls = calls or self.calls
+        self._work -= nodes + self.calls + _PASS_WORK
         age = max(step - self._opened[0], (passes - self._opened[1]) // PASSES_A_STEP)
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0
         self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or self.is_held
         is_needed = suspicious or age < _STAMPED_STEPS or self.stamps_throughout
         self.stamping = self.open and (is_needed or self._work > 0)
-        self.tracing = self.stamping and (is_needed or nodes + self._calls <= _SMALL)
+        self.tracing = self.stamping and (is_needed or nodes + self.calls <= _SMALL)
         gap = min(3 * max(step, passes // PASSES_A_STEP), _WIDEST_GAP)
         self.due_step, self.due_pass = step + gap, passes + gap * PASSES_A_STEP
         self.due_step = min(self.due_step, self.due_by or self.due_step)

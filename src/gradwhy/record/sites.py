@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from itertools import islice, pairwise
 from types import CodeType, FrameType, TracebackType
 
@@ -96,6 +97,11 @@ class Sites:
             running.append((traceback.tb_frame.f_code, traceback.tb_lasti, traceback.tb_lineno))
             traceback = traceback.tb_next
         return self._build(running)
+
+    def of_lines(self, lines: Iterable[tuple[str, int, str]]) -> Site:
+        """Of a stack that is known only by each file, line and function, the outermost first."""
+        blank = compile("", "", "exec")
+        return self._build([(blank.replace(co_filename=file, co_name=name), -1, line) for file, line, name in lines])
 
     def _build(self, running: list[tuple[CodeType, int, int]]) -> Site:
         stack: list[Frame] = []

@@ -24,6 +24,7 @@ class Call:
     autocast: bool = False
     in_function: bool = False  # in the `forward` of a custom `Function`, where gradients are always off
     takes_numbers: bool = False  # floats or arrays from Python, which may have been computed from a tensor
+    constant: float | None = None  # its second argument, if that is a number
 
 
 @dataclass(eq=False, repr=False, slots=True)

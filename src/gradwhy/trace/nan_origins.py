@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from gradwhy.trace.facts import Node
 from gradwhy.trace.frozen import Frozen
 from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.places import Frame, Site
@@ -23,6 +24,7 @@ Origin = Literal[
     "operation",  # it got finite values, or a finite gradient
     "first-seen",  # its result is the first that is kept and not finite; what it got is not kept
     "empty",  # a mean of nothing
+    "one-value",  # a variance of no more values than its correction
     "masked-row",  # a softmax over nothing but what was masked
     "custom",  # the user's `Function`
     "region",  # compiled or checkpointed code, which is one node
@@ -31,6 +33,18 @@ Origin = Literal[
     "update",  # it spoiled a weight, though the gradients were finite
     "another-rank",  # no pass of this process was seen to spoil the weights, which it shares with others
     "unseen",  # it lies between two places
+]
+
+# Why an origin is not known more exactly.
+Limit = Literal[
+    "untraced",  # some calls of that step
+    "unkept",  # a value that a replay would start from
+    "foreign",  # a replay would have run code that is not torch's, or changed the program's state
+    "no-room",  # for a replay, under the program's peak of memory
+    "not-repeated",  # the replay gave other values
+    "frequent",  # so many losses were bad that only some are replayed
+    "unhooked",  # the gradients were read after the pass, and no saved value shows an infinite slope
+    "unread",  # the gradients of that pass
 ]
 
 
@@ -51,12 +65,15 @@ class NanOrigin(Frozen):
     is_derived: bool = False  # the node is part of the derivative of `kind`, which `create_graph=True` made
     got: Sample | None = None  # the values that did it
     gave: Sample | None = None
+    slope: Sample | None = None  # of the operation at those values, where its gradient was not seen
     since: Site | None = None  # the last place before it that was seen to be finite
     until: Site | None = None  # the nearest place after it, where it has no site of its own
     mask: Site | None = None  # what hid the values from the loss, or what filled a row
     leaf: Leaf | None = None
     position: int | None = None  # of the data among the node's operands
     variables: tuple[Named, ...] = ()  # that hold the data
+    limit: Limit | None = None
+    unplaced: Node | None = None  # its node, while no step that ran the same operations has given it a line
 
 
 Fate = Literal[

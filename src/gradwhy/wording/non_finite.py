@@ -14,7 +14,7 @@ from gradwhy.queries.non_finite import AT_THE_UPDATE, NonFiniteWeights
 from gradwhy.queries.operations import name_of, narrowed
 from gradwhy.source.resolver import stores_at
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.nan_origins import Sample
+from gradwhy.trace.nan_origins import Limit, Sample
 
 _POLES = {
     **dict.fromkeys(("Sqrt", "Rsqrt", "Pow", "Log", "Log2", "Log10", "Reciprocal"), (0.0,)),
@@ -23,7 +23,15 @@ _POLES = {
     "Log1P": (-1.0,),
     "Logit": (0.0, 1.0),
 }
-_AT_AN_OPERATION = ("operation", "first-seen", "empty", "masked-row", "custom", "region", "unseen")
+_AT_AN_OPERATION = ("operation", "first-seen", "empty", "one-value", "masked-row", "custom", "region", "unseen")
+_NO_REPLAY: dict[Limit | None, str] = {
+    "untraced": "not all calls of that step were traced, so it could not be replayed",
+    "unkept": "a replay needs values that were gone or overwritten by then",
+    "foreign": "a replay would have run code that is not PyTorch's, or changed the program's state",
+    "no-room": "a replay would have taken more memory than the program's own peak",
+    "not-repeated": "a replay did not give that value again",
+    "frequent": "so many losses were not finite that only some were replayed",
+}
 
 
 def finding_of(rule: str, evidence: NonFiniteWeights, source: Workspace) -> Finding:
@@ -35,8 +43,8 @@ def finding_of(rule: str, evidence: NonFiniteWeights, source: Workspace) -> Find
     finding = Finding(rule, "error", _message(evidence, name), frame, variable, max(1, evidence.lost))
     finding.labels = _labels(evidence, cause._replace(frame=frame))
     why = _in_a_region(evidence, source) if evidence.origin == "region" else _why(evidence, name)
-    finding.notes = [*filter(None, (why, _inside(evidence), _harm(evidence), _crash(evidence)))]
-    sample = evidence.got or evidence.gave
+    finding.notes = [*filter(None, (why, _unknown(evidence), _inside(evidence), _harm(evidence), _crash(evidence)))]
+    sample = evidence.got or evidence.gave or evidence.slope
     finding.evidence = {
         "origin": evidence.origin,
         "pass": "backward" if evidence.in_backward else "forward",
@@ -65,6 +73,12 @@ def _message(evidence: NonFiniteWeights, name: str) -> str:
     when, gave = f"in step {evidence.step:,}", _word(evidence.gave)
     made = _word(evidence.first_spoiled[1] if evidence.first_spoiled else None)
     match evidence.origin:
+        case "unseen" if evidence.limit == "unread":
+            return f"weights were {made} after step {evidence.step:,}, and no pass was seen to cause that"
+        case _ if evidence.limit == "unhooked":
+            suspect = "a compiled region" if evidence.kind.startswith("Compiled") else name
+            suspect = "a checkpointed region" if evidence.kind.startswith("Checkpoint") else suspect
+            return f"the backward pass made {gave} {when}" + f", probably in {suspect}" * bool(evidence.kind)
         case "diverged":
             return f"the training diverged: the loss grew until it overflowed {when}"
         case "data":
@@ -77,6 +91,8 @@ def _message(evidence: NonFiniteWeights, name: str) -> str:
             return f"the update {when} made weights {made}, and no pass on this rank was seen to cause that"
         case "empty":
             return f"{name} took the mean of no values {when}, which is NaN"
+        case "one-value":
+            return f"{name} got only one value {when}, which gives NaN"
         case "masked-row":
             return f"{name} got a row that was masked throughout {when}, and gave NaN"
         case "custom" if evidence.in_backward:
@@ -124,15 +140,21 @@ def _in_forward(evidence: NonFiniteWeights, name: str, when: str) -> str:
 def _in_backward(evidence: NonFiniteWeights, name: str, when: str) -> str:
     got, gave, stem = evidence.got, _word(evidence.gave), stem_of(evidence.kind)
     if evidence.is_derived:
-        return f"the second derivative of {name} was {gave} {when}"
+        return f"the second derivative of {name} was {gave if evidence.gave else 'not finite'} {when}"
+    slope = evidence.slope and ("NaN" if isnan(evidence.slope.value) else "infinite")
+    if got is None and slope:
+        return f"the slope of {name} was {slope} {when}"
     if got is None:
         return f"the gradient of {name} was {gave} {when}"
     if stem == "Div" and not got.value:
-        return f"{name} divided by 0 {when}, which made its gradient {gave}"
+        return f"{name} divided by 0 {when}, " + (
+            f"where its slope is {slope}" if slope else f"which made its gradient {gave}"
+        )
     if stem in ("Sqrt", "Rsqrt") and isnan(got.value):  # they keep only their result
         return f"{name} gave NaN {when}, which the loss hid and its gradient did not"
-    if got.value in _POLES.get(stem, ()):
-        return f"{name} got {number(got.value)} {when}, where its slope is infinite"
+    if slope or got.value in _POLES.get(stem, ()):
+        where = "infinite" if got.value in _POLES.get(stem, ()) else slope
+        return f"{name} got {number(got.value)} {when}, where its slope is {where}"
     return f"{name} got {number(got.value)} {when}, which made its gradient {gave}"
 
 
@@ -158,10 +180,18 @@ def _at_the_cause(evidence: NonFiniteWeights) -> str:
         return f"{got.some:,} of {plural(got.total, 'row')} had nothing left{where}"
     if evidence.origin == "empty":
         return "nothing was left to average"
+    if evidence.origin == "one-value":
+        return "it divides by the number of values less one"
+    if evidence.limit == "unread":
+        return "its gradients were not read"
+    if evidence.limit == "unhooked":
+        return "the only suspect" if evidence.kind else "its gradients are not finite"
     if evidence.origin in AT_THE_UPDATE:
         return "makes the optimizer" if evidence.cause is evidence.optimizer else "applies the gradients"
     if got is not None and not evidence.is_derived:
         return _share(got, "divisor" if stem_of(evidence.kind) == "Div" else "value")
+    if evidence.slope is not None:
+        return _share(evidence.slope, "slope")
     if gave is None:
         return "not finite by here" if evidence.origin == "unseen" else "it began here"
     if evidence.origin in ("data", "parameter"):
@@ -200,6 +230,8 @@ def _why(evidence: NonFiniteWeights, name: str) -> str:
     origin = evidence.origin
     if origin == "diverged":
         return "the loss was " + ", ".join(f"{number(loss)} in step {step:,}" for step, loss in evidence.growth)
+    if origin == "data" and evidence.limit:
+        return "it has no graph, so it was either read that way or computed without gradients"
     if origin == "data":
         return "it has no graph, so it was read that way, or made so before it came to the model"
     if origin == "parameter":
@@ -212,11 +244,27 @@ def _why(evidence: NonFiniteWeights, name: str) -> str:
         return "its input is not kept; a row gives NaN if it is -inf throughout, or holds inf or NaN"
     if origin == "first-seen":
         return f"autograd does not keep what {name} got; its result is the first that was seen not to be finite"
-    if origin == "unseen" and not evidence.in_backward:
-        return "autograd keeps no values in between, so the operation could not be singled out"
+    if origin == "unseen" and not evidence.in_backward and (evidence.born or evidence.until):
+        return "the values that autograd kept do not single out the operation"
     if evidence.mask and evidence.in_backward:
         return "a mask hands back a gradient of 0 for what it hides, but 0 times an infinity or a NaN is NaN"
     return "the largest float16 is 65,504" if _overflows(evidence) else ""
+
+
+def _unknown(evidence: NonFiniteWeights) -> str:
+    """Why no more is known."""
+    if evidence.limit == "unread":
+        return (
+            "in an ordinary step only the loss and a few gradients are read, so the pass or the update may have done it"
+        )
+    if evidence.limit == "unhooked":
+        found = "it is the only steep operation above them that" if evidence.kind else "no one operation above them"
+        return f"the gradients were read after the pass; {found} " + (
+            "could not be cleared" if evidence.kind else "was shown to have an infinite slope"
+        )
+    if evidence.kind and evidence.born is None and evidence.origin in _AT_AN_OPERATION:
+        return "its line is not known, because no traced step ran the same operations"
+    return _NO_REPLAY.get(evidence.limit, "")
 
 
 def _in_a_region(evidence: NonFiniteWeights, source: Workspace) -> str:
@@ -225,7 +273,7 @@ def _in_a_region(evidence: NonFiniteWeights, source: Workspace) -> str:
     where = "in what this line calls"
     if isinstance(statement, ast.FunctionDef):
         where = f"between line {statement.lineno} and line {statement.end_lineno}, or in what they call"
-    return f"the region is one operation to autograd, so all that can be seen is that it lies {where}"
+    return f"the region is one operation to autograd, which lies {where}"
 
 
 def _inside(evidence: NonFiniteWeights) -> str:

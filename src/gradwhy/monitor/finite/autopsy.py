@@ -10,13 +10,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import inf, isnan
+from math import inf, isnan, prod
 from typing import NamedTuple
 
 import torch
 
 from gradwhy.hooks import torch_api
-from gradwhy.hooks.readings import has_plain_values, item, sample_of, where_bad
+from gradwhy.hooks.readings import has_plain_values, item, sample_of
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode
 from gradwhy.monitor.finite import recomputing
@@ -51,6 +51,7 @@ class Autopsy:
         self._results: dict[Node, list[torch.Tensor]] = {}
         self._constants: dict[Node, list[torch.Tensor]] = {}
         self._samples: dict[Node, Sample | None] = {}
+        self.opaque: list[Node] = []  # where the origin may lie, if no proof was found
         for live, node in walk.facts.items():
             if node.leaf is not None:
                 self._know(node, walk.tensors[node.leaf])
@@ -152,7 +153,7 @@ class Autopsy:
         nan_origin = NanOrigin("unseen", False, top.kind, gave=gave, since=since.site if since else None)
         if found := self._unkept_data(stretch, gave):
             return found
-        opaque = [node for node in stretch.nodes if torch_api.is_custom(self._live[node])]
+        opaque = self.opaque = [node for node in stretch.nodes if torch_api.is_custom(self._live[node])]
         if len(opaque) == 1 and not any(self._may_spoil(node) for node in stretch.nodes if node is not opaque[0]):
             origin = origin_of_custom(opaque[0].kind)
             return replace(nan_origin, origin=origin, kind=opaque[0].kind, gave=self._bad_values(opaque[0])), opaque[0]
@@ -184,6 +185,8 @@ class Autopsy:
                 continue
             if not torch_api.is_custom(self._live[node]) and recomputing.averages_nothing(self._live[node], kept):
                 return NanOrigin("empty", False, node.kind), node
+            if self._has_too_few(node):
+                return NanOrigin("one-value", False, node.kind), node
             result = self._recomputed(node)
             if result is not None and (gave := sample_of(result)):
                 is_stand_in = stem_of(node.kind) == "Div" and "self" not in kept
@@ -191,16 +194,22 @@ class Autopsy:
                 return NanOrigin("operation", False, node.kind, got=got, gave=None if is_stand_in else gave), node
         return None
 
+    def _has_too_few(self, node: Node) -> bool:
+        live = self._live[node]
+        arguments = {**self._kept.get(node, {}), "correction": torch_api.saved_number(live, "correction")}
+        return recomputing.has_too_few(node.kind, arguments, prod(torch_api.result_shape_of(live) or ()))
+
     def _operand(self, node: Node, result: torch.Tensor, stretch: Stretch) -> Sample | None:
-        bad, kept = where_bad(result), dict(self._kept.get(node, {}))
+        bad, kept = sample_of(result), dict(self._kept.get(node, {}))
         if len(node.inputs) == 1 and node.inputs[0] in stretch.finite:
             kept = {"self": self._results[node.inputs[0]][0]}
-        return None if bad is None else recomputing.operand_at(node.kind, kept, bad)
+        return None if bad is None else recomputing.operand_at(node.kind, kept, bad, result.shape)
 
     def _kept_data(self, node: Node) -> NanOrigin | None:
         for constant in self._constants.get(node, ()):
             if gave := sample_of(constant):
-                same = [named for named, tensor in self._data if _shares_storage(tensor, constant)]
+                sharing = (pair for pair in self._data if _shares_storage(pair[1], constant))
+                same = [named for named, _ in sorted(sharing, key=lambda pair: pair[1].numel() != gave.total)]
                 return NanOrigin(
                     "data",
                     False,
@@ -232,26 +241,25 @@ class Autopsy:
             leaf = node.leaf
             if leaf is not None and leaf.is_weight and not leaf.stepped and leaf.last_write is None:
                 tensor = self._results[node][0]
-                if gave := sample_of(tensor, torch.abs(tensor) > _GARBAGE):
+                if gave := sample_of(tensor, lambda piece: torch.abs(piece) > _GARBAGE):
                     return NanOrigin("parameter", False, gave=gave, leaf=leaf), node
         return None
 
     def _masked_row(self, top: Node, stretch: Stretch) -> tuple[NanOrigin, Node] | None:
-        if stem_of(top.kind) not in NORMALISING or (bad := where_bad(self._results[top][0])) is None:
+        if stem_of(top.kind) not in NORMALISING or not self._bad_values(top):
             return None
-        axis = torch_api.axis_of(self._live[top])
+        axis, result = torch_api.axis_of(self._live[top]), self._results[top][0]
         for node in stretch.nodes:
             mask = next((t for t in self._kept.get(node, {}).values() if t.dtype is torch.bool), None)
             if mask is None or stem_of(node.kind) not in FILLING:
                 continue
             try:
-                mask = torch.broadcast_to(mask, bad.shape)
+                mask = torch.broadcast_to(mask, result.shape)
             except RuntimeError:
                 continue
-            filled = ~mask if stem_of(node.kind) == "Where" and node.inputs[-1] is None else mask
-            rows = filled.all(axis)
-            if item(rows.any()) and item(bad.all(axis)[rows].all()):
-                got = sample_of(rows.float(), rows)
+            rows = ~mask.any(axis) if stem_of(node.kind) == "Where" and node.inputs[-1] is None else mask.all(axis)
+            if item(rows.any()) and item(result.select(axis, 0)[rows].isnan().all()):
+                got = sample_of(rows, torch.clone)
                 return NanOrigin(
                     "masked-row", False, top.kind, got=got, gave=self._bad_values(top), mask=node.site
                 ), top

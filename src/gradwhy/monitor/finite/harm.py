@@ -12,7 +12,7 @@ import torch
 
 from gradwhy.hooks import clock, torch_api, values
 from gradwhy.hooks.readings import is_finite, sample_of
-from gradwhy.monitor.outlet import Outlet
+from gradwhy.monitor.finite.reports import Reports
 from gradwhy.observe.thread_safety import with_readable_gradients
 from gradwhy.record.records import Records
 from gradwhy.trace.leaves import Leaf, Optimizer, Update
@@ -74,10 +74,9 @@ class Streak:
 
 
 class Harm:
-    def __init__(self, records: Records, outlet: Outlet) -> None:
-        self._records, self._outlet = records, outlet
+    def __init__(self, records: Records, reports: Reports) -> None:
+        self._records, self.reports = records, reports
         self.suspicion: BadPass | None = None
-        self.reported: NotFinite | None = None
         self._ruined: list[weakref.ref[torch.Tensor]] = []  # one weight from each report
         self._streaks: dict[Site | None, Streak] = {}
         self._totals: dict[Site | None, tuple[BadPass, int]] = {}
@@ -153,7 +152,7 @@ class Harm:
         applied, streak = self._applied(optimizer), self._streaks.get(trouble.backward)
         if streak is None or applied - streak.updates_before > _HARDLY_ANY:
             streak = self._streaks[trouble.backward] = Streak(trouble, applied)
-        if _may_be_the_scale(streak.first) and not _may_be_the_scale(trouble):
+        if _vagueness(trouble) < _vagueness(streak.first):
             streak.first = trouble
         streak.lost += 1
         if not streak.is_reported and streak.lost >= (_SCALER_PROBES if _may_be_the_scale(trouble) else _NEARLY_ALL):
@@ -180,20 +179,19 @@ class Harm:
                 self.report(trouble, "skipped")
 
     def report(self, trouble: NotFinite, fate: Fate, update: Update | None = None) -> None:
-        self._outlet.emit(self.complete(trouble, fate, update))
+        self.reports.send(self.complete(trouble, fate, update))
 
     def complete(self, trouble: NotFinite, fate: Fate, update: Update | None) -> NotFinite:
         spoiled = spoiled_weights(self._records) if fate == "weights" else []
         if spoiled:
             self._ruined.append(weakref.ref(min((tensor for _, tensor, _ in spoiled), key=torch.numel)))
-        self.reported = replace(
+        return replace(
             trouble,
             fate=fate,
             update=update,
             optimizer=trouble.optimizer or (update.optimizer if update else None),
             spoiled=tuple((leaf, bad) for leaf, _, bad in spoiled),
         )
-        return self.reported
 
 
 def spoiled_weights(records: Records) -> list[tuple[Leaf, torch.Tensor, Sample]]:
@@ -237,4 +235,8 @@ def _may_be_the_scale(trouble: NotFinite) -> bool:
     """Whether this could be a `GradScaler` trying out how large a scale may be."""
     got = trouble.nan_origin.got
     is_at_a_pole = got is not None and (abs(got.value) in (0, 1) or not isfinite(got.value))
-    return trouble.nan_origin.in_backward and not is_at_a_pole
+    return trouble.nan_origin.in_backward and not is_at_a_pole and trouble.nan_origin.slope is None
+
+
+def _vagueness(trouble: NotFinite) -> tuple[bool, bool]:
+    return _may_be_the_scale(trouble), trouble.nan_origin.in_backward and trouble.nan_origin.limit is not None

@@ -13,13 +13,10 @@ from typing import NamedTuple
 import torch
 
 from gradwhy.hooks import torch_api, values
-from gradwhy.hooks.readings import sample_of
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode
-from gradwhy.monitor.finite import recomputing
 from gradwhy.monitor.finite.autopsy import Autopsy, origin_of_custom
 from gradwhy.monitor.finite.calls import Watched
-from gradwhy.monitor.finite.late import LateFacts
 from gradwhy.monitor.finite.tripwires import Trip
 from gradwhy.observe import heap, naming
 from gradwhy.observe.walks import Walk
@@ -65,13 +62,15 @@ class Locator:
         makers = [replace(walk.facts[live], inputs=[]) for _, live in made]
         self._derivatives[backward.site] = Makers(ends, makers, count)
 
-    def in_forward(self, walk: Walk, value: torch.Tensor, frame: FrameType | None) -> NanOrigin:
-        """With a frame, the program's variables are searched too, which is costly."""
+    def in_forward(self, value: torch.Tensor, frame: FrameType | None) -> tuple[NanOrigin, list[Node]]:
+        """Also the nodes that it could not see into. With a frame, variables are searched too, which is costly."""
+        walk = self.walk([value])
         root = walk.add_root(value)
         assert root is not None
         with values.unseen():
-            nan_origin, node = Autopsy(walk, self._saved, lambda: list(self.variables(frame))).nan_origin(root, value)
-        return self._placed(nan_origin, node, walk)
+            autopsy = Autopsy(walk, self._saved, lambda: list(self.variables(frame)))
+            nan_origin, node = autopsy.nan_origin(root, value)
+        return self._placed(nan_origin, node, walk), autopsy.opaque
 
     def variables(self, frame: FrameType | None) -> Iterator[tuple[Named, torch.Tensor]]:
         found = 0
@@ -92,34 +91,16 @@ class Locator:
         return found
 
     def in_backward(self, walk: Walk, trip: Trip) -> NanOrigin:
-        node = walk.add(trip.node)
-        with values.unseen():
-            example = sample_of(trip.example.reshape(1))
-            gave = sample_of(trip.bad.float(), trip.bad)
-            gave = gave._replace(value=example.value, precision=example.precision) if gave and example else None
-            if trip.came_in:
-                return self._placed(NanOrigin("unseen", True, node.kind, gave=gave), node, walk)
-            got = recomputing.operand_at(node.kind, trip.saved, trip.bad)
+        node, got = walk.add(trip.node), trip.got
+        if trip.came_in:
+            return self._placed(NanOrigin("unseen", True, node.kind, gave=trip.gave), node, walk)
         origin = origin_of_custom(node.kind) if torch_api.is_custom(trip.node) else "operation"
         above = _nearest(node, _users(walk))
         mask = next((user.site for user in above if stem_of(user.kind) in MASKING), None)
         is_hidden = trip.was_unwanted or (got is not None and (not isfinite(got.value) or not got.value))
-        nan_origin = NanOrigin(origin, True, node.kind, got=None if origin == "region" else got, gave=gave)
-        return self._placed(replace(nan_origin, mask=mask if is_hidden else None), node, walk)
-
-    def read_late(self, facts: LateFacts) -> NanOrigin | None:
-        """What the sums of a pass on an accelerator tell. They give no index, and cover only some nodes."""
-        self._records.stamps.recall(facts.nodes)
-        if facts.loss is not None and not isfinite(facts.loss):
-            first = min((*facts.bad["saved"], *facts.bad["result"]), key=lambda node: node.sequence, default=None)
-            if first is None:
-                return NanOrigin("unseen", False)
-            return NanOrigin(
-                "unseen" if first in facts.bad["saved"] else "operation", False, first.kind, first.site, True
-            )
-        for node in facts.bad["given"][:1]:
-            return NanOrigin("unseen" if node in facts.bad["got"] else "operation", True, node.kind, node.site, True)
-        return None
+        nan_origin = NanOrigin(origin, True, node.kind, gave=trip.gave, slope=trip.slope)
+        nan_origin = replace(nan_origin, got=None if origin == "region" else got, mask=mask if is_hidden else None)
+        return self._placed(nan_origin, node, walk)
 
     def _placed(self, nan_origin: NanOrigin, node: Node, walk: Walk) -> NanOrigin:
         if node.leaf is not None:
@@ -135,6 +116,8 @@ class Locator:
                 is_derived=True,
                 is_recalled=True,
             )
+        if node.site is None or node.guessed:
+            nan_origin = replace(nan_origin, unplaced=replace(node, inputs=[]))
         if node.site is not None:
             return replace(nan_origin, site=node.site, is_recalled=node.recalled)
         inputs = {other: list(filter(None, other.inputs)) for other in walk.facts.values()}

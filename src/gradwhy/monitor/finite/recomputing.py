@@ -6,12 +6,13 @@ Call these inside `values.unseen`.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from math import isfinite
+from math import isfinite, prod
+from typing import Any
 
 import torch
 
-from gradwhy.hooks import torch_api
-from gradwhy.hooks.readings import item, sample_of
+from gradwhy.hooks import memory, torch_api
+from gradwhy.hooks.readings import item, sample_like, sample_of
 from gradwhy.hooks.torch_api import AutogradNode
 from gradwhy.operations.slopes import stem_of
 from gradwhy.trace.nan_origins import Sample
@@ -41,7 +42,9 @@ _MEAN = 1  # of torch's reductions
 
 def result_of(live: AutogradNode, kept: Kept) -> torch.Tensor | None:
     """What a node computed, or for a division by a constant something that is finite in the same places."""
-    stem = stem_of(type(live).__name__)
+    stem, like = stem_of(type(live).__name__), max(kept.values(), key=torch.numel, default=None)
+    if like is None or not memory.has_room(like, 2 * prod(torch_api.result_shape_of(live) or like.shape)):
+        return None
     if stem == "Pow" and "result" not in kept and "self" in kept:
         return torch.pow(kept["self"], torch_api.saved_number(live, "exponent"))
     if stem == "Div" and "self" not in kept and "other" in kept:
@@ -65,18 +68,26 @@ def averages_nothing(live: AutogradNode, kept: Kept) -> bool:
     return "self" in kept and not kept["self"].numel()
 
 
-def operand_at(kind: str, kept: Kept, bad: torch.Tensor) -> Sample | None:
-    """The values that a node got in the places where what it gave is bad. Of a division, the divisor's."""
+def has_too_few(kind: str, arguments: Mapping[str, Any], results: int) -> bool:
+    """Whether each of so many variances is of no more values than its correction takes away."""
+    if stem_of(kind) not in ("Std", "Var", "StdMean", "VarMean") or "self" not in arguments:
+        return False
+    correction = arguments.get("correction")
+    return bool(arguments["self"].numel() <= results * (1 if correction is None else correction))
+
+
+def operand_at(kind: str, kept: Kept, bad: Sample, shape: tuple[int, ...]) -> Sample | None:
+    """The values that a node got where what it gave, of this shape, is bad. Of a division, the divisor's."""
     stem = stem_of(kind)
     if stem in _FROM_RESULT and "result" in kept:
-        operand = _FROM_RESULT[stem](kept["result"].double() if kept["result"].is_cpu else kept["result"])
-        found = sample_of(operand, bad) if operand.shape == bad.shape else None
-        return found._replace(precision=str(kept["result"].dtype).removeprefix("torch.")) if found else None
+        if (found := sample_like(kept["result"], bad, shape)) is None:
+            return None
+        operand = _FROM_RESULT[stem](torch.tensor(found.value, dtype=torch.float64, device="cpu"))
+        return found._replace(value=item(operand))
     if stem == "Div" and "other" in kept:
-        divisor = kept["other"]
-        return sample_of(divisor, bad) if divisor.shape == bad.shape else sample_of(divisor, divisor == 0)
+        return sample_like(kept["other"], bad, shape) or sample_of(kept["other"], lambda piece: piece == 0)
     if stem.endswith(("Mm", "mm", "Mv", "Convolution")):
         return None
-    operands = [tensor for name, tensor in kept.items() if not name.startswith("result") and tensor.shape == bad.shape]
-    samples = [found for tensor in operands if tensor.is_floating_point() and (found := sample_of(tensor, bad))]
+    operands = (one for name, one in kept.items() if not name.startswith("result") and one.is_floating_point())
+    samples = [found for tensor in operands if (found := sample_like(tensor, bad, shape))]
     return next((found for found in samples if not isfinite(found.value)), next(iter(samples), None))

@@ -1,4 +1,7 @@
-"""Hooks that notice a gradient which is not finite, and follow it down to the leaves. They change none."""
+"""Hooks that notice a gradient which is not finite, and follow it down to the leaves. They change none.
+
+They are dear, so only a call's first passes get them, and those that follow a bad one.
+"""
 
 from __future__ import annotations
 
@@ -8,39 +11,40 @@ from typing import NamedTuple
 import torch
 
 from gradwhy.hooks import torch_api, values
-from gradwhy.hooks.readings import is_finite, where_bad
+from gradwhy.hooks.readings import is_finite, sample_like, sample_of
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.torch_api import AutogradNode, NodeHooks
-from gradwhy.monitor.finite.late import LateReads
+from gradwhy.monitor.finite import recomputing
+from gradwhy.trace.nan_origins import Sample
 
 Gradients = Sequence[torch.Tensor | None]
 
 
 class Trip(NamedTuple):
-    """The first node at which a gradient was seen not to be finite."""
+    """The first node at which a gradient was not finite."""
 
     node: AutogradNode
-    came_in: bool  # it was so already when the node got it
-    bad: torch.Tensor  # the mask of those values, in what it handed on
-    example: torch.Tensor  # the first of them
-    was_unwanted: bool  # it got a gradient of 0 for that value
-    saved: dict[str, torch.Tensor]
+    got: Sample | None = None  # its operand in that place
+    gave: Sample | None = None  # the gradient that it handed on, if a hook saw that
+    slope: Sample | None = None  # else its own slope, computed again
+    came_in: bool = False  # the gradient was so already when the node got it
+    was_unwanted: bool = False  # it got a gradient of 0 for that value
 
 
 class Tripwires:
     """Those of one pass. The hooks may run in another thread, and must never raise."""
 
-    __slots__ = ("_fed_by", "_hooked", "_hooks", "_saved", "last", "late", "made", "reached")
+    __slots__ = ("_fed_by", "_hooked", "_hooks", "_saved", "last", "made", "reached")
 
-    def __init__(self, nodes: list[AutogradNode], saved: SavedTensors, late: LateReads | None, dates: bool) -> None:
-        """With `late`, nothing is read now. With `dates`, it notes which new nodes each one makes."""
-        self._saved, self.late = saved, late
+    def __init__(self, nodes: list[AutogradNode], saved: SavedTensors, dates: bool) -> None:
+        """With `dates`, it notes which new nodes each one makes."""
+        self._saved = saved
         self._hooked, self._hooks = set(nodes), NodeHooks()
         self._fed_by: dict[AutogradNode, Trip] = {}
         self.reached: list[tuple[torch.Tensor, Trip]] = []  # leaves
         self.last: Trip | None = None
         self.made: list[tuple[int, AutogradNode]] = []  # each node, after the next number when it had run
-        self._hooks.after_each(nodes, self._defer if late else self._date if dates else self._check)
+        self._hooks.after_each(nodes, self._date if dates else self._check)
 
     def remove(self) -> None:
         self._hooks.remove()
@@ -48,10 +52,6 @@ class Tripwires:
     def hides_leaves(self) -> bool:
         """Whether a node runs a pass of its own, as a reentrant checkpoint does."""
         return any(type(node).__name__.startswith("CheckpointFunction") for node in self._hooked)
-
-    def _defer(self, given: Gradients, got: Gradients) -> None:
-        assert self.late is not None
-        self.late.add_node(torch_api.current_node(), given, got, self._saved)
 
     def _date(self, given: Gradients, got: Gradients) -> None:
         self.made.append((torch_api.next_number(), torch_api.current_node()))
@@ -88,13 +88,13 @@ class Tripwires:
                 self._hooked.add(child)
                 self._hooks.after(child, self._check)
 
-    def _trip(self, node: AutogradNode, came_in: bool, gradient: torch.Tensor, got: Gradients) -> Trip:
+    def _trip(self, node: AutogradNode, came_in: bool, gradient: torch.Tensor, incoming: Gradients) -> Trip:
         """It keeps no gradient: autograd adds to one in place only while nothing else holds it."""
-        bad, incoming = where_bad(gradient), got[0]
-        assert bad is not None
-        readable = gradient if gradient.layout is torch.strided else values.dense(gradient)
-        assert readable is not None
-        example = readable[bad][0].clone()
-        was_unwanted = incoming is not None and incoming.shape == bad.shape and not incoming[bad].any()
+        gave = sample_of(gradient)
+        assert gave is not None
+        if came_in:
+            return Trip(node, None, gave, came_in=True)
         saved = {item.name: item.tensors[0] for item in self._saved.of(node) if item.tensors and not item.overwritten}
-        return Trip(node, came_in, bad, example, was_unwanted, saved)
+        got = recomputing.operand_at(type(node).__name__, saved, gave, gradient.shape)
+        wanted = None if incoming[0] is None else sample_like(incoming[0], gave, gradient.shape)
+        return Trip(node, got, gave, was_unwanted=wanted is not None and not wanted.value)

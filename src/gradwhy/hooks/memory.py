@@ -1,0 +1,29 @@
+"""How much memory we may take without raising the program's peak."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import torch
+
+LEAST_ROOM = 16 << 20  # bytes. A small program is always at its peak.
+_STATUS = Path("/proc/self/status")
+
+
+def room_on(device: torch.device) -> int:
+    """The bytes between what is in use now and the peak so far, where the system tells both."""
+    backend = getattr(torch, device.type, None)
+    if device.type == "cpu":
+        sizes = dict(re.findall(r"Vm(HWM|RSS):\s*(\d+) kB", _STATUS.read_text() if _STATUS.exists() else ""))
+        room = 1024 * (int(sizes.get("HWM", 0)) - int(sizes.get("RSS", 0)))
+    elif backend is not None and hasattr(backend, "max_memory_allocated"):
+        room = backend.max_memory_allocated(device) - backend.memory_allocated(device)
+    else:
+        room = 0
+    return max(room, LEAST_ROOM)
+
+
+def has_room(like: torch.Tensor, elements: int) -> bool:
+    wanted = elements * like.element_size()
+    return wanted <= LEAST_ROOM or wanted <= room_on(like.device)

@@ -1,0 +1,192 @@
+"""Note the calls since the last pass, so that they can be run again. It keeps no graph alive, and little data."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from gradwhy.hooks import state, torch_api, values
+from gradwhy.trace.nan_origins import Limit
+from gradwhy.trace.places import Site
+
+SMALL = 1 << 18  # bytes of a tensor that may be kept until the pass, in case the program drops it
+_MOST_KEPT = 1 << 22  # bytes, in all
+_MOST_ITEMS = 1024  # of a list that does not begin with a tensor
+_PLAIN = frozenset(
+    {int, float, complex, bool, str, slice, range, type(None), type(...), torch.Size, torch.Generator}
+    | {torch.dtype, torch.device, torch.layout, torch.memory_format}
+)
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_DRAWS = (
+    "dropout|^rand|normal|bernoulli|multinomial|uniform|exponential|poisson|gamma$|dirichlet|rrelu"
+    "|attention|lstm|gru|rnn"
+)
+_BRING_DATA = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "frombuffer", "new_tensor", "grad"})
+
+
+class Slot:
+    """A tensor between two writes."""
+
+    __slots__ = ("find", "kept", "version")
+
+    def __init__(self, tensor: torch.Tensor | None = None) -> None:
+        self.find = None if tensor is None else weakref.ref(tensor)
+        self.version = -1 if tensor is None else torch_api.version_of(tensor)
+        self.kept: torch.Tensor | None = None  # only for one that no noted call has made
+
+    def live(self) -> torch.Tensor | None:
+        """The program's own, if it still has these values."""
+        tensor = self.find() if self.find else None
+        if tensor is None or type(tensor) not in _PLAIN_TENSORS or torch_api.is_emptied(tensor):
+            return None
+        return tensor if torch_api.version_of(tensor) == self.version else None
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Entry:
+    """A call, with slots in place of its tensors."""
+
+    function: Callable[..., Any]
+    site: Site | str  # or the text of a stack
+    writes: bool  # to its first input
+    args: Any = ()
+    kwargs: Any = None
+    inputs: list[Slot] = field(default_factory=list)
+    results: Slot | list[Slot | None] | None = None  # a list has one for each item of the result
+    casts: state.Casts = ()
+    random: state.RandomState | None = None
+    has_graph: bool = False  # an input requires a gradient
+
+    @property
+    def made(self) -> list[Slot]:
+        return list(filter(None, self.results if isinstance(self.results, list) else [self.results]))
+
+
+class Excerpt(NamedTuple):
+    """The calls that some results need, and the values that they start from. It keeps those alive."""
+
+    entries: list[Entry]
+    starts: dict[Slot, Any]
+    results: list[Slot]
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether all of the results' graph was made by these calls."""
+        return all(start.is_leaf for start in self.starts.values() if isinstance(start, torch.Tensor))
+
+
+def excerpt_of(entries: Sequence[Entry], results: list[Slot], given: Callable[[Slot], Any]) -> Excerpt | None:
+    """`given` has the value of a slot that cannot be computed, or None."""
+    find, made, runnable = cache(given), set[Slot](), []
+    for entry in entries:
+        is_own = not entry.writes or (entry.inputs and entry.inputs[0] in made)
+        if is_own and all(slot in made or find(slot) is not None for slot in entry.inputs):
+            made.update(entry.made)
+            runnable.append(entry)
+    if not made.issuperset(results):
+        return None
+    needed, chosen = set(results), []
+    for entry in reversed(runnable):
+        if entry.writes or not needed.isdisjoint(entry.made):  # a write may be to a view
+            needed.update(entry.inputs)
+            chosen.append(entry)
+    return Excerpt(chosen[::-1], {slot: find(slot) for slot in needed - made}, results)
+
+
+def is_small(tensor: torch.Tensor) -> bool:
+    """Also the whole of which it may be a view."""
+    return 0 < len(torch_api.storage_of(tensor) or ()) <= SMALL
+
+
+@cache
+def _draws(name: str) -> bool:
+    return re.search(_DRAWS, name) is not None
+
+
+class _Opaque(Exception):
+    """An argument that cannot be noted, such as an array or a function. The call's results then count as data."""
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._slots: dict[int, Slot] = {}
+        self._room = _MOST_KEPT
+
+    def clear(self) -> None:
+        self.entries, self._slots, self._room = [], {}, _MOST_KEPT
+
+    def begin(
+        self, function: Any, name: str, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], written: Any
+    ) -> Entry | None:
+        """Before a call. `written` is what it changes in place, if anything."""
+        if name in _BRING_DATA or "empty" in name or isinstance(written, tuple | list):
+            return None
+        entry = Entry(function, site, written is not None, casts=state.casts())
+        try:
+            if written is not None:
+                self._noted(written, entry)
+            entry.args = [self._noted(value, entry) for value in args]
+            entry.kwargs = {key: self._noted(value, entry) for key, value in kwargs.items()}
+        except _Opaque:
+            return None
+        if _draws(name) and not values.is_capturing():
+            given = (value for value in (*args, *kwargs.values()) if type(value) is torch.Generator)
+            entry.random = state.random_state(given)
+        return entry
+
+    def end(self, entry: Entry | None, result: Any, written: Any) -> None:
+        if entry is None:
+            for tensor in torch_api.as_tuple(written):
+                self._slots.pop(id(tensor), None)
+            return
+        if written is not None:
+            entry.results = self._bind(written)
+        elif isinstance(result, torch.Tensor):
+            known = self._slots.get(id(result))
+            if known is not None and known in entry.inputs and known.find and known.find() is result:
+                return  # it was handed on as it is
+            entry.results = self._bind(result)
+        elif isinstance(result, tuple | list) and any(isinstance(item, torch.Tensor) for item in result[:2]):
+            entry.results = [self._bind(item) if isinstance(item, torch.Tensor) else None for item in result]
+        else:
+            return
+        self.entries.append(entry)
+
+    def _bind(self, tensor: torch.Tensor) -> Slot:
+        slot = self._slots[id(tensor)] = Slot(tensor)
+        return slot
+
+    def _noted(self, value: Any, entry: Entry) -> Any:
+        cls = type(value)
+        if cls in _PLAIN:
+            return value
+        if cls in _PLAIN_TENSORS:
+            slot = self._slots.get(id(value))
+            if slot is None or slot.find is None or slot.find() is not value:
+                slot = self._meet(value)
+            entry.inputs.append(slot)
+            entry.has_graph |= value.requires_grad
+            return slot
+        if cls in (list, tuple) and (len(value) <= _MOST_ITEMS or isinstance(value[0], torch.Tensor)):
+            return cls([self._noted(item, entry) for item in value])
+        raise _Opaque
+
+    def _meet(self, tensor: torch.Tensor) -> Slot:
+        slot = self._bind(tensor)
+        if self._room > 0 and type(tensor) is torch.Tensor and not tensor.requires_grad and is_small(tensor):
+            slot.kept, self._room = tensor, self._room - tensor.untyped_storage().nbytes()
+        return slot
+
+    def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
+        """The calls that have made a tensor, or why they cannot be run again."""
+        slot = self._slots.get(id(tensor))
+        if slot is None or slot.live() is not tensor or not any(slot in entry.made for entry in reversed(self.entries)):
+            return "untraced"
+        return excerpt_of(self.entries, [slot], Slot.live) or "unkept"
