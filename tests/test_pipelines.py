@@ -58,7 +58,7 @@ def test_a_native_reader_never_gets_the_old_file_silently(staged, system):
     assert project.python("train.py", "1").status == 0
     done = gradwhy_on(system, project, "fix", "train.py", "0")
     if system == "this":
-        assert (done.status, "error[nan-loss]" in done.err) == (1, True), done.err
+        assert "error[nan-loss]: `log` got 0" in done.err, done.err
     else:
         assert "incomplete check" in done.err and "native code that read data.arrow may have got the real" in done.err
 

@@ -301,7 +301,10 @@ class Session:
                 self._collector.link(cause)
         return [cause.finding for cause in causes if self._collector.wants(cause, self.source)]
 
-    def _recording_failed(self, error: Exception) -> None:
+    def _recording_failed(self, error: Exception, hardware: str | None = None) -> None:
+        if hardware is not None:
+            self._failures.append(f"{hardware}; nothing after that was seen")
+            return
         text = f"recording stopped after {our_bug(error)}"
         self._failures.append(f"{text}; nothing after that was seen")
         self._warn(f"{text}; the program goes on unwatched")

@@ -64,6 +64,13 @@ def is_a_devices(error: BaseException) -> bool:
     return is_named or (type(error) is RuntimeError and re.search(words, str(error)) is not None)
 
 
+def of_the_hardware(error: BaseException) -> str | None:
+    """What has happened, if an error in a read of ours is no bug of ours."""
+    if is_a_devices(error):
+        return "the device reported an error of the program's"
+    return "no memory was left for a read" if crash_kind(error) == "out-of-memory" else None
+
+
 def is_about_a_stale_view(error: BaseException) -> bool:
     """Whether a result of `unbind`, `split` or `chunk` was used after a write to the whole."""
     return "view of its base has been modified inplace" in str(error)

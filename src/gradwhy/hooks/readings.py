@@ -23,7 +23,7 @@ def is_finite(tensor: torch.Tensor) -> bool:
     """False only if a value was seen not to be. A sum is seven times as quick as `isfinite`, and as a rule enough."""
     try:
         if not tensor.requires_grad and not (overrides_functions(tensor) or count_dispatch_modes() or is_profiled()):
-            if type(tensor) is torch.Tensor and tensor.is_cpu and isfinite(item(_sum(tensor))):
+            if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.dim() and isfinite(item(_sum(tensor))):
                 return True
         with values.unseen():
             dense = values.dense(local_part(tensor))

@@ -223,7 +223,7 @@ def result_shape_of(node: AutogradNode) -> tuple[int, ...] | None:
 def result_dtype_of(node: AutogradNode) -> torch.dtype | None:
     try:
         return node._input_metadata[0].dtype  # type: ignore[no-any-return]
-    except (AttributeError, IndexError):  # an older torch
+    except (AttributeError, IndexError, RuntimeError):  # an older torch
         return None
 
 

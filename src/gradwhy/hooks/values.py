@@ -76,6 +76,8 @@ def dense(tensor: torch.Tensor) -> torch.Tensor | None:
         return torch.zeros(1)
     if not is_readable(tensor):
         return None
+    if not tensor.dim():  # torch reduces a saved Python number to garbage, but not a view of it
+        tensor = tensor.view(1)
     if tensor.is_complex():  # no read depends on the sign of the imaginary part
         return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
     return tensor

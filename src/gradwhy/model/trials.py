@@ -61,7 +61,9 @@ class Loss:
     reaches_back: bool  # into a graph older than the last update, or than the last pass of the same call
     accumulates: bool = True
     weights: Mapping[int, float] | None = None  # the norm of each, before it ran
-    draws: int | None = None  # stands for the state of the random generator; None where the graph has noise of its own
+    draws: int | None = None  # stands for the state of the generators; None where the graph has noise of its own
+    precisions: frozenset[str] = frozenset()  # the types that it computes in
+    on_accelerator: bool = False
     # Only where the step was inspected:
     terms: tuple[TrialTerm, ...] = ()
     norms: Mapping[int, float] | None = None  # of the gradients, if it ran to its end

@@ -177,12 +177,14 @@ class Passes:
 
     def _failed(self, running: RunningPass, watched: Watched | None, error: BaseException, frame: FrameType) -> None:
         running.row.finish()
+        if watched is not None and watched.wires is not None:
+            watched.wires.remove()
         self.inspection.abandon(running)
+        if isinstance(error, Exception) and error_words.is_a_devices(error):  # no value can be read any more
+            return self.guard.fail(error)
         explained, self._explained = self._explained == id(error), 0
         if isinstance(error, Exception) and not explained and not self._blame_a_value(running, watched, error):
             self._report(running, error, frame)
-        if watched is not None and watched.wires is not None:
-            watched.wires.remove()
         self.windows.apply()
 
     def _failed_inside(self, nested: RunningPass, error: BaseException, frame: FrameType) -> None:

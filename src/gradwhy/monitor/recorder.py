@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from gradwhy.hooks import compiling
+from gradwhy.hooks import compiling, error_words
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import step_aside
 from gradwhy.hooks.patches import Patches
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 class Listener(NamedTuple):
     observe: Callable[[Event], None]
     crashed: Crashed
-    recording_failed: Callable[[Exception], None]
+    recording_failed: Callable[[Exception, str | None], None]  # with the reason, if that is no bug of ours
     maps: MapListener | None = None
     trial: Measures | None = None
 
@@ -159,7 +159,7 @@ class Recorder:
 
     def _fail(self, error: Exception) -> None:
         self.stop()
-        self._listener.recording_failed(error)
+        self._listener.recording_failed(error, error_words.of_the_hardware(error))
 
     def crash_of(self, error: BaseException) -> Crash | None:
         """The facts that an error's traceback gives; None if it is not autograd's, nor the doing of a NaN."""

@@ -66,7 +66,7 @@ class Stalls:
 
     def _loads(self, optimizer: torch.optim.Optimizer, name: str, frame: FrameType) -> None:
         tracked = self._records.leaves.optimizer(optimizer)
-        if any(_number(group.get("lr")) for group in optimizer.param_groups):
+        if any(values.rate_of(group.get("lr")) for group in optimizer.param_groups):
             self._pace_of(tracked.fact).loaded_at, tracked.due = self._records.sites.at(frame), 0
 
     def _scheduled(self, scheduler: Any, name: str, frame: FrameType) -> None:
@@ -88,7 +88,7 @@ class Stalls:
             return
         fact, pace = tracked.fact, self._pace_of(tracked.fact)
         was_settled, tracked.due = tracked.due > _SETTLED, fact.updates + (1 if fact.updates < _SETTLED else _EVERY)
-        rates = [_number(group.get("lr")) for group in optimizer.param_groups]
+        rates = [values.rate_of(group.get("lr")) for group in optimizer.param_groups]
         known = [rate for rate in rates if rate is not None]
         if not known or len(known) < len(rates):
             return
@@ -126,7 +126,7 @@ class Stalls:
         if not checksums or fact.last_update is None:
             return None
         fed = sum(torch_api.read_grad(t) is not None for group in optimizer.param_groups for t in group["params"])
-        first_rate = max(_number(group.get("initial_lr")) or 0.0 for group in optimizer.param_groups)
+        first_rate = max(values.rate_of(group.get("initial_lr")) or 0.0 for group in optimizer.param_groups)
         stall = Stall(
             fact, reason, fact.last_update, 0, spacings, fed, max(rates), pace.peak, first_rate, None, pace.loaded_at
         )
@@ -160,8 +160,3 @@ def _scheduler_of(pace: Pace) -> Scheduler | None:
         return None
     steps = [vars(scheduler).get("last_epoch") for _, ref in pace.schedulers if (scheduler := ref()) is not None]
     return Scheduler(pace.schedulers[0][0], max((step for step in steps if isinstance(step, int)), default=None))
-
-
-def _number(rate: Any) -> float | None:
-    """A rate on an accelerator is not read, which would wait for it."""
-    return None if isinstance(rate, torch.Tensor) and not rate.is_cpu else values.rate_of(rate)

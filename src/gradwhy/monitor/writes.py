@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter, defaultdict
 from types import FrameType
 
 import torch
@@ -22,6 +23,12 @@ from gradwhy.trace.recording import Need
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
 # mentions are intercepted.
 _OPTIMIZERS_OWN = tuple(f"{name}_" for name in sorted(having(Trait.IN_OPTIMIZERS)))
+_METHODS = (
+    *(name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")),
+    "__setitem__",
+    *IN_PLACE_OPERATORS,
+)
+_MANY = 4  # routine writes a pass, as of `out += identity` in each block, whose method then rests between windows
 _NUDGES = os.path.join("autograd", "gradcheck.py")  # it moves each value for a finite difference, and puts it back
 
 
@@ -29,30 +36,35 @@ class Writes:
     def __init__(self, records: Records, guard: Guard, by_hand: UpdatesByHand, source: Workspace) -> None:
         self._records, self._guard, self._by_hand, self._source = records, guard, by_hand, source
         self._logs = Need.WRITES in records.needs
-        self._patches = Patches()
+        self._patches: dict[str, Patches] = defaultdict(Patches)  # by method
         self._in_window: bool | None = None
         self._last_broadcast = -1, 0
+        self._opened = 0  # passes before this window
+        self._routine: Counter[str] = Counter()  # in it: writes that the graph shows, or that a library makes
+        self._needed: set[str] = set()  # the methods that have made any other
 
     def install(self, patches: Patches) -> None:
-        methods = [name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")]
-        for name in (*methods, "__setitem__", *IN_PLACE_OPERATORS):
-            if name not in _OPTIMIZERS_OWN:
-                intercept(patches, self._guard, torch.Tensor, name, self.note)
         intercept(patches, self._guard, torch.Tensor, "data", None, self._data_replaced)
         if self._logs:
             wrapper = torch.nn.parallel.DistributedDataParallel
             intercept(patches, self._guard, wrapper, torch_api.SYNC_BUFFERS, self._broadcasts)
 
     def attend(self, in_window: bool) -> None:
-        if in_window is not self._in_window:
-            self.stop()
-            self._in_window = in_window
-            for name in _OPTIMIZERS_OWN:
-                if in_window or any(f".{name}(" in file.text for file in self._source.files):
-                    intercept(self._patches, self._guard, torch.Tensor, name, self.note)
+        if in_window is self._in_window:
+            return
+        passes, self._opened = self._records.ledger.passes - self._opened, self._records.ledger.passes
+        idle = {name for name, count in self._routine.items() if count >= _MANY * passes} - self._needed
+        idle |= {name for name in _OPTIMIZERS_OWN if not any(f".{name}(" in file.text for file in self._source.files)}
+        self._in_window, self._routine = in_window, Counter()
+        for name in _METHODS:
+            if name in idle and not in_window:
+                self._patches[name].undo()
+            elif not self._patches[name]:
+                intercept(self._patches[name], self._guard, torch.Tensor, name, self.note)
 
     def stop(self) -> None:
-        self._patches.undo()
+        for patches in self._patches.values():
+            patches.undo()
         self._in_window = None
 
     def note(self, tensor: torch.Tensor, operation: str, frame: FrameType) -> None:
@@ -64,6 +76,10 @@ class Writes:
         if not (tracked or self._logs):
             return
         site = records.site_of(frame)
+        if not tracked and (site.library is not None or (tensor.requires_grad and torch.is_grad_enabled())):
+            self._routine[operation] += 1
+        elif records.ledger.passes:  # what came before sets the first values
+            self._needed.add(operation)
         if self._logs:
             version, sequence = torch_api.version_of(tensor), clock.now()
             records.writes.append(Write(site, operation, address, tensor.shape, version, records.ledger.tick, sequence))

@@ -15,12 +15,13 @@ from gradwhy.model.trials import Loss, Trial
 from gradwhy.model.words import plural
 from gradwhy.repair.edit_kinds import EditKind
 from gradwhy.repair.lines import Lines
+from gradwhy.repair.noise import noise_between
 from gradwhy.repair.pairing import Pairing
 from gradwhy.repair.stops import stopped_by
 from gradwhy.repair.terms_kept import Breach, TermCheck
 from gradwhy.repair.trial import MORE_UPDATES
 from gradwhy.repair.updates_kept import UpdateCheck
-from gradwhy.repair.values_kept import Sameness, repeats, sameness
+from gradwhy.repair.values_kept import Sameness, sameness
 from gradwhy.trace.places import Stack
 
 _GROWING = 10  # passes
@@ -89,10 +90,7 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)
-    same = sameness(pairing, case.allowed_changes, not kind.only_steers_gradients)
-    judgement = judge_gradients(pairing, case.allowed_changes, on_purpose, same.changes_the_fault)
-    if judgement.verdict == "verified" and same.difference:
-        judgement = _with_a_difference(judgement, same, case, kind, on_purpose)
+    judgement = _judge_values(case, pairing, kind, on_purpose)
     if judgement.verdict != "verified":
         return judgement
     if shortfall:
@@ -102,7 +100,6 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
         return Judgement(
             "inconclusive", f"{reason}; with a --steps beyond the program's end, it runs whole", gets_past=True
         )
-    judgement.evidence[:0] = [_same_losses(same, before)] * bool(same.losses and not same.difference)
     return judgement
 
 
@@ -136,15 +133,28 @@ def judge_gradients(
     )
 
 
-def _with_a_difference(judgement: Judgement, same: Sameness, case: Case, kind: EditKind, on_purpose: bool) -> Judgement:
-    if on_purpose:
-        judgement.costs.append(same.difference)
-    elif repeats(case.before, case.run_again(), same.at):
+def _judge_values(case: Case, pairing: Pairing, kind: EditKind, on_purpose: bool) -> Judgement:
+    """What looks like a difference is judged again, by the noise of a second unchanged run."""
+    allowed, moves_code, is_exact = case.allowed_changes, not kind.only_steers_gradients, True
+    same = first = sameness(pairing, allowed, moves_code)
+    judgement = judge_gradients(pairing, allowed, on_purpose, same.changes_the_fault)
+    if judgement.verdict == "verified" and (same.has_drifted or (same.difference and not on_purpose)):
+        noise = noise_between(case.before, case.run_again())
+        same, is_exact = sameness(pairing, allowed, moves_code, noise), not (noise and any(noise[-1]))
+        judgement = judge_gradients(pairing, allowed, on_purpose, same.changes_the_fault)
+    if judgement.verdict != "verified":
+        return judgement
+    if same.difference and not on_purpose:
         return Judgement("rejected", same.difference)
-    elif kind.only_steers_gradients:
+    if same.difference:
+        judgement.costs.append(same.difference)
+    elif first.difference and same.is_noisy and same.at <= first.at:
+        if moves_code:
+            return Judgement("inconclusive", "two runs of the unchanged program give different losses", gets_past=True)
         judgement.evidence.append("the losses could not be compared, as two runs differ; the edit computes no value")
-    else:
-        return Judgement("inconclusive", "two runs of the unchanged program give different losses", gets_past=True)
+    elif same.losses:
+        within = ", within the noise of two unchanged runs" * (not is_exact)
+        judgement.evidence.insert(0, _same_losses(same, case.before) + within)
     return judgement
 
 

@@ -15,6 +15,7 @@ from gradwhy.model.words import plural
 from gradwhy.repair import judge, patches, ranking
 from gradwhy.repair.judge import Case, Judgement
 from gradwhy.repair.lines import Lines, rebased
+from gradwhy.repair.noise import noise_between
 from gradwhy.repair.pairing import Pairing
 from gradwhy.repair.ranking import Solution, Stage
 from gradwhy.repair.runner import Runner
@@ -180,6 +181,13 @@ class Search:
         self._audience.trying("the same program again, to compare with")
         return self._runner.run(state.edited, Goal(state.trial.progress + state.trial.crashed, _late_step(state.trial)))
 
+    def _learns_otherwise(self, reference: Solution, trial: Trial) -> bool:
+        compare = partial(sameness, Pairing(reference.trial, trial), AllowedChanges(keeps_learning=True), False)
+        if not compare().difference or not any(loss.on_accelerator for loss in trial.losses):
+            return bool(compare().difference)
+        same = compare(noise_between(reference.trial, self._run_again(reference)))
+        return bool(same.difference) or (same.is_noisy and same.at <= compare().at)
+
     def _note_bug(self, text: str) -> None:
         if text not in self.outcome.problems:
             self.outcome.problems.append(text)
@@ -199,7 +207,7 @@ class Search:
         trial = self._trials[key][1]
         judgement = judge.judge(case, trial, repair.on_request)
         if judgement.verdict == "verified" and reference is not None:
-            if sameness(Pairing(reference.trial, trial), AllowedChanges(keeps_learning=True), False).difference:
+            if self._learns_otherwise(reference, trial):
                 judgement = Judgement("rejected", "later steps depend on that write, so the losses change")
         self._tell(texts, repair, judgement)
         if judgement.verdict != "verified":

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gradwhy.hooks import torch_api, values
+from gradwhy.hooks import state, torch_api, transfers, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.model.trials import Loss
 from gradwhy.monitor.trial.fates import TrialFates
@@ -82,6 +82,8 @@ class Measures:
                 now.accumulates,
                 self._weigh(living),
                 _draws(graph.nodes) if records.schedule.open else None,
+                _precisions(running, living.values()),
+                any(map(transfers.runs_apart, living.values())),
             )
         self._fates.end_pass()
         self.losses.append(loss)
@@ -143,7 +145,13 @@ def _draws(nodes: Iterable[Node]) -> int | None:
     libraries = {node.site.library for node in nodes if node.site}
     if any(library and library.function.startswith(_NOISY) for library in libraries):
         return None
-    return hash(values.checksum(torch.get_rng_state()))
+    return hash(tuple(values.checksum(numbers) for _, numbers in state.random_state()))
+
+
+def _precisions(running: RunningPass, weights: Iterable[torch.Tensor]) -> frozenset[str]:
+    types = {tensor.dtype for tensor in (*running.roots, *weights) if isinstance(tensor, torch.Tensor)}
+    of_results = filter(None, map(torch_api.result_dtype_of, running.walk.facts if running.walk else ()))
+    return frozenset(str(one).removeprefix("torch.") for one in types.union(of_results) if one.is_floating_point)
 
 
 def preload() -> None:
