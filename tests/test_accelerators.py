@@ -1,8 +1,7 @@
-"""What an accelerator changes, imitated on the CPU: late answers, reused addresses, captures and replays."""
+"""What an accelerator changes, imitated on the CPU: late answers, errors, reused addresses and CUDA graphs."""
 
 import pytest
 from support import internals
-from support.speed import sampled
 
 FLAT = """
 import collections
@@ -20,30 +19,85 @@ with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as
             optimizer.step()  # to blame
 print(collections.Counter(event.name for event in profile.events())["aten::item"])
 """
-# It lists every read of a gradient's values that a device would have to be waited for.
-LATE = (
-    internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)
-    + """
-import sys
-def note(frame, event, called):
-    is_ours = frame.f_code.co_filename.endswith(("gradients.py", "zeros.py"))
-    if event == "c_call" and is_ours and called.__qualname__ in ("Tensor.any", "Tensor.item"):
-        waits.append(called)
-sys.setprofile(note)
-"""
-)
 
 
-@pytest.mark.parametrize(
-    ("device", "passes"),
-    sampled([("waits = []", 1), ("waits = []", 3), (LATE, 1), (LATE, 3)], 3),
-    ids={"waits = []": "at once", LATE: "late"}.get,
-)
+@pytest.mark.parametrize("passes", [1, 3])
 @pytest.mark.parametrize("clear", ["flat.zero_()", "torch._foreach_zero_([flat])", "pass"])
-def test_gradients_in_a_flat_buffer_are_judged_without_a_wait(project, clear, device, passes):
-    done = project.write(device + FLAT.format(clear=clear, passes=passes) + "print(waits)").report()
+def test_gradients_in_a_flat_buffer_are_judged_unseen_by_a_profiler(project, clear, passes):
+    done = project.write(FLAT.format(clear=clear, passes=passes)).report()
     assert done.places == [("stale-gradient", project.line())] * (clear == "pass"), done.err
-    assert done.out == "0\n[]\n"
+    assert done.out == "0\n"
+
+
+# The guard of `set_sync_debug_mode`, and a device that fails in one step and at every read from then on.
+DEVICE = """
+import sys
+from torch import cuda
+mode, step = [0], 0
+cuda.is_initialized, cuda.is_current_stream_capturing, cuda.default_generators = lambda: True, lambda: False, ()
+cuda.get_sync_debug_mode, cuda.set_sync_debug_mode = lambda: mode[0], lambda value: mode.__setitem__(0, value)
+ASSERT = getattr(torch, "AcceleratorError", RuntimeError)("CUDA error: device-side assert triggered")
+def note(frame, event, called):
+    if event == "c_call" and called.__name__ in ("item", "tolist", "cpu") and "/gradwhy/" in frame.f_code.co_filename:
+        if mode[0] and frame.f_code.co_name not in ("is_finite", "starts_off_zero"):  # these ask for the CPU first
+            raise RuntimeError("called a synchronizing CUDA operation")
+        if step >= {fails}:
+            raise {error}
+net = nn.Linear(4, 3)
+optimizer = torch.optim.Adam(net.parameters(), torch.tensor(0.01))
+mode[0] = {mode}
+for step in range(1, 200):
+    sys.setprofile(note)
+    optimizer.zero_grad()
+    (net(torch.randn(8, 4)) * float(step != {bad})).pow(2).mean().sqrt().backward()  # to blame
+    if step >= {fails} and {error} is ASSERT:
+        raise ASSERT
+    optimizer.step()
+print(mode)
+"""
+
+
+def on_a_device(project, **parts):
+    parts = {"fails": 999, "error": "ASSERT", "mode": 0, "bad": 0} | parts
+    return project.write(internals.READ_AS_ON_AN_ACCELERATOR.format(wait=0) + DEVICE.format(**parts)).report()
+
+
+def test_a_program_that_forbids_waits_is_checked_and_keeps_its_setting(project):
+    done = on_a_device(project, mode=2, bad=150)
+    assert (done.places, done.out) == ([("nan-gradient", project.line())], "[2]\n"), done.err
+    assert "recording stopped" not in done.err
+
+
+@pytest.mark.parametrize("step", [2, 137], ids=["in a window", "between windows"])
+def test_the_error_of_a_device_is_the_programs(project, step):
+    done = on_a_device(project, fails=step)
+    assert (done.status, done.findings) == (1, []) and "device-side assert triggered" in done.err
+    assert "bug in gradwhy" not in done.err and "no faults found" not in done.err and "/gradwhy/" not in done.err
+
+
+def test_a_read_that_finds_no_memory_ends_only_the_recording(project):
+    done = on_a_device(project, fails=137, error="torch.cuda.OutOfMemoryError('CUDA out of memory.')")
+    assert (done.status, done.out) == (0, "[0]\n") and "no memory was left for a read" in done.err, done.err
+    assert "bug in gradwhy" not in done.err and "no faults found" not in done.err
+
+
+def test_a_long_wait_gives_way_to_a_late_read_and_a_short_one_does_not(project):
+    loop = """
+net = nn.Linear(4, 3)
+optimizer = torch.optim.SGD(net.parameters(), 0.01)
+for step in range(330):
+    if step == 290:
+        late.clear(), waits.clear()
+    optimizer.zero_grad()
+    net(torch.randn(8, 4)).pow(2).mean().backward()
+    optimizer.step()
+print(len(late), len(waits) // 2)
+"""
+    (slow, quick) = (
+        project.write(internals.READ_AS_ON_AN_ACCELERATOR.format(wait=wait) + loop).report() for wait in (1, 0)
+    )
+    assert (slow.out in ("39 1\n", "40 0\n"), quick.out) == (True, "0 40\n"), slow.out + slow.err
+    assert "no faults found in 330 steps" in slow.err and slow.err == quick.err
 
 
 def test_an_address_that_is_used_again_does_not_inherit_an_old_cut(project):
@@ -70,6 +124,7 @@ import contextlib, sys
 from torch import cuda
 capturing, reads = [], []
 cuda.is_initialized = cuda.is_current_stream_capturing = lambda: bool(capturing)
+cuda.get_sync_debug_mode = lambda: 0
 def note(frame, event, called):
     if event == "c_call" and called.__name__ in ("item", "tolist", "crc32", "tobytes", "count_nonzero"):
         reads.extend([frame.f_code.co_name] * ("/gradwhy/" in frame.f_code.co_filename))

@@ -37,6 +37,17 @@ def test_fix_is_timed_only_where_it_repairs(project, name, is_timed):
     assert done.out == f"{is_timed}\n", done.err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("load", ["resnet", "llama", "policy"])
+def test_an_ordinary_step_has_no_hook_and_its_counts_do_not_grow_with_the_model(project, load):
+    pytest.importorskip("transformers")
+    counts = f"bench.numbers(bench.start(*bench.WATCHED, bench.HERE / 'counts.py', 'calls', {load!r}, depth))[4:]"
+    done = bench(project, f"[print(*{counts}) for depth in (2, 5)]")
+    small, large = done.out.splitlines()
+    calls, _, hooks, _ = map(float, small.split())
+    assert small == large and 1 <= calls <= 4 and hooks == 0, done.out + done.err
+
+
 def test_a_loop_is_built_on_the_device_that_is_asked_for(project):
     source = """
         import os, sys

@@ -115,22 +115,99 @@ def test_an_overflow_of_float16_is_called_one(project):
     assert "overflowed float16" in done.err and "65,504" in done.err
 
 
-REGIONS = {
-    "compiled": "region = torch.compile(norm, backend='aot_eager')",
-    "checkpointed": "from torch.utils.checkpoint import checkpoint\n"
-    "region = lambda y: checkpoint(norm, y, use_reentrant=True)",
-}
+COMPILED = """
+def part(y):
+    y = y.pow(2).sum(-1)
+    return {operation}  # to blame
+region = torch.compile(part, backend="aot_eager")
+"""
+IN_A_REGION = "y = net(x) * w\n    z = region(y)\n    loss = z.mean()"
 
 
-@pytest.mark.parametrize("kind", REGIONS)
-def test_a_region_that_is_one_node_is_named_by_its_call(project, kind):
-    setup = "def norm(y):\n    return y.pow(2).sum(-1).sqrt()\n" + REGIONS[kind]
-    done = stage(project, setup=setup, forward="y = net(x) * w\n    z = region(y)\n    loss = z.mean()").report()
-    ((rule, line),) = done.places
-    assert rule == "nan-gradient" and line in map(project.line, ("def norm", "region = ")), done.err
-    assert f"the backward pass of a {kind} region made" in done.err and "in step 300" in done.err
-    lies = f"between line {line} and line {line + 1}" if kind == "compiled" else "in what this line calls"
-    assert lies in done.findings[0]["notes"][0]
+@pytest.mark.parametrize("bad", [1, 300])
+@pytest.mark.parametrize(("operation", "rule"), [("sqrt", "nan-gradient"), ("log", "nan-loss")])
+def test_a_replay_names_the_line_in_a_compiled_region(project, operation, rule, bad):
+    done = stage(project, bad, setup=COMPILED.format(operation=f"y.{operation}()"), forward=IN_A_REGION).report()
+    assert only(done, project, rule)["index"] == [3] and f"`{operation}` got 0 in step {bad}" in done.err
+    assert done.out == project.python("train.py").out
+
+
+def test_a_compiled_region_whose_input_is_gone_is_named_by_its_function(project):
+    forward = "loss = region((net(x) * w).repeat(1, 4096)).mean()"
+    done = stage(project, setup=COMPILED.format(operation="y.sqrt()"), forward=forward).report()
+    assert done.places == [("nan-gradient", project.line("def part"))], done.err
+    assert "in step 300, probably in a compiled region" in done.err
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [(1, "the backward pass of a checkpointed region made NaN"), (300, "probably in a checkpointed region")],
+)
+def test_a_checkpoint_is_named_by_its_call_and_is_a_mere_suspect_where_no_hook_saw_it(project, bad, words):
+    setup = "from torch.utils.checkpoint import checkpoint\n"
+    setup += "region = lambda y: checkpoint(lambda y: y.pow(2).sum(-1).sqrt(), y, use_reentrant=True)  # to blame"
+    done = stage(project, bad, setup=setup, forward=IN_A_REGION).report()
+    assert only(done, project, "nan-gradient")["step"] == bad and words in done.err, done.err
+
+
+def test_of_two_suspects_neither_is_blamed(project):
+    forward = "loss = Squash.apply(net(x) * w).mean() + Squash.apply(net(x)).mean()"
+    done = stage(project, setup=SQUASH, forward=forward, backward="loss.backward()  # to blame").report()
+    assert only(done, project, "nan-gradient")["origin"] == "unseen"
+    assert "no one operation above them was shown to have an infinite slope" in done.err
+
+
+def test_a_pole_that_a_relu_keeps_from_the_weights_is_not_blamed(project):
+    forward = "y = net(x)\n    " + NORM.replace("net(x)", "y") + "\n    loss = loss + y.relu().sqrt().mean()"
+    assert only(stage(project, forward=forward).report(), project, "nan-gradient")["index"] == [3]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "loss = torch.atan2(net(x), w / w)[:3].mean()",
+        "loss = (net(x).sigmoid() * w).logit()[:3].mean()",
+        "loss = torch.xlogy(x.abs(), net(x).sigmoid() * w)[:3].mean()",
+        "loss = (x / (net(x) * w))[:3].tanh().mean()",
+        "loss = nn.functional.mse_loss(net(x), x * w / w, reduction='none').where(w > 0, 0).mean()",
+    ],
+    ids=["atan2", "logit", "xlogy", "div", "mse_loss"],
+)
+def test_a_slope_is_computed_again_from_what_its_node_saved(project, forward):
+    done = stage(project, forward=forward + "  # to blame").report()
+    evidence = only(done, project, "nan-gradient")
+    assert (evidence["origin"], evidence["step"], evidence["index"][0]) == ("operation", 300, 3)
+    assert "probably" not in done.err
+
+
+LATE_TERM = """loss = net(x).square().mean()
+    if {when}:
+        loss = loss + (net(x) * 0).{operation}().mean()  # to blame"""
+
+
+@pytest.mark.parametrize(("operation", "rule"), [("sqrt", "nan-gradient"), ("log", "nan-loss")])
+def test_a_term_that_is_new_in_the_bad_step_gets_its_line_from_the_next(project, operation, rule):
+    done = stage(project, forward=LATE_TERM.format(when="step >= 300", operation=operation)).report()
+    assert only(done, project, rule)["step"] == 300
+
+
+@pytest.mark.parametrize("steps", [300, 320])
+def test_a_term_that_ran_only_once_is_named_without_a_line(project, steps):
+    done = stage(project, steps=steps, forward=LATE_TERM.format(when="step == 300", operation="sqrt")).report()
+    assert [rule for rule, _ in done.places] == ["nan-gradient"] and "`sqrt` got 0 in step 300" in done.err
+    assert "its line is not known, because no traced step ran the same operations" in done.err
+
+
+ONE_SAMPLE = """a = x[: 8 if w[3] else 1, 0]
+    a = a / (a.std() + 1e-8)  # to blame
+    loss = (net(x)[:, 0] * a).mean()"""
+
+
+def test_the_deviation_of_one_sample_is_not_called_bad_data(project):
+    done = stage(project, bad=3, forward=ONE_SAMPLE).report()
+    assert only(done, project, "nan-loss")["origin"] == "one-value" and "`std` got only one value in step 3" in done.err
+    (finding,) = stage(project, forward=ONE_SAMPLE).report().findings
+    assert "either read that way or computed" in finding["notes"][0] and "were traced" in finding["notes"][1]
 
 
 def test_where_autograd_keeps_nothing_the_report_says_between_which_lines(project):
@@ -139,6 +216,8 @@ def test_where_autograd_keeps_nothing_the_report_says_between_which_lines(projec
     (finding,) = done.findings
     assert (finding["rule"], finding["evidence"]["origin"]) == ("nan-loss", "unseen")
     assert f"between line {project.line('y = net')} and line {project.line('z + z')}" in finding["message"]
+    assert "not all calls of that step were traced" in done.err
+    assert stage(project, bad=2, forward=forward).report().places == [("nan-loss", project.line("z + z"))]
 
 
 def test_weights_that_no_pass_was_seen_to_spoil_still_end_in_a_finding(project):
@@ -219,12 +298,31 @@ def test_a_nan_that_the_program_handles_is_no_fault(project, handled):
     assert (done.status, done.findings) == (0, []), done.err
 
 
-@pytest.mark.parametrize(("rule", "forward"), [("nan-gradient", NORM), ("nan-loss", LOG)], ids=["backward", "forward"])
-def test_sums_that_are_read_late_still_give_the_step_and_the_line(project, rule, forward):
+ALL_MASKED = """labels = torch.where(w[3] > 0, 1, -100).expand(8)
+    each = nn.functional.cross_entropy(net(x), labels, reduction="none")
+    loss = each.sum() / (labels != -100).sum()  # to blame"""
+MASKED_ROW = "y = net(x).masked_fill(w == 0, -float('inf'))\n    loss = y.softmax(-1)[:, 0].mean()  # to blame"
+READ_LATE = {
+    "a pole": ("nan-gradient", "operation", NORM),
+    "a logarithm": ("nan-loss", "operation", LOG),
+    "no weight is spoiled": ("nan-loss", "operation", ALL_MASKED),
+    "one sample": ("nan-loss", "one-value", ONE_SAMPLE),
+    "a masked row": ("nan-loss", "masked-row", MASKED_ROW),
+    "a mean of nothing": ("nan-loss", "empty", ORIGINS["empty"][1]["forward"]),
+    "data": ("nan-loss", "data", "x = data[step]\n    loss = net(x.double().float()).square().mean()  # to blame"),
+}
+
+
+@pytest.mark.parametrize("kind", READ_LATE)
+def test_a_loss_that_is_read_after_its_pass_gives_the_same_origin(project, kind):
+    rule, origin, forward = READ_LATE[kind]
     setup = internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)
-    done = stage(project, setup=setup, forward=forward, after="if step == 290: print(waits)").report()
-    assert only(done, project, rule)["step"] == 300
-    assert done.out.startswith("[]\n"), "an ordinary step waited for the device"
+    setup += "data = torch.randn(400, 8, 4)\ndata[300, 3, 1] = float('nan')"
+    marks = "if step in (299, 300): print(len(late))"
+    done = stage(project, setup=setup, forward=forward, after=marks).report()
+    assert only(done, project, rule) | {"step": 300, "origin": origin} == done.findings[0]["evidence"], done.err
+    before, after = map(int, done.out.split()[:2])
+    assert after == before + 1, "that step waited for its loss"
 
 
 def test_a_cure_is_verified_only_by_a_trial_that_gets_past_the_bad_step(project):

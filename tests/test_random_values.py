@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
+from support import internals
 from support.projects import Project
 
 # `a` is positive and below 1 throughout, except for one 0 in the bad step.
@@ -18,8 +19,9 @@ PLANTS = {
     "{h} / a": "nan-loss",
     "(a - 0.05).sqrt()": "nan-loss",
     "(200 * (1 - 10 * a)).exp()": "nan-loss",
+    "a * batch": "nan-loss",  # which has one NaN in the bad step
 }
-# Several of these are hooked too, and are innocent.
+# Several of these are steep too, and are innocent.
 LAYERS = [
     "layers[{at}]({h})",
     "{h} + layers[{at}]({h}).tanh()",
@@ -32,7 +34,8 @@ LAYERS = [
 ]
 
 
-def build(plant, layers, position, bad, after, optimizer, in_function, reuses_names):
+def build(plant, layers, position, bad, after, optimizer, in_function, reuses_names, is_new, reads_late):
+    """With `is_new`, the planted term runs only from the bad step on."""
     layers = [LAYERS[0], *layers, LAYERS[0]]
     body, h = [], "x"
     for at, layer in enumerate(layers):
@@ -40,19 +43,26 @@ def build(plant, layers, position, bad, after, optimizer, in_function, reuses_na
         body.append(f"{made} = {layer.format(at=at, h=h)}")
         h = made
         if at == position % (len(layers) - 1):
-            body += [f"a = (0.2 + 0.6 * {h}.sigmoid()) * gate", f"{h} = {h} + 0.1 * ({plant.format(h=h)})  # to blame"]
-    lines = [f"layers = nn.ModuleList(nn.Linear(4, 4) for _ in range({len(layers)}))"]
+            term = [f"a = (0.2 + 0.6 * {h}.sigmoid()) * gate", f"{h} = {h} + 0.1 * ({plant.format(h=h)})  # to blame"]
+            body += [f"if step >= {bad}:", *(f"    {line}" for line in term)] if is_new else term
+    lines = [internals.READ_AS_ON_AN_ACCELERATOR.format(wait=1)] * reads_late
+    lines += ["data = torch.randn(200, 5, 4)", f"data[{bad}, 2, 1] = float('nan')"]
+    lines += [f"layers = nn.ModuleList(nn.Linear(4, 4) for _ in range({len(layers)}))"]
     lines += [f"optimizer = torch.optim.{optimizer}(layers.parameters(), lr=1e-3)"]
     lines += ["def forward(x, gate):", *(f"    {line}" for line in body), f"    return {h}"] * in_function
     step = ["x, gate = torch.randn(5, 4), torch.ones(5, 4)", f"gate[2, 1] = float(step != {bad})"]
     step += [f"{h} = forward(x, gate)"] if in_function else body
     step += [f"loss = ({h} - x).square().mean()", "optimizer.zero_grad()", "loss.backward()", "optimizer.step()"]
-    lines += [f"for step in range(1, {max(bad, 1) + after + 1}):", *(f"    {line}" for line in step)]
+    lines += [
+        f"for step in range(1, {max(bad, 1) + max(after, is_new) + 1}):",
+        "    batch = data[step]",
+        *(f"    {line}" for line in step),
+    ]
     return "\n".join([*lines, "print([p.tolist() for p in layers.parameters()], torch.rand(1).item())\n"])
 
 
 @seed(13)
-@settings(max_examples=40, deadline=None, database=None)
+@settings(max_examples=60, deadline=None, database=None)
 @given(
     plant=st.sampled_from(list(PLANTS)),
     layers=st.lists(st.sampled_from(LAYERS), max_size=5),
@@ -62,6 +72,8 @@ def build(plant, layers, position, bad, after, optimizer, in_function, reuses_na
     optimizer=st.sampled_from(["SGD", "Adam"]),
     in_function=st.booleans(),
     reuses_names=st.booleans(),
+    is_new=st.booleans(),
+    reads_late=st.booleans(),
 )
 def test_the_planted_line_and_step_are_found_and_results_are_bit_identical(plant, bad, **shape):
     with tempfile.TemporaryDirectory() as folder:
@@ -70,3 +82,4 @@ def test_the_planted_line_and_step_are_found_and_results_are_bit_identical(plant
         assert (done.status, done.out) == (alone.status, alone.out)
         assert done.places == [(PLANTS[plant], project.line())] * bool(bad), project.read() + done.err
         assert [finding["evidence"]["step"] for finding in done.findings] == [bad] * bool(bad)
+        assert [finding["evidence"]["index"] for finding in done.findings] == [[2, 1]] * bool(bad), done.err

@@ -11,7 +11,7 @@ import pytest
 import torch
 from support import forking
 
-from gradwhy.hooks import compiling, error_words, torch_api
+from gradwhy.hooks import compiling, error_words, readings, torch_api, values
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.saved import SavedTensors, length_of
 
@@ -43,10 +43,12 @@ def test_sequence_numbers_count_the_nodes_of_each_thread():
 
 def test_nodes_show_what_tells_whether_they_can_spoil_a_gradient(patches):
     root, softmax = (4 * leaf()).sqrt(), torch.ones(2, 5, requires_grad=True).softmax(-1)
-    kept = torch_api.saved_result(root.grad_fn)  # an older torch does not show it, and the node is hooked
-    assert kept is None or (kept.tolist(), kept.requires_grad) == ([2.0] * 3, False)
+    saved = SavedTensors(patches)
+    assert saved.held_by([root.grad_fn], ["result"])[0].tolist() == [2.0] * 3 and not saved.are_being_packed()
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor + 1, lambda tensor: tensor - 1):
-        assert torch_api.saved_result(leaf().sqrt().grad_fn) is None
+        assert saved.held_by([leaf().sqrt().grad_fn], ["result"]) == [None] and saved.are_being_packed()
+    assert torch_api.saved_numbers(softmax.grad_fn) == {"dim": -1}
+    assert torch_api.result_dtype_of(leaf().half().grad_fn) in (torch.float16, None)  # an older torch does not tell
     assert torch_api.saved_number(leaf().pow(0.5).grad_fn, "exponent") == 0.5
     assert (
         torch_api.axis_of(softmax.grad_fn),
@@ -275,9 +277,20 @@ def test_the_compiler_can_be_noticed_and_switched_off(project):
     assert done.status == 0, done.err
 
 
+def test_a_python_number_that_a_node_has_saved_is_read_rightly():
+    zero, infinite = ((number * leaf()).grad_fn._saved_other for number in (0.0, float("inf")))
+    with values.unseen():
+        assert values.is_zero(zero) and readings.is_finite(zero) and not readings.is_finite(infinite)
+
+
+def test_a_node_can_be_called_for_its_slopes():
+    assert (4 * leaf()).sqrt().grad_fn(torch.ones(3)).tolist() == [0.25] * 3
+    assert torch.ops.aten.pow.Tensor_Scalar in torch_api.overloads_of("pow") and not torch_api.overloads_of("nothing")
+
+
 def test_the_largest_values_come_in_one_tensor():
     tensors = [torch.tensor([0.0, -1e-30]), torch.zeros(2, 2, dtype=torch.bfloat16), torch.tensor(2j)]
-    assert torch_api.largest_of_each(tensors).tolist() == pytest.approx([1e-30, 0, 2], rel=1e-6, abs=0)
+    assert torch_api.norms_of(tensors, float("inf")).tolist() == pytest.approx([1e-30, 0, 2], rel=1e-6, abs=0)
 
 
 def test_every_test_for_an_override_that_guards_the_fast_path_can_be_replaced():

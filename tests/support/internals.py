@@ -19,7 +19,6 @@ from gradwhy.hooks import transfers
 from gradwhy.monitor.finite import lag
 late, waits = [], []
 class Mark:
-    query = staticmethod(lambda: False)
     def __init__(self, device):
         pass
     def synchronize(self):

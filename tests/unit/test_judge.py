@@ -170,6 +170,48 @@ def test_where_two_runs_differ_only_an_edit_that_computes_nothing_is_verified(ed
     assert not any("the same as before" in fact for fact in judgement.evidence)
 
 
+COMPUTES = TEXT.replace("head(h)", "head(h + 0)")
+
+
+def off_by(share, text=TEXT, faults=(), drift=0.0, **facts):
+    made = trial("finished", 30, *faults, value=lambda step: (1 + share) / step, text=text, drift=drift)
+    return replace(made, losses=[replace(one, **facts) for one in made.losses])
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0, "rejected"), (1e-5, "rejected"), (2e-4, "verified")])
+def test_a_difference_is_judged_by_the_noise_of_two_unchanged_runs(noise, verdict):
+    judgement = judged(RAN, off_by(5e-4, COMPUTES), again=off_by(noise))
+    assert judgement.verdict == verdict, judgement
+    assert verdict == "rejected" or "within the noise of two unchanged runs" in judgement.evidence[0]
+
+
+def test_noise_hides_no_larger_difference_even_from_an_edit_that_computes_nothing():
+    assert judged(RAN, off_by(0.1, EDITED), again=off_by(2e-4)).verdict == "rejected"
+
+
+def test_on_an_accelerator_the_comparison_goes_on_past_weights_that_noise_has_parted():
+    before, again = off_by(0, faults=[SILENT], on_accelerator=True), off_by(0, drift=1e-8)
+    after = off_by(0, COMPUTES, drift=2e-8)
+    assert judged(before, after, again=again).evidence[0].startswith("all 30 losses")
+    after.losses[20].value *= 2
+    assert "changes the loss of step 21" in judged(before, after, again=again).reason
+
+
+@pytest.mark.parametrize(
+    ("precision", "share", "text", "verdict"),
+    [
+        ("float64", 1e-6, COMPUTES, "rejected"),
+        ("float32", 1e-6, COMPUTES, "verified"),
+        ("float32", 4e-3, COMPUTES, "rejected"),
+        ("bfloat16", 4e-3, COMPUTES, "verified"),
+        ("bfloat16", 4e-3, EDITED, "rejected"),
+    ],
+)
+def test_rounding_is_allowed_for_by_the_type_that_the_graph_computes_in(precision, share, text, verdict):
+    before = off_by(0, faults=[SILENT], precisions=frozenset({precision}))
+    assert judged(before, off_by(share, text)).verdict == verdict
+
+
 @pytest.mark.parametrize(("drift", "is_alike"), [(0.0, True), (1e-8, True), (0.01, False)])
 def test_two_repairs_train_alike_if_only_rounding_parts_their_weights(drift, is_alike):
     assert train_alike(trial(), trial(drift=drift)) is is_alike

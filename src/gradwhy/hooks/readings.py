@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from cmath import isfinite
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from math import inf
+from typing import TypeVar
 
 import torch
 
@@ -16,6 +18,7 @@ from gradwhy.trace.nan_origins import Sample
 item = torch._C.TensorBase.item
 _sum, _plain = torch._C.TensorBase.sum, torch._C.TensorBase.detach
 
+Key = TypeVar("Key")
 Test = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -41,6 +44,22 @@ def are_finite(tensors: Sequence[torch.Tensor]) -> bool:
             if isfinite(sum(torch_api.norms_of(list(tensors), 2).tolist())):
                 return True
     return all(map(is_finite, tensors))
+
+
+def zeros_among(tensors: Mapping[Key, torch.Tensor]) -> set[Key]:
+    """Those whose values on this rank were all seen to be zero, by one read for each device."""
+    found: set[Key] = set()
+    by_device: dict[torch.device, dict[Key, torch.Tensor]] = {}
+    with values.unseen():
+        for key, tensor in tensors.items():
+            if values.is_readable(own := local_part(tensor)) and own.numel():
+                by_device.setdefault(own.device, {})[key] = own
+            elif own is tensor and values.is_zero(own):  # as a sparse one may be
+                found.add(key)
+        for group in by_device.values():
+            largest = torch_api.norms_of([*group.values()], inf).tolist()
+            found.update(key for key, value in zip(group, largest, strict=True) if not value)
+    return found
 
 
 def sample_of(tensor: torch.Tensor, test: Test | None = None) -> Sample | None:

@@ -40,9 +40,6 @@ class Transfer:
         self._copy = self._buffer[:count].copy_(tensor.view(-1), non_blocking=True)
         self._mark = mark_on(tensor.device) if runs_apart(tensor) else None
 
-    def has_arrived(self) -> bool:
-        return self._mark is None or bool(self._mark.query())
-
     def numbers(self) -> list[float]:
         """It waits for the work that was queued before them, and for none that came later."""
         if self._mark is not None:

@@ -6,7 +6,7 @@ No read makes a temporary of a tensor's size: it reduces in the tensor's own typ
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -99,18 +99,6 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor.as_strided((tensor.numel(),), (1,)) if torch_api.is_dense(tensor) else None
 
 
-def on_the_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Contiguous copies of small tensors of one dimension, with one wait for each device and type."""
-    groups: dict[tuple[object, ...], list[int]] = {}
-    for at, tensor in enumerate(tensors):
-        groups.setdefault((tensor.device, tensor.dtype), []).append(at)
-    copies: dict[int, torch.Tensor] = {}
-    for places in groups.values():
-        group = [tensors[at] for at in places]
-        copies.update(zip(places, torch.split(torch.cat(group).cpu(), [*map(len, group)]), strict=True))
-    return [copies[at] for at in range(len(tensors))]
-
-
 def starts_off_zero(tensor: torch.Tensor | None) -> bool:
     """Whether a plain tensor on the CPU begins with a value other than zero. It is quick, and needs no `unseen`."""
     if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.requires_grad or tensor.is_nested:
@@ -162,7 +150,7 @@ def checksum(tensor: torch.Tensor) -> tuple[int, ...] | None:
         return None
     bits = values.resolve_neg().view(_BITS[values.element_size()])
     # In their own type the sums wrap around and copy nothing. Equal steps up and down would cancel in a single one.
-    rows = bits.sum(-1, dtype=bits.dtype) if bits.dim() > 1 else bits
+    rows = bits.sum(tuple(range(1, bits.dim())), dtype=bits.dtype) if bits.dim() > 1 else bits
     return hash(tuple(rows.reshape(-1)[:_ROW].tolist())), int(rows.sum(dtype=bits.dtype).item())
 
 

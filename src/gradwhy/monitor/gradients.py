@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from math import inf
 from types import FrameType
 
 import torch
 
-from gradwhy.hooks import torch_api, values
+from gradwhy.hooks import readings, torch_api, values
 from gradwhy.hooks.clock import here
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept, intercept_grad
 from gradwhy.hooks.patches import Patches
-from gradwhy.hooks.sharding import local_part
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.walks import Walk
@@ -80,7 +78,7 @@ class Gradients:
         present = {leaf: gradient for leaf, gradient in gradients.items() if gradient is not None}
         empty = gradients.keys() - present.keys()
         if self.reads_values and present:
-            empty |= _zeros_among(present)
+            empty |= present.keys() if values.is_capturing() else readings.zeros_among(present)
         return Cleared(frozenset(empty), None, certain=False) if empty else None
 
     def _site_of_sweep(self, frame: FrameType) -> Site:
@@ -140,21 +138,6 @@ class Gradients:
         tracked = self._records.leaves.find(tensor)
         if not _is_fsdps(site := self._records.sites.at(frame)):
             self._outlet.emit(Read(tracked.fact if tracked else None, site, by_hook=True))
-
-
-def _zeros_among(gradients: Mapping[Leaf, torch.Tensor]) -> set[Leaf]:
-    """Those that may be zero, by one read for each device."""
-    if values.is_capturing():
-        return set(gradients)
-    by_device: dict[torch.device, dict[Leaf, torch.Tensor]] = {}
-    with values.unseen():
-        for leaf, gradient in gradients.items():
-            if values.is_readable(own := local_part(gradient)) and own.numel():
-                by_device.setdefault(own.device, {})[leaf] = own
-        read = (
-            zip(group, torch_api.norms_of([*group.values()], inf).tolist(), strict=True) for group in by_device.values()
-        )
-        return {leaf for pairs in read for leaf, largest in pairs if not largest}
 
 
 def _is_fsdps(site: Site) -> bool:

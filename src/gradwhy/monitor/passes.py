@@ -126,7 +126,7 @@ class Passes:
                 if running is not None:
                     guard.attempt(self.inspection.end, running, result)
                 elif ledger.step >= schedule.due_step or ledger.passes >= schedule.due_pass:
-                    guard.attempt(windows.reopen)
+                    guard.attempt(windows.reopen, True)
                 if slopes.watched and running is None:
                     guard.attempt(slopes.between_windows, roots)
                 if watched is not None and finite is not None:

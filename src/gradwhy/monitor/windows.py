@@ -46,9 +46,9 @@ class Windows:
         if self._guard.active and schedule.request(reason, ledger.step, ledger.passes):
             self.apply()
 
-    def reopen(self) -> None:
+    def reopen(self, is_due: bool = False) -> None:
         ledger = self._records.ledger
-        self._records.schedule.reopen(ledger.step, ledger.passes)
+        self._records.schedule.reopen(ledger.step, ledger.passes, is_due)
         self.apply()
 
     def review(self, nodes: int) -> None:

@@ -22,7 +22,7 @@ from gradwhy.trace.recording import Need
 
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
 # mentions are intercepted.
-_OPTIMIZERS_OWN = tuple(f"{name}_" for name in sorted(having(Trait.IN_OPTIMIZERS)))
+_OPTIMIZERS_OWN = {f"{name}_": f".{name}_(" for name in having(Trait.IN_OPTIMIZERS)} | {"__iadd__": "+="}
 _METHODS = (
     *(name for name in dir(torch.Tensor) if is_write_name(name) and not name.startswith("_")),
     "__setitem__",
@@ -54,7 +54,8 @@ class Writes:
             return
         passes, self._opened = self._records.ledger.passes - self._opened, self._records.ledger.passes
         idle = {name for name, count in self._routine.items() if count >= _MANY * passes} - self._needed
-        idle |= {name for name in _OPTIMIZERS_OWN if not any(f".{name}(" in file.text for file in self._source.files)}
+        texts = () if in_window else [file.text for file in self._source.files]
+        idle |= {name for name, spelling in _OPTIMIZERS_OWN.items() if not any(spelling in text for text in texts)}
         self._in_window, self._routine = in_window, Counter()
         for name in _METHODS:
             if name in idle and not in_window:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import torch
@@ -52,11 +52,11 @@ class Slopes:
             running.probe.remove()
             running.graph = replace(graph, flow=running.probe.flow)
         self._records.leaves.note_decay()
+        _read({leaf: walk.tensors[leaf] for leaf in graph.leaves if leaf.is_weight and not leaf.has_slope})
         with values.unseen():
             for leaf in graph.leaves:
-                if not leaf.has_slope and leaf.is_weight:
+                if leaf.is_weight and (leaf.is_zero or not leaf.has_slope):
                     tensor = walk.tensors[leaf]
-                    _read(leaf, tensor)
                     leaf.has_slope |= not running.backward.accumulates or torch_api.read_grad(tensor) is None
                     leaf.is_zero = not leaf.has_slope and values.is_zero(tensor)
                 if leaf.decay and self._sloped.get(leaf, True) is not None and running.backward.accumulates:
@@ -97,16 +97,17 @@ class Slopes:
 
     def between_windows(self, roots: Iterable[object]) -> None:
         """After a pass from these roots."""
+        if values.is_capturing():
+            return
         self.watched = [(leaf, ref) for leaf, ref in self.watched if not leaf.has_slope and ref() is not None]
         readable = with_readable_gradients(self._records, (leaf for leaf, _ in self.watched), roots)
-        with values.unseen():
-            for leaf, ref in self.watched:
-                if leaf in readable and (tensor := ref()) is not None:
-                    _read(leaf, tensor)
+        _read({leaf: tensor for leaf, ref in self.watched if leaf in readable and (tensor := ref()) is not None})
 
 
-def _read(leaf: Leaf, tensor: torch.Tensor) -> None:
-    if (gradient := torch_api.read_grad(tensor)) is not None:
-        own = local_part(gradient)  # a report also needs the graph to show where the gradient ends
-        leaf.has_slope = not (values.is_zero(own) and (own is gradient or own.numel()))
-        leaf.zero_passes += not leaf.has_slope
+def _read(weights: Mapping[Leaf, torch.Tensor]) -> None:
+    """A report also needs the graph to show where the gradient ends."""
+    gradients = {leaf: one for leaf, tensor in weights.items() if (one := torch_api.read_grad(tensor)) is not None}
+    zero = readings.zeros_among(gradients)
+    for leaf in gradients:
+        leaf.has_slope = leaf not in zero
+        leaf.zero_passes += leaf in zero

@@ -24,6 +24,8 @@ class Schedule:
         self.due_by = 0  # and the next opens in this step at the latest
         self.stamps_throughout = False
         self._opened = 1, 0
+        self._is_routine = False  # nothing has asked for this window, so it is traced only if its graphs are new
+        self._sizes: set[int] = set()  # of the graphs that were traced
         self._work = _FIRST_WORK
         self.calls = 0  # of the last pass that was traced
         self.seen: set[Hashable] = set()
@@ -53,21 +55,26 @@ class Schedule:
 
     def review(self, step: int, passes: int, nodes: int, calls: int, suspicious: bool) -> None:
         """After an inspected pass."""
+        if self.stamping and len(self._sizes) < _MOST_SHAPES:
+            self._sizes.add(nodes)
+        elif self._is_routine and nodes not in self._sizes:
+            self.reopen(step, passes)
         self.calls = calls or self.calls
         self._work -= nodes + self.calls + _PASS_WORK
         age = max(step - self._opened[0], (passes - self._opened[1]) // PASSES_A_STEP)
         if nodes > _SMALL and age >= _FIRST_STEPS:
             self._work = 0
         self.open = self._work > 0 or age < (_MOST_STEPS if suspicious else _STEPS) or self.is_held
-        is_needed = suspicious or age < _STAMPED_STEPS or self.stamps_throughout
+        is_needed = suspicious or (age < _STAMPED_STEPS and not self._is_routine) or self.stamps_throughout
         self.stamping = self.open and (is_needed or self._work > 0)
         self.tracing = self.stamping and (is_needed or nodes + self.calls <= _SMALL)
         gap = min(3 * max(step, passes // PASSES_A_STEP), _WIDEST_GAP)
         self.due_step, self.due_pass = step + gap, passes + gap * PASSES_A_STEP
         self.due_step = min(self.due_step, self.due_by or self.due_step)
 
-    def reopen(self, step: int, passes: int) -> None:
-        self.open = self.stamping = self.tracing = True
+    def reopen(self, step: int, passes: int, is_due: bool = False) -> None:
+        self._is_routine = is_due and not (self._awaited or self.due_by or self.stamps_throughout)
+        self.open, self.stamping, self.tracing = True, not self._is_routine, not self._is_routine
         self._opened = step, passes
         while self._awaited:
             _, wait = self._patience[reason := self._awaited.pop()]

@@ -132,7 +132,7 @@ def _in_forward(evidence: NonFiniteWeights, name: str, when: str) -> str:
         return f"the derivative of {name}, which the loss uses, was not finite {when}"
     if stem == "Div" and got is not None and not got.value:
         return f"{name} divided by 0 {when}"
-    if stem == "Mul" and evidence.gave is not None and isnan(evidence.gave.value):
+    if stem == "Mul" and evidence.gave is not None and isnan(evidence.gave.value) and not (got and isnan(got.value)):
         return f"{name} multiplied an infinity by 0 {when}, which is NaN"
     return f"{name} got {number(got.value)} {when}, and gave {gave}" if got else f"{name} gave {gave} {when}"
 

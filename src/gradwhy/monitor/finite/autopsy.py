@@ -227,7 +227,9 @@ class Autopsy:
     def _unkept_data(self, stretch: Stretch, gave: Sample | None) -> tuple[NanOrigin, Node] | None:
         """A sum keeps neither operand. Data counts if it has as many bad values as the first result that is kept."""
         takers = [node for node in stretch.nodes if None in node.inputs and node not in self._constants]
-        if takers and gave is not None and gave.total > 1 and (like := self._like(gave)):
+        if not takers or gave is None or gave.total == 1 or any(map(self._may_spoil, stretch.nodes)):
+            return None
+        if like := self._like(gave):
             taker = max(takers, key=lambda node: node.sequence)
             own = next(sample_of(tensor) for named, tensor in self._data if named is like[0])
             return NanOrigin(

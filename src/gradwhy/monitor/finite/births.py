@@ -130,8 +130,10 @@ class _Births:
             found = replace(found, origin="one-value")
         else:
             found = replace(found, got=recomputing.operand_at(kind, tensors, gave, tensor.shape))
-        is_constant = any(type(value) is float and not isfinite(value) for value in kept.values())
-        return Birth(is_constant and gave.value == -inf, self._operations, found)
+        constant = next((value for value in kept.values() if type(value) is float and not isfinite(value)), None)
+        if constant is not None and isnan(constant):
+            found = replace(found, got=gave._replace(value=constant))
+        return Birth(constant is not None and gave.value == -inf, self._operations, found)
 
 
 def _averages_nothing(stem: str, tensors: Arguments, result: Any) -> bool:
