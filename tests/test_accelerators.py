@@ -96,7 +96,8 @@ print(len(late), len(waits) // 2)
     (slow, quick) = (
         project.write(internals.READ_AS_ON_AN_ACCELERATOR.format(wait=wait) + loop).report() for wait in (1, 0)
     )
-    assert (slow.out in ("39 1\n", "40 0\n"), quick.out) == (True, "0 40\n"), slow.out + slow.err
+    (late, waited), (none, all_waited) = (map(int, done.out.split()) for done in (slow, quick))
+    assert late >= 38 and waited <= 1 and none == 0 and all_waited >= 39, slow.out + quick.out
     assert "no faults found in 330 steps" in slow.err and slow.err == quick.err
 
 

@@ -33,9 +33,10 @@ _BRING_DATA = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "frombu
 class Slot:
     """A tensor between two writes."""
 
-    __slots__ = ("find", "kept", "version")
+    __slots__ = ("find", "is_result", "kept", "version")
 
-    def __init__(self, tensor: torch.Tensor | None = None) -> None:
+    def __init__(self, tensor: torch.Tensor | None = None, is_result: bool = False) -> None:
+        self.is_result = is_result  # of a noted call
         self.find = None if tensor is None else weakref.ref(tensor)
         self.version = -1 if tensor is None else torch_api.version_of(tensor)
         self.kept: torch.Tensor | None = None  # only for one that no noted call has made
@@ -159,8 +160,8 @@ class Tape:
             return
         self.entries.append(entry)
 
-    def _bind(self, tensor: torch.Tensor) -> Slot:
-        slot = self._slots[id(tensor)] = Slot(tensor)
+    def _bind(self, tensor: torch.Tensor, is_result: bool = True) -> Slot:
+        slot = self._slots[id(tensor)] = Slot(tensor, is_result)
         return slot
 
     def _noted(self, value: Any, entry: Entry) -> Any:
@@ -179,7 +180,7 @@ class Tape:
         raise _Opaque
 
     def _meet(self, tensor: torch.Tensor) -> Slot:
-        slot = self._bind(tensor)
+        slot = self._bind(tensor, is_result=False)
         if self._room > 0 and type(tensor) is torch.Tensor and not tensor.requires_grad and is_small(tensor):
             slot.kept, self._room = tensor, self._room - tensor.untyped_storage().nbytes()
         return slot
@@ -187,6 +188,6 @@ class Tape:
     def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
         """The calls that have made a tensor, or why they cannot be run again."""
         slot = self._slots.get(id(tensor))
-        if slot is None or slot.live() is not tensor or not any(slot in entry.made for entry in reversed(self.entries)):
+        if slot is None or slot.live() is not tensor or not slot.is_result:
             return "untraced"
         return excerpt_of(self.entries, [slot], Slot.live) or "unkept"

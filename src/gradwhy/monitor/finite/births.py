@@ -17,14 +17,14 @@ from gradwhy.observe.replay import Arguments, Refused, replay, storage_key, tens
 from gradwhy.observe.tape import Entry, Excerpt
 from gradwhy.operations.slopes import BLOCKING, NORMALISING, is_steep, kind_of, stem_of
 from gradwhy.record.records import Records
-from gradwhy.trace.nan_origins import NanOrigin, Sample
+from gradwhy.trace.nan_origins import Limit, NanOrigin, Sample
 from gradwhy.trace.places import Site
 
 
 class Birth(NamedTuple):
     is_filler: bool  # a constant -inf, with which programs mask scores on purpose
     number: int
-    nan_origin: NanOrigin | None  # None for a value with a graph, which came into the replay that way
+    nan_origin: NanOrigin | Limit  # or why the replay began too late to see it
 
 
 def site_of(records: Records, entry: Entry) -> Site:
@@ -46,8 +46,10 @@ def birth_in(records: Records, excerpt: Excerpt) -> NanOrigin:
     """Where the bad values of an excerpt's results came from. Raises `Refused`."""
     births = _Births(records, excerpt)
     found = births.among(replay(excerpt, births, lambda: None))
-    if found is None or found.nan_origin is None:
-        raise Refused("not-repeated" if found is None else "untraced")
+    if found is None:
+        raise Refused("not-repeated")
+    if isinstance(found.nan_origin, str):
+        raise Refused(found.nan_origin)
     return found.nan_origin
 
 
@@ -57,6 +59,8 @@ class _Births:
     def __init__(self, records: Records, excerpt: Excerpt) -> None:
         self._records, self._operations = records, 0
         self._starts = {storage_key(one): one for one in _floats_in(list(excerpt.starts.values()))}
+        computed = [one for slot, one in excerpt.starts.items() if slot.is_result]  # from what is no longer there
+        self._computed = set(map(storage_key, _floats_in(computed)))
         self._bad: dict[int, Birth] = {}
 
     def among(self, values: Any) -> Birth | None:
@@ -72,7 +76,9 @@ class _Births:
         tracked = self._records.leaves.find(start)
         if tracked is not None and tracked.fact.is_weight:
             return Birth(bad.value == -inf, 0, NanOrigin("parameter", False, gave=sample_of(start), leaf=tracked.fact))
-        return Birth(bad.value == -inf, 0, None if start.requires_grad else NanOrigin("data", False, gave=bad))
+        if key in self._computed or start.requires_grad:
+            return Birth(bad.value == -inf, 0, "unkept" if key in self._computed else "untraced")
+        return Birth(bad.value == -inf, 0, NanOrigin("data", False, gave=bad))
 
     def __call__(self, entry: Entry, operation: Any, arguments: Arguments, run: Callable[[], Any]) -> Any:
         if operation.is_view:
@@ -97,8 +103,9 @@ class _Births:
     def _inherited(self, entry: Entry, kind: str, operands: Arguments) -> Birth | None:
         """Data is described where it enters the graph."""
         birth = self.among(list(operands.values()))
-        data = birth and birth.nan_origin
-        if birth is None or data is None or data.origin != "data" or data.site is not None or not entry.has_graph:
+        if birth is None or isinstance(data := birth.nan_origin, str):
+            return birth
+        if data.origin != "data" or data.site is not None or not entry.has_graph:
             return birth
         tensors = tensors_in(list(operands.values()))
         at = next(at for at, one in enumerate(tensors) if (own := self.among(one)) and own[:2] == birth[:2])
@@ -122,7 +129,10 @@ class _Births:
         if fill is not None and stem in NORMALISING:
             rows = sample_of(kept["self"].amax(kept["dim"]) == -inf, torch.clone)
             found = replace(
-                found, origin="masked-row", got=rows, mask=fill.nan_origin.site if fill.nan_origin else None
+                found,
+                origin="masked-row",
+                got=rows,
+                mask=None if isinstance(fill.nan_origin, str) else fill.nan_origin.site,
             )
         elif _averages_nothing(stem, tensors, result):
             found = replace(found, origin="empty")
