@@ -220,6 +220,38 @@ def test_where_autograd_keeps_nothing_the_report_says_between_which_lines(projec
     assert stage(project, bad=2, forward=forward).report().places == [("nan-loss", project.line("z + z"))]
 
 
+def test_a_tensor_that_may_have_brought_it_is_named_beside_those_lines(project):
+    forward = "y = net(x) - center\n    loss = y.tanh().mean()\n    center += x[w[3].bool().expand(8)].mean(0)"
+    done = stage(project, setup="center = torch.zeros(4)", forward=forward).report()
+    assert "NaN appeared in the forward pass in step 301" in done.err and "come in with `center`" in done.err, done.err
+
+
+def test_the_index_is_that_of_the_variable_though_a_layer_transposes_it(project):
+    forward = "x = torch.randn(2, 6, 4)\n    x[1, 4, 2] /= w[3, 0]\n    loss = net(lstm(x)[0]).mean()"
+    setup = "lstm = nn.LSTM(4, 4, batch_first=True)\noptimizer.add_param_group({'params': lstm.parameters()})"
+    done = stage(project, setup=setup, forward=forward).report()
+    assert [finding["evidence"]["index"] for finding in done.findings] == [[1, 4, 2]], done.err
+
+
+def test_weights_that_a_write_has_made_infinite_are_not_put_down_to_their_layer_or_to_the_update(project):
+    after = "with torch.no_grad(): net[2].weight.copy_(net[2].weight.abs() * x[0].new_tensor([-1, 1] * 4) / w[3])"
+    done = stage(project, forward="loss = net(x).square().mean()", after=after).report()
+    assert "weights were inf after step 300" in done.err and "then made" not in done.err, done.err
+
+
+def test_a_dispatch_mode_of_the_programs_sees_none_of_the_search(project):
+    setup = """
+class Counting(torch.utils._python_dispatch.TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        seen.append(operation)
+        return operation(*args, **kwargs or {})
+seen = []
+Counting().__enter__()"""
+    forward = "loss = (net(x) * w).square().sum(-1).sqrt().log().mean()\n    if step == 100: continue"
+    done = stage(project, 200, 220, setup=setup, forward=forward, after="if step == 220: print(len(seen))").report()
+    assert done.out == project.python("train.py").out and len(done.findings) == 1, done.err
+
+
 def test_weights_that_no_pass_was_seen_to_spoil_still_end_in_a_finding(project):
     forward = "loss = net(x).square().mean()"
     done = stage(

@@ -24,6 +24,7 @@ from gradwhy.source.workspace import Workspace
 
 _IDEA = "cure"  # they are one: each leaves the values that were finite as they are, or nearly so
 _UNINITIALISED = ("torch.empty", "torch.Tensor", "torch.FloatTensor")
+_ANOMALY_MODE = "turn on `torch.autograd.set_detect_anomaly(True)` shortly before that step"
 _WORDS = {
     "diverged": "lower the learning rate, bring the inputs to a similar scale, or clip the gradients",
     "data": "mend or leave out such samples where the data is made",
@@ -35,18 +36,21 @@ _WORDS = {
     "masked-row": "leave one entry of each row unmasked, or mask with the lowest finite value",
     "custom": "write the function in a form that is finite for such values",
     "region": "run it once without `torch.compile` or the checkpoint, and gradwhy names the operation",
-    "unseen": "look for a division, a logarithm, a root or an overflow in those lines",
+    "unseen": "look for a division, a logarithm, a root or an overflow on the way to that line",
 }
 
 
 def cures(evidence: NonFiniteWeights, source: Workspace) -> Ideas:
-    words = _WORDS.get(
-        evidence.origin, "keep such values from the operation; a mask after it does not protect the gradient"
-    )
+    masks = "; a mask after it does not protect the gradient" * (evidence.in_backward or evidence.mask is not None)
+    words = _WORDS.get(evidence.origin, f"keep such values from the operation{masks}")
     if evidence.origin in ("update", "another-rank") and evidence.has_float16_weights:
         words = "keep the weights in float32 and use autocast, or give the optimizer a larger `eps`"
-    elif evidence.limit in ("unread", "unhooked") and evidence.origin == "unseen":
-        words = "run it with `torch.autograd.set_detect_anomaly(True)` from shortly before that step"
+    elif evidence.limit == "unread":
+        words = f"look at what writes to those weights after the pass, or {_ANOMALY_MODE}"
+    elif evidence.limit == "unhooked" and evidence.origin == "unseen":
+        words = _ANOMALY_MODE
+    elif evidence.origin == "data" and evidence.limit:
+        words = "look at how it is computed in that step; if it is only read, mend or leave out such samples"
     elif evidence.origin != "diverged" and "CtcLoss" in evidence.kind:
         words = "leave out targets that are too long for their inputs, or pass `zero_infinity=True`"
     advice = [in_words(_IDEA, Help(words)), _suspects(evidence, source)]

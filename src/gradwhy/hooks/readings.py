@@ -63,16 +63,17 @@ def zeros_among(tensors: Mapping[Key, torch.Tensor]) -> set[Key]:
 
 
 def sample_of(tensor: torch.Tensor, test: Test | None = None) -> Sample | None:
-    """The values that pass a test, or else those that are not finite. Of these a NaN comes first."""
+    """The values that pass a test, or else those that are not finite. Of these a NaN comes first, and -inf last."""
     if test is None and is_finite(tensor):
         return None
     with values.unseen():
         tensor = _with_strides(tensor)
         some, first = _search(tensor, test or (lambda piece: ~torch.isfinite(piece)))
-        undefined, first_undefined = _search(tensor, torch.isnan) if test is None else (0, 0)
         if not some:
             return None
-        return _sample(tensor, some, tensor.numel(), _index_of(first_undefined if undefined else first, tensor.shape))
+        worst = (_search(tensor, kind) for kind in (torch.isnan, lambda piece: piece == inf) if test is None)
+        first = next((at for count, at in worst if count), first)
+        return _sample(tensor, some, tensor.numel(), _index_of(first, tensor.shape))
 
 
 def sample_like(operand: torch.Tensor, result: Sample, shape: tuple[int, ...]) -> Sample | None:

@@ -21,6 +21,7 @@ from gradwhy.hooks.torch_api import (
     number_of,
     saved_number,
     type_of,
+    without_dispatch,
 )
 from gradwhy.trace.facts import Overwritten
 
@@ -105,7 +106,8 @@ class SavedTensors:
             raws = map(getattr, nodes, map("_raw_saved_".__add__, names))
             return [None if raw.unpack_hook else raw.data for raw in raws]
         pairs = zip(nodes, names, strict=True)
-        return [None if node in self._packed else getattr(node, f"_saved_{name}") for node, name in pairs]
+        with without_dispatch():  # unpacking detaches
+            return [None if node in self._packed else getattr(node, f"_saved_{name}") for node, name in pairs]
 
     def of(self, node: AutogradNode) -> Iterator[Saved]:
         custom = is_custom(node)

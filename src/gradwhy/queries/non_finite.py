@@ -33,6 +33,7 @@ FIGURE = Figure(
 AT_THE_UPDATE = ("diverged", "update", "another-rank")  # the origins for which no operation is to blame
 _GROWTH, _VAST_GROWTH = 1e3, 1e12  # of a loss that diverges: over its recent values, or slowly over its first
 _SHOWN = 4  # losses
+_SUSPECTS = 3
 _STEEP_CALLS = ("log", "log2", "log10", "sqrt", "rsqrt", "std", "exp", "acos", "arccos")
 _MOVES = frozenset("to cuda cpu float half double contiguous view reshape flatten unsqueeze squeeze".split())
 
@@ -53,6 +54,7 @@ class NonFiniteWeights(Evidence):
     until: Occurrence | None
     mask: Occurrence | None
     variable: str | None
+    suspects: tuple[str, ...]  # tensors without a graph that are not finite either
     data: Occurrence | None  # the operand that brought it
     entry: Occurrence | None  # where its variable was given it
     fate: Fate
@@ -126,6 +128,7 @@ def non_finite_in(event: Event, run: Queries, in_backward: bool) -> NonFiniteWei
         until,
         _at(nan_origin.mask, step),
         variable,
+        tuple(named.expression for named in nan_origin.variables[:_SUSPECTS] if origin == "unseen"),
         data,
         entry,
         trouble.fate,

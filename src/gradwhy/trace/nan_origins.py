@@ -71,7 +71,7 @@ class NanOrigin(Frozen):
     mask: Site | None = None  # what hid the values from the loss, or what filled a row
     leaf: Leaf | None = None
     position: int | None = None  # of the data among the node's operands
-    variables: tuple[Named, ...] = ()  # that hold the data
+    variables: tuple[Named, ...] = ()  # that hold the data; or that are not finite either, and may have brought it
     limit: Limit | None = None
     unplaced: Node | None = None  # its node, while no step that ran the same operations has given it a line
 

@@ -43,7 +43,11 @@ def finding_of(rule: str, evidence: NonFiniteWeights, source: Workspace) -> Find
     finding = Finding(rule, "error", _message(evidence, name), frame, variable, max(1, evidence.lost))
     finding.labels = _labels(evidence, cause._replace(frame=frame))
     why = _in_a_region(evidence, source) if evidence.origin == "region" else _why(evidence, name)
-    finding.notes = [*filter(None, (why, _unknown(evidence), _inside(evidence), _harm(evidence), _crash(evidence)))]
+    finding.notes = [
+        *filter(
+            None, (why, _suspects(evidence), _unknown(evidence), _inside(evidence), _harm(evidence), _crash(evidence))
+        )
+    ]
     sample = evidence.got or evidence.gave or evidence.slope
     finding.evidence = {
         "origin": evidence.origin,
@@ -101,7 +105,7 @@ def _message(evidence: NonFiniteWeights, name: str) -> str:
             what = "compiled" if evidence.kind.startswith("Compiled") else "checkpointed"
             return f"the {_pass(evidence)} of a {what} region made {gave} {when}"
         case "unseen":
-            return f"the {_pass(evidence)} made {gave} {when}, {_between(evidence)}"
+            return f"{gave} appeared in the {_pass(evidence)} {when}, {_between(evidence)}"
     if _overflows(evidence):
         return f"{'the gradient of ' * evidence.in_backward}{name} overflowed float16 {when}"
     return _in_backward(evidence, name, when) if evidence.in_backward else _in_forward(evidence, name, when)
@@ -212,7 +216,8 @@ def _labels(evidence: NonFiniteWeights, cause: Occurrence) -> list[Label]:
         text = "masks the whole row" if origin == "masked-row" else "keeps those values from the loss"
         labels += labelled(evidence.mask, "used", text)
     if evidence.fate == "weights":
-        labels += labelled(_own_update(evidence), "update", "carries it into the weights")
+        text = "begins the last update before that" if evidence.limit == "unread" else "carries it into the weights"
+        labels += labelled(_own_update(evidence), "update", text)
     elif evidence.fate != "crash":
         text = "its gradients are not finite" if evidence.in_backward else "its loss is not finite"
         labels += labelled(evidence.backward, "backward", text)
@@ -251,12 +256,15 @@ def _why(evidence: NonFiniteWeights, name: str) -> str:
     return "the largest float16 is 65,504" if _overflows(evidence) else ""
 
 
+def _suspects(evidence: NonFiniteWeights) -> str:
+    names = " or ".join(f"`{name}`" for name in evidence.suspects)
+    return f"it may have come in with {names}, which was not finite either" if names else ""
+
+
 def _unknown(evidence: NonFiniteWeights) -> str:
     """Why no more is known."""
     if evidence.limit == "unread":
-        return (
-            "in an ordinary step only the loss and a few gradients are read, so the pass or the update may have done it"
-        )
+        return "an ordinary step reads few values, so the pass, the update or a later write may have done it"
     if evidence.limit == "unhooked":
         found = "it is the only steep operation above them that" if evidence.kind else "no one operation above them"
         return f"the gradients were read after the pass; {found} " + (
@@ -294,6 +302,8 @@ def _harm(evidence: NonFiniteWeights) -> str:
         began = f"the loss was {number(loss)}"
     updated = f"the update on {line_of(update.frame, seen_from)}" if update else "the update"
     match evidence.fate:
+        case "weights" if evidence.limit == "unread":
+            followed = f"that step left {_spoiled(evidence)}"
         case "weights":
             followed = f"{updated} then made {_spoiled(evidence)}"
         case "loss":

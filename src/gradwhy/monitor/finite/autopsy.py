@@ -161,6 +161,8 @@ class Autopsy:
             return replace(nan_origin, origin="operation", got=self._operand(top, self._results[top][0], stretch)), top
         if self._may_spoil(top) or stem_of(top.kind) in NORMALISING:
             return replace(nan_origin, origin="first-seen"), top
+        if any(None in node.inputs and node not in self._constants for node in stretch.nodes):
+            nan_origin = replace(nan_origin, variables=tuple(named for named, _ in self._data))
         return nan_origin, top
 
     def _may_spoil(self, node: Node) -> bool:
@@ -208,17 +210,16 @@ class Autopsy:
     def _kept_data(self, node: Node) -> NanOrigin | None:
         for constant in self._constants.get(node, ()):
             if gave := sample_of(constant):
-                sharing = (pair for pair in self._data if _shares_storage(pair[1], constant))
-                same = [named for named, _ in sorted(sharing, key=lambda pair: pair[1].numel() != gave.total)]
-                return NanOrigin(
-                    "data",
-                    False,
-                    node.kind,
-                    gave=gave,
-                    position=_position(node),
-                    variables=tuple(same or self._like(gave)),
-                )
+                sharing = [(named, one.numel()) for named, one in self._data if _shares_storage(one, constant)]
+                same = [named for named, size in sharing if size == gave.total] + [named for named, _ in sharing]
+                names, position = tuple(same or self._like(gave)), _position(node)
+                if names and position is None and (own := self._sample_of(names[0])) and own[:2] == gave[:2]:
+                    gave = own  # a layer may have transposed it
+                return NanOrigin("data", False, node.kind, gave=gave, position=position, variables=names)
         return None
+
+    def _sample_of(self, variable: Named) -> Sample | None:
+        return next(sample_of(tensor) for named, tensor in self._data if named is variable)
 
     def _like(self, sample: Sample) -> list[Named]:
         """The data with as many bad values, as a cast or a copy of it has."""
@@ -231,7 +232,7 @@ class Autopsy:
             return None
         if like := self._like(gave):
             taker = max(takers, key=lambda node: node.sequence)
-            own = next(sample_of(tensor) for named, tensor in self._data if named is like[0])
+            own = self._sample_of(like[0])
             return NanOrigin(
                 "data", False, taker.kind, gave=own, position=_position(taker), variables=tuple(like)
             ), taker

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from gradwhy.hooks import values
 from gradwhy.hooks.readings import is_finite
 from gradwhy.monitor.finite.calls import Watched
 from gradwhy.monitor.finite.harm import BadPass, Harm, has_bad_gradient
@@ -60,7 +61,8 @@ class BadPasses:
         is_at_the_root = nan_origin.origin in ("unseen", "first-seen", "operation") and nan_origin.kind == root.name()
         if not (is_at_the_root and isinf(watched.loss or 0.0) and nan_origin.kind.startswith("Mul")):
             return False
-        return scalers.scales(nan_origin.site) if watched.transfer else scales(root, self._hindsight.saved)
+        with values.unseen():
+            return scalers.scales(nan_origin.site) if watched.transfer else scales(root, self._hindsight.saved)
 
     def after_a_bad_loss(self, watched: Watched) -> None:
         """The pass has freed its graph, which leaves room for a replay."""

@@ -76,9 +76,10 @@ class _Births:
         tracked = self._records.leaves.find(start)
         if tracked is not None and tracked.fact.is_weight:
             return Birth(bad.value == -inf, 0, NanOrigin("parameter", False, gave=sample_of(start), leaf=tracked.fact))
-        if key in self._computed or start.requires_grad:
-            return Birth(bad.value == -inf, 0, "unkept" if key in self._computed else "untraced")
-        return Birth(bad.value == -inf, 0, NanOrigin("data", False, gave=bad))
+        limit: Limit | None = "unkept" if key in self._computed else None
+        if start.requires_grad:
+            return Birth(bad.value == -inf, 0, limit or "untraced")
+        return Birth(bad.value == -inf, 0, NanOrigin("data", False, gave=bad, limit=limit))
 
     def __call__(self, entry: Entry, operation: Any, arguments: Arguments, run: Callable[[], Any]) -> Any:
         if operation.is_view:

@@ -45,7 +45,7 @@ class Reruns:
                 continue
             if found.origin != "data":
                 return found
-            return replace(vague, limit=None) if vague.origin == "data" else self._named(found, frame)
+            return replace(vague, limit=found.limit) if vague.origin == "data" else self._named(found, frame)
         return vague
 
     def _named(self, data: NanOrigin, frame: FrameType) -> NanOrigin:

@@ -150,7 +150,8 @@ class FiniteWatch:
             if self._hops > _MOST_HOPS:
                 self._plans, self._hops = {}, 0
             survey = Survey(starts)
-            plan = self._plans[shape] = GraphPlan(watched.call, survey.route(self._saved), is_traced)
+            with values.unseen():
+                plan = self._plans[shape] = GraphPlan(watched.call, survey.route(self._saved), is_traced)
             held = plan.route.follow(starts, self._saved)
             self._hops += len(plan.route.hops) + _PASS_WORK
         if hooks_all or (plan.route.stops and torch.is_anomaly_enabled()):  # which raises in the midst of the pass
