@@ -39,7 +39,7 @@ cuda.get_sync_debug_mode, cuda.set_sync_debug_mode = lambda: mode[0], lambda val
 ASSERT = getattr(torch, "AcceleratorError", RuntimeError)("CUDA error: device-side assert triggered")
 def note(frame, event, called):
     if event == "c_call" and called.__name__ in ("item", "tolist", "cpu") and "/gradwhy/" in frame.f_code.co_filename:
-        if mode[0] and frame.f_code.co_name not in ("is_finite", "starts_off_zero"):  # these ask for the CPU first
+        if mode[0] and frame.f_code.co_name not in ("is_finite", "starts_off_zero"):  # these read only the CPU's
             raise RuntimeError("called a synchronizing CUDA operation")
         if step >= {fails}:
             raise {error}
@@ -96,8 +96,8 @@ print(len(late), len(waits) // 2)
     (slow, quick) = (
         project.write(internals.READ_AS_ON_AN_ACCELERATOR.format(wait=wait) + loop).report() for wait in (1, 0)
     )
-    (late, waited), (none, all_waited) = (map(int, done.out.split()) for done in (slow, quick))
-    assert late >= 38 and waited <= 1 and none == 0 and all_waited >= 39, slow.out + quick.out
+    (late, waited), (none, timed) = (map(int, done.out.split()) for done in (slow, quick))
+    assert late >= 38 and waited <= 1 and none == 0 and 1 <= timed <= 3, slow.out + quick.out
     assert "no faults found in 330 steps" in slow.err and slow.err == quick.err
 
 

@@ -227,7 +227,7 @@ def test_a_tensor_that_may_have_brought_it_is_named_beside_those_lines(project):
 
 
 def test_the_index_is_that_of_the_variable_though_a_layer_transposes_it(project):
-    forward = "x = torch.randn(2, 6, 4)\n    x[1, 4, 2] /= w[3, 0]\n    loss = net(lstm(x)[0]).mean()"
+    forward = "x = torch.randn(2, 6, 4)\n    x[1, 4, 2] *= w[3, 0] / w[3, 0]\n    loss = net(lstm(x)[0]).mean()"
     setup = "lstm = nn.LSTM(4, 4, batch_first=True)\noptimizer.add_param_group({'params': lstm.parameters()})"
     done = stage(project, setup=setup, forward=forward).report()
     assert [finding["evidence"]["index"] for finding in done.findings] == [[1, 4, 2]], done.err

@@ -56,6 +56,11 @@ def is_capturing() -> bool:
     return _cuda.is_initialized() and bool(_cuda.is_current_stream_capturing())
 
 
+def forbids_waits() -> bool:
+    """Whether a read outside `unseen` would raise, or warn."""
+    return bool(_cuda.is_initialized() and (_cuda.is_current_stream_capturing() or _cuda.get_sync_debug_mode()))
+
+
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether the values lie in plain memory now. Those of a sharded or an offloaded tensor do not."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:

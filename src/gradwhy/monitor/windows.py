@@ -100,7 +100,8 @@ class Windows:
                 self.stamp_nodes(False)
             if self._guard.quiet or compiling.is_compiling():
                 return []
-            self.tracer.follow()
+            if not stamps.only_dates:
+                self.tracer.follow()
             return stamps.stamp(sys._getframe(2))
         except Exception as error:
             self._guard.fail(error)

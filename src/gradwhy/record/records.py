@@ -32,7 +32,7 @@ class Records:
         self.namespace: dict[str, Any] | None = None  # variables to search beside those of running frames
 
     def site_of(self, frame: FrameType) -> Site:
-        """The exact site in a window, and between windows one that is found in constant time."""
+        """The exact site in a window, and between windows one that is quicker to find."""
         return self.sites.at(frame) if self.schedule.open else self.sites.near(frame)
 
     def optimizers(self) -> list[Optimizer]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from itertools import islice, pairwise
 from types import CodeType, FrameType, TracebackType
+from typing import Any
 
 import torch
 
@@ -56,7 +57,7 @@ class Sites:
     def __init__(self, source: Workspace) -> None:
         self._source = source
         self._by_path: dict[tuple[int, ...], Site] = {}
-        self._by_caller: dict[tuple[int, int], Site] = {}
+        self._by_caller: dict[tuple[int, int], Any] = {}  # a site, or for a library's frame another such table
         self._interned: dict[tuple[object, ...], Site] = {}
         self._frames: dict[tuple[int, int], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # kept alive so that their ids stay theirs
@@ -82,14 +83,13 @@ class Sites:
         return site
 
     def near(self, frame: FrameType) -> Site:
-        """The site, in constant time for the user's own lines. Its callers may be those of an earlier call."""
-        key = id(frame.f_code), frame.f_lasti
-        site = self._by_caller.get(key)
-        if site is None:
-            site = self.at(frame)
-            if site.library is None:
-                self._by_caller[key] = site
-        return site
+        """The site, by the frames up to the user's innermost. The callers of that may be those of an earlier call."""
+        known, walker = self._by_caller, frame
+        while type(found := known.get(key := (id(walker.f_code), walker.f_lasti))) is not Site:
+            if walker.f_back is None or (found is None and is_users(walker.f_code.co_filename)):
+                return known.setdefault(key, self.at(frame))  # type: ignore[no-any-return]
+            known, walker = found or known.setdefault(key, {}), walker.f_back
+        return found
 
     def of_traceback(self, traceback: TracebackType | None) -> Site:
         running = []

@@ -93,7 +93,7 @@ class Stamps:
         stamp.interval = interval
         noted = function_mode.here.mode.noted
         call = stamp.call = noted and noted[0]
-        site = stamp.site = call.site if call else self._sites.at(frame)
+        site = stamp.site = call.site if call else (self._sites.near if self.only_dates else self._sites.at)(frame)
         repeated = bool(interval.sites) and interval.sites[-1] is site
         interval.sites.append(site)
         self.made += 1

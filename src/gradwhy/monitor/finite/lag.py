@@ -28,15 +28,17 @@ class Lag:
     def __init__(self, schedule: Schedule, tracer: Tracer) -> None:
         self._schedule, self._tracer = schedule, tracer
         self.left = 0  # passes whose loss is to be read late
-        self._long_waits = self._misses = 0
+        self.is_timed = False  # the last loss was on a device that may lag
+        self.long_waits = self._misses = 0
 
     def wait_for(self, loss: torch.Tensor) -> float:
         began = perf_counter()
         value = float(item(loss))
-        if transfers.runs_apart(loss) and self._misses < _MOST_MISSES and not self._schedule.open:
+        self.is_timed = transfers.runs_apart(loss) and self._misses < _MOST_MISSES
+        if self.is_timed and not self._schedule.open:
             is_long = perf_counter() - began > _LEAST_WAIT + _A_CALL * self._schedule.calls
-            self._long_waits = self._long_waits + 1 if is_long else 0
-            self.left = _LATE_PASSES if self._long_waits >= _LONG_WAITS else 0
+            self.long_waits = self.long_waits + 1 if is_long else 0
+            self.left = _LATE_PASSES if self.long_waits >= _LONG_WAITS else 0
         return value
 
     def excerpt_for(self, loss: torch.Tensor) -> Excerpt | None:
@@ -50,4 +52,4 @@ class Lag:
 
     def give_up(self) -> None:
         """After a bad loss. More may come, and their graphs are searched whole."""
-        self.left, self._misses = 0, _MOST_MISSES
+        self.left, self.long_waits, self._misses = 0, 0, _MOST_MISSES

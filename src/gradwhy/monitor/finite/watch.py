@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gradwhy.hooks import compiling, readings, torch_api, transfers, values
+from gradwhy.hooks import compiling, readings, torch_api, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.readings import item
@@ -45,7 +45,7 @@ class GraphPlan:
     call: BackwardCall
     route: Route
     is_traced: bool  # the step that it was made in, which then showed each `eps`
-    is_plain: bool = False  # there is only a loss on the CPU to read
+    is_plain: bool = False  # there is only a loss to read, and the wait for it is short
 
 
 class FiniteWatch:
@@ -75,15 +75,15 @@ class FiniteWatch:
     def before(self, backward: Pass, roots: Any, root: AutogradNode, shape: Hashable) -> Watched | None:
         """`root` is None unless the pass starts at one plain tensor."""
         plan = self._plans.get(shape)
-        if backward.number >= self._due and self._is_overdue(backward) and plan is not None:
-            plan.call.hooks_all = True
+        if backward.number >= self._due:
+            self._check_up(backward, plan)
         if (  # a shortcut, where `_look` would come to no more than this
             plan is not None
             and plan.is_plain
             and root is not None
             and not (plan.call.hooks_all or self.harm.suspicion or self._reports.held)
             and not (self._tape.entries or self._regions.calls or count_dispatch_modes() or is_profiled())
-            and roots[0].is_cpu
+            and (roots[0].is_cpu or not values.forbids_waits())
             and roots[0].numel() == 1
             and isfinite(loss := item(roots[0]))
         ):
@@ -93,12 +93,14 @@ class FiniteWatch:
         self.forget_calls()
         return watched
 
-    def _is_overdue(self, backward: Pass) -> bool:
-        """Whether many passes have gone by without an update. It says so ever more rarely."""
+    def _check_up(self, backward: Pass, plan: GraphPlan | None) -> None:
+        """Time the wait again. If many passes have gone by without an update, hook this one, ever more rarely."""
         updates = self._records.ledger.updates
         is_overdue, self._updates = updates == self._updates, updates
         self._due = backward.number + max(_WITHOUT_UPDATE, backward.number // 4 if is_overdue else 0)
-        return is_overdue
+        if plan is not None:
+            plan.call.hooks_all |= is_overdue
+            plan.is_plain &= not self._lag.is_timed
 
     def _look(self, backward: Pass, roots: Any, shape: Hashable) -> Watched | None:
         if values.is_capturing():
@@ -122,7 +124,7 @@ class FiniteWatch:
             if watched.nan_origin is not None:
                 return watched
         plan = self._prepare(watched, starts, shape, hooks_all)
-        plan.is_plain = is_loss and not (plan.route.stops or hooks_all or transfers.runs_apart(roots[0]))
+        plan.is_plain = is_loss and not (plan.route.stops or hooks_all or self._lag.long_waits or self._lag.left)
         return watched
 
     def _meet(self, site: Site) -> BackwardCall:
