@@ -16,7 +16,7 @@ from gradwhy.observe.tape import Excerpt
 from gradwhy.observe.tracer import Tracer
 from gradwhy.record.schedule import Schedule
 
-_LEAST_WAIT, _A_CALL = 1e-3, 20e-6  # seconds: what is worth saving, and what it costs to note one call
+_LEAST_WAIT, _A_CALL = 1e-3, 12e-6  # seconds: what is worth saving, and what it costs to note one call
 _LATE_PASSES = 63  # after which the wait is measured again
 _LONG_WAITS = 2  # in a row
 _MOST_MISSES = 3  # steps in a row that could not have been replayed
@@ -36,7 +36,7 @@ class Lag:
         value = float(item(loss))
         self.is_timed = transfers.runs_apart(loss) and self._misses < _MOST_MISSES
         if self.is_timed and not self._schedule.open:
-            is_long = perf_counter() - began > _LEAST_WAIT + _A_CALL * self._schedule.calls
+            is_long = perf_counter() - began > max(_LEAST_WAIT, _A_CALL * self._schedule.calls)
             self.long_waits = self.long_waits + 1 if is_long else 0
             self.left = _LATE_PASSES if self.long_waits >= _LONG_WAITS else 0
         return value
