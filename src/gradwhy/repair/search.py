@@ -183,10 +183,11 @@ class Search:
 
     def _learns_otherwise(self, reference: Solution, trial: Trial) -> bool:
         compare = partial(sameness, Pairing(reference.trial, trial), AllowedChanges(keeps_learning=True), False)
-        if not compare().difference or not any(loss.on_accelerator for loss in trial.losses):
-            return bool(compare().difference)
+        first = compare()
+        if not first.difference or not any(loss.on_accelerator for loss in trial.losses):
+            return bool(first.difference)
         same = compare(noise_between(reference.trial, self._run_again(reference)))
-        return bool(same.difference) or (same.is_noisy and same.at <= compare().at)
+        return bool(same.difference) or (same.is_noisy and same.at <= first.at)
 
     def _note_bug(self, text: str) -> None:
         if text not in self.outcome.problems:

@@ -73,8 +73,8 @@ class BadPasses:
             return
         walk = self._hindsight.locator.walk(watched.roots)
         reached = self._reached(walk)
-        is_bad = has_bad_gradient if watched.backward.accumulates else None
-        spoiled = {leaf: tensor for leaf, tensor in reached.items() if (is_bad(tensor) if is_bad else leaf.is_weight)}
+        accumulates = watched.backward.accumulates
+        spoiled = {leaf: t for leaf, t in reached.items() if (has_bad_gradient(t) if accumulates else leaf.is_weight)}
         self._suspect(watched, walk, nan_origin, list(reached), spoiled)
 
     def after_bad_gradients(self, watched: Watched, asked: Sequence[tuple[Any, torch.Tensor | None]]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from math import prod
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -98,6 +98,6 @@ def _first_pole(
     for slope in slopes:
         if bad := sample_of(slope):
             gave = sample_like(result, bad, slope.shape)
-            is_result_bad = gave is not None and gave.value - gave.value != 0
+            is_result_bad = gave is not None and not isfinite(gave.value)
             return Pole(recomputing.operand_at(kind, kept, bad, slope.shape), bad, is_result_bad)
     return None

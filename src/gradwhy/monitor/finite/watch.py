@@ -51,11 +51,8 @@ class GraphPlan:
 class FiniteWatch:
     def __init__(self, records: Records, guard: Guard, outlet: Outlet, windows: Windows) -> None:
         self._records, self._guard, self._tracer = records, guard, windows.tracer
-        self._tape, self._regions, self._lag = (
-            windows.tracer.tape,
-            Regions(guard),
-            Lag(records.schedule, windows.tracer),
-        )
+        self._tape, self._regions = self._tracer.tape, Regions(guard)
+        self._lag = Lag(records.schedule, self._tracer)
         self.calls: dict[Site, BackwardCall] = {}
         self._reports = Reports(records, outlet, windows.reopen)
         self.harm = Harm(records, self._reports)
