@@ -210,6 +210,11 @@ def test_the_deviation_of_one_sample_is_not_called_bad_data(project):
     assert "either read that way or computed" in finding["notes"][0] and "were traced" in finding["notes"][1]
 
 
+def test_the_deviation_of_no_values_is_not_said_to_be_of_one(project):
+    done = stage(project, forward="loss = net(x)[w[3].bool().expand(8)].std()").report()
+    assert [rule for rule, _ in done.places] == ["nan-loss"] and "only one value" not in done.err, done.err
+
+
 def test_where_autograd_keeps_nothing_the_report_says_between_which_lines(project):
     forward = "y = net(x).tanh()\n    z = y + 3e38 * (1 - w)\n    z = z + z\n    loss = z.sum()"
     done = stage(project, forward=forward).report()

@@ -209,7 +209,9 @@ def test_on_an_accelerator_the_comparison_goes_on_past_weights_that_noise_has_pa
 )
 def test_rounding_is_allowed_for_by_the_type_that_the_graph_computes_in(precision, share, text, verdict):
     before = off_by(0, faults=[SILENT], precisions=frozenset({precision}))
-    assert judged(before, off_by(share, text)).verdict == verdict
+    judgement = judged(before, off_by(share, text))
+    assert judgement.verdict == verdict
+    assert verdict == "rejected" or ("within the rounding" in judgement.evidence[0]) is (precision == "bfloat16")
 
 
 @pytest.mark.parametrize(("drift", "is_alike"), [(0.0, True), (1e-8, True), (0.01, False)])

@@ -49,6 +49,8 @@ def cures(evidence: NonFiniteWeights, source: Workspace) -> Ideas:
         words = f"look at what writes to those weights after the pass, or {_ANOMALY_MODE}"
     elif evidence.limit == "unhooked" and evidence.origin == "unseen":
         words = _ANOMALY_MODE
+    elif evidence.limit == "unhooked" and evidence.origin == "custom":
+        words = f"{words}; to be sure first, {_ANOMALY_MODE}"
     elif evidence.origin == "data" and evidence.limit:
         words = "look at how it is computed in that step; if it is only read, mend or leave out such samples"
     elif evidence.origin != "diverged" and "CtcLoss" in evidence.kind:

@@ -21,7 +21,7 @@ from gradwhy.repair.stops import stopped_by
 from gradwhy.repair.terms_kept import Breach, TermCheck
 from gradwhy.repair.trial import MORE_UPDATES
 from gradwhy.repair.updates_kept import UpdateCheck
-from gradwhy.repair.values_kept import Sameness, sameness
+from gradwhy.repair.values_kept import Sameness, rounds_coarsely, sameness
 from gradwhy.trace.places import Stack
 
 _GROWING = 10  # passes
@@ -154,6 +154,8 @@ def _judge_values(case: Case, pairing: Pairing, kind: EditKind, on_purpose: bool
         judgement.evidence.append("the losses could not be compared, as two runs differ; the edit computes no value")
     elif same.losses:
         within = ", within the noise of two unchanged runs" * (not is_exact)
+        if rounds_coarsely(case.before.losses, moves_code):
+            within += f"{' or' if within else ', within'} the rounding of 16-bit numbers"
         judgement.evidence.insert(0, _same_losses(same, case.before) + within)
     return judgement
 

@@ -72,6 +72,11 @@ def _rounding_in(losses: Sequence[Loss], moves_code: bool) -> float:
     return coarsest if moves_code else min(coarsest, _TOLERANCE)
 
 
+def rounds_coarsely(losses: Sequence[Loss], moves_code: bool) -> bool:
+    """Whether values count as the same that float32 would tell apart."""
+    return _rounding_in(losses, moves_code) > _TOLERANCE
+
+
 def _first_loss_kept(pairing: Pairing, noise: Sequence[Noise]) -> Sameness:
     """A guard against NaN moves values a little, and training blows that up. It may not make another function."""
     for at, partner in list(pairing.partners.items())[:1]:

@@ -24,7 +24,7 @@ Origin = Literal[
     "operation",  # it got finite values, or a finite gradient
     "first-seen",  # its result is the first that is kept and not finite; what it got is not kept
     "empty",  # a mean of nothing
-    "one-value",  # a variance of no more values than its correction
+    "one-value",  # a variance of one value
     "masked-row",  # a softmax over nothing but what was masked
     "custom",  # the user's `Function`
     "region",  # compiled or checkpointed code, which is one node

@@ -265,11 +265,10 @@ def _unknown(evidence: NonFiniteWeights) -> str:
     """Why no more is known."""
     if evidence.limit == "unread":
         return "an ordinary step reads few values, so the pass, the update or a later write may have done it"
+    if evidence.limit == "unhooked" and evidence.kind:
+        return "the gradients were read only after the pass; the other operations that can be steep were ruled out"
     if evidence.limit == "unhooked":
-        found = "it is the only steep operation above them that" if evidence.kind else "no one operation above them"
-        return f"the gradients were read after the pass; {found} " + (
-            "could not be cleared" if evidence.kind else "was shown to have an infinite slope"
-        )
+        return "the gradients were read after the pass; no one operation above them was shown to have an infinite slope"
     if evidence.kind and evidence.born is None and evidence.origin in _AT_AN_OPERATION:
         return "its line is not known, because no traced step ran the same operations"
     return _NO_REPLAY.get(evidence.limit, "")

@@ -69,11 +69,11 @@ def averages_nothing(live: AutogradNode, kept: Kept) -> bool:
 
 
 def has_too_few(kind: str, arguments: Mapping[str, Any], results: int) -> bool:
-    """Whether each of so many variances is of no more values than its correction takes away."""
+    """Whether each of so many variances is of one value, which its correction takes away."""
     if stem_of(kind) not in ("Std", "Var", "StdMean", "VarMean") or "self" not in arguments:
         return False
     correction = arguments.get("correction")
-    return bool(arguments["self"].numel() <= results * (1 if correction is None else correction))
+    return bool(arguments["self"].numel() == results and (correction is None or correction >= 1))
 
 
 def operand_at(kind: str, kept: Kept, bad: Sample, shape: tuple[int, ...]) -> Sample | None:
