@@ -13,7 +13,7 @@ from gradwhy.model.findings import Finding, Help
 from gradwhy.queries.run import Queries, with_implied
 from gradwhy.rules.base import Rule
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Cleared, Crash, Event, Read, Review, Rewritten
+from gradwhy.trace.events import Crash, Event, OfOneGradient, Review
 from gradwhy.trace.places import revision_of
 from gradwhy.trace.recording import Need, Recording
 
@@ -57,7 +57,7 @@ class Dispatch:
 
     def observe(self, event: Event) -> list[Diagnosis | Revision]:
         """What an event has made certain, in the order in which to report it."""
-        if isinstance(event, (Rewritten, Cleared, Read)):
+        if isinstance(event, OfOneGradient):
             self._queries.follow(event)
             return []
         if not isinstance(event, Review):

@@ -11,6 +11,7 @@ import time
 from builtins import open as _open  # programs and their tests replace `open`
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from gradwhy.engine.launchers import Seat, temporary_folder
 from gradwhy.engine.processes import Process
@@ -73,8 +74,11 @@ class Folder:
 
     def post(self, entry: Entry) -> bool:
         entry.posted = time.time()
+        return self.write(entry.name, entry)
+
+    def write(self, name: str, value: object) -> bool:
         try:
-            replace_file(os.path.join(self.path, entry.name), pickle.dumps(entry))
+            replace_file(os.path.join(self.path, name), pickle.dumps(value))
         except OSError:
             return False
         return True
@@ -84,13 +88,17 @@ class Folder:
             os.remove(os.path.join(self.path, entry.name))
 
     def entries(self) -> list[Entry]:
+        return sorted(self.read("rank-"), key=lambda entry: entry.rank)
+
+    def read(self, start: str) -> list[Any]:
+        """What the files hold whose names begin so."""
         found = []
-        for name in _names(self.path, "rank-") if self.is_ours else ():
+        for name in _names(self.path, start) if self.is_ours else ():
             # A machine that went down may have left half of one.
             with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                 with _open(os.path.join(self.path, name), "rb") as stream:
                     found.append(pickle.load(stream))
-        return sorted(found, key=lambda entry: entry.rank)
+        return found
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         return _holding(os.path.join(self.path, "lock"))

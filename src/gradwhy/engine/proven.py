@@ -21,7 +21,7 @@ from gradwhy.rules.base import Rule
 from gradwhy.source.workspace import Workspace
 from gradwhy.symbolic.exploring import Followed
 from gradwhy.symbolic.transcript import Transcript
-from gradwhy.trace.events import Cleared, Crash, Event, Read, Rewritten
+from gradwhy.trace.events import Crash, Event, OfOneGradient
 from gradwhy.trace.recording import Recording
 
 Told = dict[tuple[str, str, int], Finding]
@@ -41,7 +41,7 @@ class Rules:
         queries = Queries(self.source, cast(Recording, transcript), transcript.needs)
         rules = [type(rule)() for rule in _rules().values() if rule.needs <= transcript.needs]
         for event in events:
-            if isinstance(event, (Rewritten, Cleared, Read)):
+            if isinstance(event, OfOneGradient):
                 queries.follow(event)
                 continue
             queries.observe(event)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +21,9 @@ from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
+    from gradwhy.engine.boards import FolderBoard
     from gradwhy.engine.mapping import Mapping
+    from gradwhy.engine.ranks import Job
     from gradwhy.engine.watching import Watching
     from gradwhy.monitor.recorder import Recorder
     from gradwhy.monitor.trial.measures import Measures
@@ -68,10 +71,12 @@ class Session:
         tally: Callable[[Workspace], Tally] | None = None,
         trial: Measures | None = None,
         withdraw: Callable[[Finding], None] | None = None,
+        job: Callable[[], Job | None] | None = None,
     ) -> None:
         """With `tally`, the session also measures what a gradient map needs. With `trial`, what the judge needs.
 
         With `withdraw`, parameters that do not learn are announced before the end, and taken back if they then do.
+        `job` is that of a host whose ranks meet.
         """
         self.settings, self.source = settings, source
         self._make_tally, self._trial = tally, trial
@@ -81,6 +86,8 @@ class Session:
         self._collector, self._raised = Collector(settings, announce, withdraw), RaisedErrors()
         self._next_review = _FIRST_REVIEW if withdraw else math.inf
         self._progress = 0
+        self._job, self._began = job, time.time()
+        self._board: FolderBoard | None = None
         self.unchecked: list[str] = []  # what a host knows to have kept the run from being checked
         self._watching: Watching | None = None
         self.outer: Session | None = None
@@ -146,7 +153,9 @@ class Session:
             if self.outer and self.outer.tally and self.outer.tally.in_trial:
                 return  # a `watch()` block must not hide its passes from `gradwhy map`
             self.tally = self._make_tally(self.source) if self._make_tally else None
-            listener = Listener(self._observe, self._note_error, self._recording_failed, self.tally, self._trial)
+            listener = Listener(
+                self._observe, self._note_error, self._recording_failed, self._find_board, self.tally, self._trial
+            )
             extra = [Need.LINES, Need.GRADIENTS] if self._trial else []
             self._watching = Watching(listener, self.settings, self.source, self._limit, self._pictures, extra)
         except Exception as error:
@@ -158,8 +167,22 @@ class Session:
         _open.append(self)
         self._watching.recorder.start()
 
+    def _find_board(self) -> FolderBoard | None:
+        from gradwhy.engine.boards import FolderBoard, own_board  # one process does without
+
+        if self._job is not None:
+            self._board = (
+                FolderBoard(job.folder, self._began if not job.seat.size else 0) if (job := self._job()) else None
+            )
+        elif self._trial is None and not (self.tally and self.tally.in_trial):
+            self._board = own_board()
+        return self._board
+
     def stop(self) -> None:
         self.abandon()
+        board, self._board = self._board, None
+        if board is not None:
+            board.leave()
         if self in _open:
             was_innermost = _open[-1] is self
             _open.remove(self)

@@ -36,6 +36,7 @@ _WORDS: dict[CrashKind, str] = {
     r"|returned a gradient different than None",
     "recomputed": r"torch\.utils\.checkpoint: (Recomputed values|A different number of tensors|trying to save more)",
     "reentrant": r"[cC]heckpoint(ing)? is (in|not )compatible with \.grad\(\)",
+    "eval-mode": r"RNN backward can only be called in training mode",
     "refused": r"Mismatch in shape: grad_output|created only for real scalar outputs|Mismatch in dtype|Legacy autograd"
     r"|only Tensors of floating point.* can require gradients|Only Tensors of floating point and complex"
     r"|is not differentiable with respect to argument|inside a functorch transform|assign a gradient"

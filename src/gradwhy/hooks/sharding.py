@@ -18,7 +18,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
     """What this rank has of a `DTensor`; any other tensor itself."""
-    return tensor._local_tensor if _is_distributed(tensor) else tensor  # type: ignore[attr-defined]
+    return tensor._local_tensor if is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
 def if_whole(tensor: torch.Tensor) -> torch.Tensor:
@@ -27,7 +27,7 @@ def if_whole(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def is_partial(tensor: Any) -> bool:
-    if not _is_distributed(tensor):
+    if not is_distributed(tensor):
         return False
     return any(
         size > 1 and not place.is_replicate()
@@ -35,7 +35,16 @@ def is_partial(tensor: Any) -> bool:
     )
 
 
-def _is_distributed(tensor: torch.Tensor) -> bool:
+def replicas_of(tensor: Any) -> tuple[int, ...]:
+    """The ranks that have the same part of a `DTensor` as this one."""
+    mesh, own = tensor.device_mesh, tensor.device_mesh.get_coordinate()
+    if own is None:
+        return (torch.distributed.get_rank(),)
+    index = tuple(slice(None) if place.is_replicate() else at for at, place in zip(own, tensor.placements, strict=True))
+    return tuple(mesh.mesh[index].flatten().tolist())
+
+
+def is_distributed(tensor: torch.Tensor) -> bool:
     return type(tensor) not in _PLAIN and any(cls.__name__ == "DTensor" for cls in type(tensor).__mro__)
 
 

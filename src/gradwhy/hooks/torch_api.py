@@ -46,7 +46,9 @@ _OURS = os.path.dirname(__file__)
 STAMP_KEY = "traceback_"
 EDGES_KEY = "gradwhy-edges"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
+PLATEAU_START = "_init_is_better"  # and what `ReduceLROnPlateau` calls instead
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
+REDUCER_START = "_ddp_init_helper"  # which it calls as it is made
 
 
 def inside_backward() -> bool:
@@ -276,6 +278,18 @@ def overloads_of(name: str) -> list[Any]:
 
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
     return vars(module).get("_modules", {})  # type: ignore[no-any-return]
+
+
+def modules_in(root: torch.nn.Module) -> list[torch.nn.Module]:
+    """As `modules()`, which the program may have overridden."""
+    found, seen = [root], {id(root)}
+    for module in found:
+        new = {
+            id(child): child for child in children_of(module).values() if child is not None and id(child) not in seen
+        }
+        seen.update(new)
+        found += new.values()
+    return found
 
 
 def parameters_of(module: torch.nn.Module) -> dict[str, Any]:

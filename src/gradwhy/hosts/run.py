@@ -46,6 +46,7 @@ class Run:
             reports.wants("html"),
             live_tally if program.is_notebook else None,
             withdraw=self._withdraw,
+            job=lambda: self._reporter.job,
         )
         self._process = os.getpid()
         self._stopping = self._is_over = False

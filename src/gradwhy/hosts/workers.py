@@ -72,7 +72,16 @@ class Workers:
             raise Enough
 
         limit, pictures = UpdateLimit(self.steps, stop), self.reports.wants("html")
-        session = Session(self.settings, source, announce, reporter.console.say, limit, pictures, withdraw=withdraw)
+        session = Session(
+            self.settings,
+            source,
+            announce,
+            reporter.console.say,
+            limit,
+            pictures,
+            withdraw=withdraw,
+            job=lambda: reporter.job,
+        )
         session.start()
         raised, is_whole = None, False
         try:

@@ -62,6 +62,7 @@ class AllowedChanges(NamedTuple):
     changes_values: bool = False  # no repair can keep the first loss
     keeps_learning: bool = False  # it is about time and memory alone
     keeps_first_loss: bool = False  # nearly, though it `changes_values`
+    may_show_last: bool = False  # after the last update, so a trial has to run as far as the original
     bad_step: int = 0  # in which values went bad; a trial shows nothing unless it gets past it
 
     @classmethod

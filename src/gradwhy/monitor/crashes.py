@@ -45,7 +45,7 @@ def crash_in_backward(
     tracer: Tracer,
 ) -> Crash:
     backward, leaves = running.backward, records.leaves
-    site = _where_it_failed(records, backward.site, error) if kind == "in-backward" else backward.site
+    site = _where_it_failed(records, backward.site, error) if kind in ("in-backward", "eval-mode") else backward.site
     crash = Crash(kind, str(error), site, backward.step, records.history())
     if kind == "out-of-memory":
         return replace(crash, retained_graphs=tuple(take_census(frame, records, saved)))

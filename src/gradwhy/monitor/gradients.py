@@ -13,13 +13,16 @@ from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept, intercept_grad
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.outlet import Outlet
+from gradwhy.observe.clipping import clipped_in, scale_in
 from gradwhy.observe.gradient_uses import GradientUses
+from gradwhy.observe.scalers import scales
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Cleared, Read
 from gradwhy.trace.facts import EmptyRead
 from gradwhy.trace.leaves import Leaf, Update
 from gradwhy.trace.places import Site
+from gradwhy.trace.procedure import Clipped, Unscaled
 from gradwhy.trace.recording import Need
 
 _RECENT = 3  # steps
@@ -34,6 +37,9 @@ class Gradients:
         self._patches = Patches()
         self._sweep: tuple[object, ...] = ()
         self._sweep_sites: dict[int, Site] = {}
+        self._clip: Clipped | None = None  # of the present sweep
+        self._scale: float | None = None
+        self._clipped_after = -1
         self.last_read: Site | None = None
         self._reached: set[Leaf] = set()  # in this window
         self._between_windows = False  # some weight may be trained by reads that come rarely
@@ -86,7 +92,7 @@ class Gradients:
         ledger = self._records.ledger
         call = id(frame), frame.f_code, frame.f_back and frame.f_back.f_lasti, ledger.tick, ledger.cleared_by
         if call != self._sweep:
-            self._sweep, self._sweep_sites = call, {}
+            self._sweep, self._sweep_sites, self._clip, self._scale = call, {}, None, None
         sites = self._sweep_sites
         return sites.get(frame.f_lasti) or sites.setdefault(frame.f_lasti, self._records.sites.at(frame))
 
@@ -108,7 +114,12 @@ class Gradients:
                 tracked.fact.cleared = site, self._records.ledger.tick
             if self._reports:
                 self._outlet.emit(Cleared(frozenset([tracked.fact]), site, thread=here.line.thread))
-        elif site.via.isdisjoint(("clip", "move")):
+        elif "clip" in site.via:
+            if tracked and self._reports and records.schedule.open:
+                self._note_clip(tracked.fact, tensor, site, frame)
+        elif "move" not in site.via:
+            if tracked and Need.CLIPS in records.needs and scales(site) and (scale := self._scale_in(frame)):
+                self._outlet.emit(Unscaled(tracked.fact, scale))
             self.last_read = site
             if tracked and site not in tracked.fact.gradient_reads:
                 reads = list(tracked.fact.gradient_reads.items())[-_READS_KEPT:]
@@ -117,6 +128,19 @@ class Gradients:
                 self._uses.note_line(site, frame)
             if Need.CALLS in records.needs:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site, thread=here.line.thread))
+
+    def _note_clip(self, leaf: Leaf, tensor: torch.Tensor, site: Site, frame: FrameType) -> None:
+        has_gradient = torch_api.read_grad(tensor) is not None
+        self._clip = self._clip or clipped_in(frame, leaf, site, has_gradient, self._records.ledger.tick)
+        if self._clip is not None:
+            self._clipped_after, leaf.clipped_at = self._clip.tick, site
+            self._outlet.emit(self._clip._replace(leaf=leaf, has_gradient=has_gradient))
+
+    def _scale_in(self, frame: FrameType) -> float | None:
+        """It is read from the device, so only once a sweep, and only after gradients were clipped."""
+        if self._scale is None and self._clipped_after == self._records.ledger.tick:
+            self._scale = scale_in(frame)
+        return self._scale
 
     def _note_empty(self, tensor: torch.Tensor, site: Site) -> None:
         records = self._records

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ from gradwhy.observe.weights import WeightChanges
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Gap, Graph
 from gradwhy.trace.facts import Node
+from gradwhy.trace.leaves import Leaf
 
 if TYPE_CHECKING:
     from gradwhy.observe.mapping import Mapper
@@ -44,7 +45,9 @@ class Inspection:
         weights: WeightChanges,
         mapper: Mapper | None,
         slopes: Slopes,
+        trained: Callable[[Collection[Leaf]], None],
     ) -> None:
+        self._trained = trained
         self._records, self._outlet, self._windows = records, outlet, windows
         self._gradients, self._by_hand, self._lifetimes = gradients, by_hand, lifetimes
         self._weights, self._mapper, self.slopes = weights, mapper, slopes
@@ -58,6 +61,7 @@ class Inspection:
         self.saved = SavedTensors(patches)
 
     def begin(self, running: RunningPass) -> RunningPass:
+        self._windows.tracer.details.settle()
         self._outlet.flush()
         self._outlet.running[running.backward.thread] = running
         self._records.stamps.close(running.backward)
@@ -147,6 +151,8 @@ class Inspection:
             finally:
                 self._finished = None
             self._by_hand.remember_versions(walk)
+            if running.backward.accumulates:
+                self._trained(graph.leaves)
             self._gradients.note_reached(graph.leaves)
         else:
             outlet.deliver(Gap())

@@ -21,6 +21,7 @@ from gradwhy.model.errors import UpdateLimit
 from gradwhy.monitor.finite.harm import Harm
 from gradwhy.monitor.gradients import Gradients
 from gradwhy.monitor.outlet import Outlet
+from gradwhy.monitor.procedure.successions import Successions
 from gradwhy.monitor.stalls import Stalls
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe.weights import WeightChanges
@@ -59,7 +60,9 @@ class Optimizers:
         mapper: Mapper | None,
         harm: Harm | None,
         stalls: Stalls | None,
+        successions: Successions | None,
     ) -> None:
+        self._successions = successions
         self._records, self._guard, self._outlet = records, guard, outlet
         self._windows, self._gradients = windows, gradients
         self._weights, self._mapper, self._harm, self._stalls = weights, mapper, harm, stalls
@@ -98,6 +101,8 @@ class Optimizers:
                     guard.attempt(harm.after_step, stepping.tracked.fact)
                 if stalls is not None and stepping.tracked.fact.updates >= stepping.tracked.due:
                     guard.attempt(stalls.after_step, stepping.tracked, optimizer)
+                if stepping.tracked.fact.updates == 1 and self._successions is not None:
+                    guard.attempt(self._successions.after_first_update, stepping.tracked.fact, optimizer)
                 if schedule.tracing or tracer.is_taping:
                     tracer.follow()
                 if ledger.updates >= most_updates:
@@ -164,6 +169,8 @@ class Optimizers:
             records.leaves.count_idle(tracked)
             return
         stepping = self.stepping[get_ident()] = Stepping(tracked, id(frame), records.sites.at(frame.f_back))
+        if not tracked.fact.updates and self._successions is not None:
+            self._successions.before_first_update(tracked, optimizer, stepping.site)
         stepping.began, tracked.gradient_writes = records.ledger.tick, (None, None)
         if records.schedule.open:
             stepping.versions = [(member, torch_api.version_of(tensor)) for member, tensor in _living(tracked)]

@@ -9,7 +9,7 @@ from gradwhy.hooks.clock import here
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.running import RunningPass
-from gradwhy.trace.events import Cleared, Event, Read, Rewritten
+from gradwhy.trace.events import Event, OfOneGradient, Read
 from gradwhy.trace.leaves import Update
 
 _MOST_WAITING = 100_000
@@ -23,7 +23,7 @@ class Outlet:
 
     def emit(self, event: Event) -> None:
         running = self.running.get(here.line.thread) or self.outer_pass()
-        is_small = isinstance(event, (Read, Cleared, Rewritten)) or (type(event) is Update and not event.optimizer)
+        is_small = isinstance(event, OfOneGradient) or (type(event) is Update and not event.optimizer)
         if running is not None:
             running.during.append(event)  # a hook's doing; it follows the pass that caused it
         elif is_small and (self._waiting or type(event) is Read) and len(self._waiting) < _MOST_WAITING:

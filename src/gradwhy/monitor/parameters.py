@@ -17,12 +17,22 @@ from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.windows import Windows
 from gradwhy.record.records import Records
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Site
 
 
 class Parameters:
-    def __init__(self, records: Records, guard: Guard, windows: Windows, forget_calls: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        records: Records,
+        guard: Guard,
+        windows: Windows,
+        forget_calls: Callable[[], None],
+        made: Callable[[Leaf, Site], None],
+    ) -> None:
         """`forget_calls` drops what was noted for a replay: torch swaps no tensor that has a weak reference."""
         self._records, self._guard, self._windows, self._forget_calls = records, guard, windows, forget_calls
+        self._made = made
 
     def install(self, patches: Patches) -> None:
         leaves, sites, attempt = self._records.leaves, self._records.sites, self._guard.attempt
@@ -33,7 +43,8 @@ class Parameters:
             if (sharded := sharding.sharded_in(frame)) is not None:
                 leaves.let_stand_in(parameter, sharded)
                 return
-            tracked = leaves.track(parameter, sites.at(frame))
+            tracked = leaves.track(parameter, site := sites.at(frame))
+            self._made(tracked.fact, site)
             leaf, tracked.written_after = tracked.fact, self._records.ledger.passes  # its first values are no update
             leaf.made_after = self._records.ledger.tick
             self._windows.request("new parameter")

@@ -24,6 +24,7 @@ from gradwhy.monitor.finite.watch import FiniteWatch
 from gradwhy.monitor.inspection import Inspection
 from gradwhy.monitor.lifetimes import CANARY_EVERY, Lifetimes
 from gradwhy.monitor.optimizers import Optimizers
+from gradwhy.monitor.procedure.replicas import Replicas
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe.derivatives import Derivatives, EngineStart
 from gradwhy.observe.running import RunningPass
@@ -54,6 +55,7 @@ class Passes:
     mapper: Mapper | None
     finite: FiniteWatch | None
     trial: Measures | None
+    replicas: Replicas | None
     _explained: int = 0  # the id of an error that a pass inside the present one has raised
     _derivatives: Derivatives = field(default_factory=Derivatives)
 
@@ -66,6 +68,8 @@ class Passes:
         guard, ledger, schedule = self.guard, self.records.ledger, self.records.schedule
         (most_updates, limit_reached), lock, trial = limit, guard.lock, self.trial
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
+
+        replicas = self.replicas
 
         @wraps(engine)
         @unseen_by_warnings
@@ -87,6 +91,8 @@ class Passes:
                         running = guard.attempt(self.inspection.begin, RunningPass(backward, row, roots, arguments[3]))
                     elif has_paused := windows.dates_all_nodes:
                         guard.attempt(windows.pause, backward)
+                    if replicas is not None and ledger.updates >= replicas.due:
+                        guard.attempt(replicas.before_pass)
                     if trial is not None:
                         trial.before_pass(
                             self.records, guard, running or RunningPass(backward, row, roots, arguments[3])

@@ -26,6 +26,7 @@ from gradwhy.monitor.optimizers import Optimizers
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.monitor.parameters import Parameters
 from gradwhy.monitor.passes import Crashed, Passes
+from gradwhy.monitor.procedure.watch import ProcedureWatch
 from gradwhy.monitor.recording import LiveRecording
 from gradwhy.monitor.stalls import Stalls
 from gradwhy.monitor.windows import Windows
@@ -38,6 +39,7 @@ from gradwhy.source import ownership
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
 from gradwhy.trace.recording import Need
+from gradwhy.trace.replicas import Board
 
 if TYPE_CHECKING:
     from gradwhy.monitor.trial.measures import Measures
@@ -49,6 +51,7 @@ class Listener(NamedTuple):
     observe: Callable[[Event], None]
     crashed: Crashed
     recording_failed: Callable[[Exception, str | None], None]  # with the reason, if that is no bug of ours
+    find_board: Callable[[], Board | None]
     maps: MapListener | None = None
     trial: Measures | None = None
 
@@ -79,20 +82,23 @@ class Recorder:
         self.replays = Replays(records.ledger, windows)
         gradients = Gradients(records, guard, outlet, tracer.gradient_uses)
         by_hand = UpdatesByHand(records, outlet, gradients)
-        self._writes: Writes = Writes(records, guard, by_hand, source)
+        procedure = self._procedure = ProcedureWatch(records, guard, windows, outlet.emit, listener.find_board)
+        self._writes: Writes = Writes(records, guard, by_hand, source, procedure.note_write)
         weights = self.weights = WeightChanges(records)
         mapper = self.mapper = _mapper(records, guard, tracer, listener) if listener.maps or listener.trial else None
         finite = self._finite = FiniteWatch(records, guard, outlet, windows) if Need.FINITE in needs else None
-        self._parameters = Parameters(records, guard, windows, finite.forget_calls if finite else lambda: None)
+        self._parameters = Parameters(
+            records, guard, windows, finite.forget_calls if finite else lambda: None, procedure.note_parameter
+        )
         harm = finite.harm if finite else None
         stalls = self._stalls = Stalls(records) if Need.STALLS in needs else None
         slopes = Slopes(records)
         optimizers = self._optimizers = Optimizers(
-            records, guard, outlet, windows, gradients, weights, mapper, harm, stalls
+            records, guard, outlet, windows, gradients, weights, mapper, harm, stalls, procedure.successions
         )
         lifetimes = self._lifetimes = Lifetimes(records, guard, windows, outlet)
         inspection = self.inspection = Inspection(
-            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes
+            records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes, procedure.review
         )
         self._passes = Passes(
             records,
@@ -106,8 +112,9 @@ class Recorder:
             mapper,
             finite,
             listener.trial,
+            procedure.replicas,
         )
-        self.recording = LiveRecording(records, inspection, lifetimes, stalls)
+        self.recording = LiveRecording(records, inspection, lifetimes, stalls, tracer)
         self._gradients = gradients
         windows.followers = [
             weights.attend,
@@ -134,6 +141,7 @@ class Recorder:
         self._optimizers.install(patches, self._limit)
         self._writes.install(patches)
         self._parameters.install(patches)
+        self._procedure.install(patches)
         self._lifetimes.install(self.inspection.saved)
         self.replays.install(patches, self.guard)
         watch_loaders(patches, self.records, self.guard)
@@ -175,6 +183,7 @@ class Recorder:
     def finish(self) -> None:
         """Take the last measurements, before the rules hear that the training is over."""
         self._outlet.flush()
+        self._procedure.finish()
         self.weights.finish()
         if self._finite:
             self._finite.hindsight.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import FrameType
 
 import torch
 
@@ -15,9 +16,13 @@ from gradwhy.monitor.outlet import Outlet
 from gradwhy.observe.tracer import Tracer
 from gradwhy.record.records import Records
 from gradwhy.record.stamps import MOST_STAMPS
+from gradwhy.source.ownership import is_users
 from gradwhy.trace.events import Gap
 from gradwhy.trace.leaves import Pass
+from gradwhy.trace.places import Frame, Site
 from gradwhy.trace.recording import Need
+
+_MOST_SHOWN = 32  # lines
 
 
 class Windows:
@@ -29,6 +34,8 @@ class Windows:
         self._node_hook: torch_api.CreationHook | None = None
         self.followers: list[Callable[[bool], None]] = []  # each is told whether a window is open
         self.dates_all_nodes = False  # between windows too: without a stamp, nothing tells which thread made a node
+        self._shy: Patches | None = None  # which go when the compiler starts
+        self._shown: set[Frame] = set()
         self._passes = 0  # that are running between windows
 
     def install(self, patches: Patches) -> None:
@@ -39,7 +46,37 @@ class Windows:
 
     def _watch_modes(self, patches: Patches) -> None:
         """Not `train()`, which many loops call in each step, and which calls itself for each layer."""
-        intercept(patches, self._guard, torch.nn.Module, "eval", lambda *_: self.request("evaluation"))
+        intercept(patches, self._guard, torch.nn.Module, "eval", self._note_eval)
+        self._shy = patches
+
+    def _note_eval(self, module: torch.nn.Module, name: str, frame: FrameType) -> None:
+        self.request("evaluation")
+        if Need.MODES in self._records.needs:
+            site = self._records.site_of(frame)
+            self.tracer.details.modes.note_eval(module, site)
+            if self.tracer.details.modes.has_layers:
+                self.show(site)
+
+    def _watch_evaluations(self) -> None:
+        """One that forgets `eval()` shows only by switching gradients off. That matters once a layer has a mode."""
+        if self._shy and self.tracer.details.modes.has_layers:
+            for block in (torch.no_grad, torch.inference_mode):
+                intercept(self._shy, self._guard, block, "__enter__", self._note_block)
+            self._shy = None
+
+    def _note_block(self, block: object, name: str, frame: FrameType) -> None:
+        if frame.f_code.co_name == "decorate_context" and frame.f_back is not None:
+            frame = frame.f_back
+        if is_users(frame.f_code.co_filename):
+            self.show(self._records.sites.near(frame))
+
+    def show(self, site: Site) -> None:
+        """Have what follows traced, the first time that the program comes to this line."""
+        if site.frame not in self._shown and len(self._shown) < _MOST_SHOWN:
+            self._shown.add(site.frame)
+            if not self._records.schedule.tracing and self._guard.active:
+                self.reopen()
+            self.tracer.follow()
 
     def request(self, reason: str) -> None:
         schedule, ledger = self._records.schedule, self._records.ledger
@@ -57,6 +94,7 @@ class Windows:
         schedule.review(ledger.step, ledger.passes, nodes, self.tracer.calls_before_pass, self._is_undecided())
         if not schedule.open:
             self._outlet.deliver(Gap())
+        self._watch_evaluations()
         self.apply()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from types import FrameType
 
 import torch
@@ -18,6 +19,8 @@ from gradwhy.operations import IN_PLACE_OPERATORS, Trait, having, is_write_name
 from gradwhy.record.records import Records
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.facts import Write
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
 
 # Optimizers call these for every parameter in every step. Between windows, only those that the user's own source
@@ -33,7 +36,15 @@ _NUDGES = os.path.join("autograd", "gradcheck.py")  # it moves each value for a 
 
 
 class Writes:
-    def __init__(self, records: Records, guard: Guard, by_hand: UpdatesByHand, source: Workspace) -> None:
+    def __init__(
+        self,
+        records: Records,
+        guard: Guard,
+        by_hand: UpdatesByHand,
+        source: Workspace,
+        written: Callable[[Leaf, str, Site], None],
+    ) -> None:
+        self._written = written
         self._records, self._guard, self._by_hand, self._source = records, guard, by_hand, source
         self._logs = Need.WRITES in records.needs
         self._patches: dict[str, Patches] = defaultdict(Patches)  # by method
@@ -86,6 +97,7 @@ class Writes:
             records.writes.append(Write(site, operation, address, tensor.shape, version, records.ledger.tick, sequence))
         if tracked and "shard" not in site.via and not frame.f_code.co_filename.endswith(_NUDGES):
             tracked.fact.loaded |= operation == "copy_"
+            self._written(tracked.fact, operation, site)
             # `.data` has a version counter of its own, and so has a gathered parameter.
             self._by_hand.note(tracked, site, silently=not direct or tracked.fact.is_gathered)
 
@@ -104,6 +116,9 @@ class Writes:
         records = self._records
         if records.leaves.find(tensor):
             tracked, site = records.leaves.track(tensor), records.site_of(frame)
+            self._written(tracked.fact, operation, site)
+            if records.ledger.passes and site.via.isdisjoint(("move", "shard")):
+                tracked.fact.moved_at = site
             if site.library is None:  # `Module.to()` sets `.data` too
-                tracked.fact.loaded = True
+                tracked.fact.loaded, tracked.fact.shared_at = True, site
                 self._by_hand.note(tracked, site, True)

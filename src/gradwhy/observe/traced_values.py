@@ -69,6 +69,8 @@ class TracedValues:
         dtype = self._dtypes.get(tensor.dtype) or self._dtypes.setdefault(tensor.dtype, str(tensor.dtype)[6:])
         is_shapeless = tensor.is_nested or (type(tensor) is not _Tensor and torch.nn.parameter.is_lazy(tensor))
         value = Value(call, () if is_shapeless else tensor.shape, dtype)
+        if call is None and not is_shapeless:
+            value.address = torch_api.address_of(tensor)
         if tensor.requires_grad:
             value.requires_grad = True
             if not tensor.is_leaf if is_fresh else torch_api.quiet_grad_fn(tensor) is not None:

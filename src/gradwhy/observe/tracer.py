@@ -13,6 +13,7 @@ import torch
 
 from gradwhy.hooks import function_mode, torch_api
 from gradwhy.hooks.guard import Guard
+from gradwhy.observe.call_details import CallDetails
 from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.tape import Tape
 from gradwhy.observe.traced_values import TracedValues
@@ -64,6 +65,7 @@ class Tracer:
         """`wrote` hears of the writes that are no method calls, and that so no interceptor sees."""
         self._records, self._guard, self._wrote = records, guard, wrote
         self.values, self.gradient_uses = TracedValues(records, guard), GradientUses()
+        self.details = CallDetails(records, self.values, self.gradient_uses)
         self.tape, self._has_tape = Tape(), Need.FINITE in records.needs
         self.is_taping = False  # between windows too, where nothing else is noted
         self._is_wanted = False
@@ -123,6 +125,7 @@ class Tracer:
         self.values.forget()
         self.tape.clear()
         self._results.clear()
+        self.details.modes.take_runs()
         self._switches.clear()
         self._calls = self._linked = 0
 
@@ -175,6 +178,8 @@ class Tracer:
         if kwargs:
             self._gather([value for key, value in kwargs.items() if key != "out"], call, inputs)
         call.inputs = tuple(inputs)
+        if note := self.details.notes.get(name):
+            self._guard.note(note, call, args, kwargs, frame)
         if written is None:
             return call, (), entry, None
         targets = [one for one in torch_api.as_tuple(written) if isinstance(one, _Tensor)]
@@ -219,11 +224,13 @@ class Tracer:
 
     def _end(self, call: Call, written: Sequence[tuple[Any, Value]], result: Any) -> None:
         made: list[Value] = []
+        if call.mode is not None:
+            self.details.modes.after(call)
         if written:
             self._rewrite(call, written)
         elif call.name == "grad":
             if isinstance(result, _Tensor):
-                self.gradient_uses.note_read(self.values.add(result, None), call.site)
+                self.gradient_uses.note_read(self.values.add(result, None), call.site, call.inputs[0].leaf)
             return
         elif isinstance(result, _Tensor):
             made = self._made(result, call)
@@ -265,12 +272,17 @@ class Tracer:
         results = {at: one for at, one in self._results.copy().items() if one.call and one.call.tick >= self._since}
         self._results, is_whole = results, self._calls <= _MOST_CALLS
         self.calls_before_pass, self._linked, self._calls = self._calls, self._linked + self._calls, 0
+        layers = self.details.modes.take_runs()
         if not self._is_wanted or not is_whole or not results:
             return None
         call = Call("backward", site, (), ledger.tick, next(self._order))
         self.sites = frozenset(results)
         losses = tuple(self.values.of(root, call) for root in roots if isinstance(root, _Tensor))
-        return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass)
+        return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass, layers)
+
+    def last_calls(self) -> Trace:
+        results = tuple(self._results.copy().values())
+        return Trace((), results, self._last_pass, self._calls, tuple(self.details.modes.runs))
 
     def after_pass(self, trace: Trace, site: Site, gradients: Any) -> None:
         """`gradients` are the results of `grad()`, which the engine has made unseen."""

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from math import prod
 
 from gradwhy.operations import Gives, giving
-from gradwhy.trace.calls import Call, Value
+from gradwhy.operations.losses import REARRANGING
+from gradwhy.trace.calls import Call, Trace, Value
+from gradwhy.trace.events import Event, Graph
 from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Site
 
 DETACHES = giving(Gives.DETACHED)
+_TRACES_A_GRAPH, _MOST_GRAPHS = 2, 256
 
 
 def is_cut(value: Value) -> bool:
@@ -73,3 +79,37 @@ class Leaves:
                 self._masks[call] = 0
                 for operand in call.inputs:
                     self._masks[call] |= self._mask(operand)
+
+
+def before_rearranging(value: Value) -> Value:
+    """The value whose elements this one has, in another shape, order or type."""
+    while value.call is not None and value.inputs and rearranges(value):
+        value = value.inputs[0]
+    return value
+
+
+def rearranges(value: Value) -> bool:
+    call = value.call
+    if call is None or not call.inputs:
+        return False
+    return call.name in REARRANGING or (call.name == "__getitem__" and size_of(value) == size_of(call.inputs[0]))
+
+
+def size_of(value: Value) -> int:
+    return prod(value.shape or ())
+
+
+class FirstTraces:
+    """Picks the first traced passes of each graph that trains. A mistake in the loss is the same in all later ones."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[tuple[Site, int]] = Counter()
+
+    def of(self, event: Event) -> Trace | None:
+        if not isinstance(event, Graph) or event.trace is None or not event.backward.accumulates:
+            return None
+        key = event.backward.site, event.size
+        if self._seen[key] >= _TRACES_A_GRAPH or len(self._seen) > _MOST_GRAPHS:
+            return None
+        self._seen[key] += 1
+        return event.trace if any(leaf.is_weight for leaf in event.leaves) else None

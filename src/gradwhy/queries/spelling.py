@@ -91,3 +91,10 @@ def loss_of(source: Workspace, site: Site) -> ast.expr | None:
     if isinstance(call.func, ast.Attribute) and call.func.attr == "backward" and is_its_own:
         return call.func.value
     return given[0] if given and last_name(call) in ("backward", "grad", "manual_backward") else None
+
+
+def arguments_of_loss(source: Workspace, call: Call) -> list[ast.expr]:
+    """The prediction and the target, where the user's line calls one of torch's losses itself."""
+    node = expression_of(source, call) if call.site.via.isdisjoint(("framework", "layer")) else None
+    given = node.args[:2] if isinstance(node, ast.Call) else []
+    return given if len(given) == 2 and not any(isinstance(one, ast.Starred) for one in given) else []

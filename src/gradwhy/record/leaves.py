@@ -110,6 +110,7 @@ class Leaves:
             if len(self._optimizers) > 256:
                 self._optimizers = {key: item for key, item in self._optimizers.items() if item.optimizer()}
             tracked = TrackedOptimizer(Optimizer(type(optimizer).__name__, site), weakref.ref(optimizer))
+            tracked.fact.is_torchs = type(optimizer).__module__.startswith("torch.optim.")
             self._optimizers[id(optimizer)] = tracked
         return tracked
 

@@ -23,6 +23,9 @@ _VIA_FUNCTION = {
     "__deepcopy__": "copy",
     "_rebuild_parameter": "copy",
     "zero_grad": "clear",
+    "_load_from_state_dict": "load",
+    "from_pretrained": "pretrained",
+    "_run_ddp_forward": "ddp",
 }
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip", "_tensor_str.py": "print"}
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")

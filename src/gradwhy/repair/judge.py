@@ -87,6 +87,8 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
         return Judgement(
             "inconclusive", f"it did not get past step {case.allowed_changes.bad_step:,}; raise --steps or --timeout"
         )
+    if case.allowed_changes.may_show_last and before.ending == "finished" and after.ending in ("enough", "timeout"):
+        return Judgement("inconclusive", "it did not get to the program's end; raise --steps or --timeout")
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)

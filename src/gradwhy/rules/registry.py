@@ -35,6 +35,14 @@ NAMES = (
     "zero-gradient",
     "stalled-update",
     "cut-recurrence",
+    "broadcast-loss",
+    "wrong-loss-input",
+    "wrong-mode",
+    "ineffective-clipping",
+    "replaced-optimizer",
+    "aliased-copy",
+    "unloaded-weights",
+    "ranks-diverge",
 )
 
 

@@ -29,6 +29,7 @@ _WHAT_FAILED: dict[CrashKind, str] = {
     "bad-gradients": "a `backward` method returned gradients that do not fit the inputs of its `forward`",
     "recomputed": "a checkpoint computed something else when the backward pass ran it again",
     "reentrant": "a reentrant checkpoint lies on the way of a `grad()` call, which it does not support",
+    "eval-mode": "a recurrent layer ran in eval mode, in which cuDNN keeps nothing for a backward pass" + _NO_CAUSE,
     "in-backward": "the backward pass raised an error",
     "out-of-memory": "the program ran out of memory, and no pile of graphs was found",
 }
@@ -40,6 +41,7 @@ _ADVICE: dict[CrashKind, str] = {
     "no-derivative": "use an operation that has one; if no gradient is meant to pass there, `.detach()` its input",
     "bad-gradients": "return one value for each argument of `forward`: a gradient of that argument's shape, or None",
     "recomputed": "let the function depend on nothing that changes between the forward and the backward pass",
+    "eval-mode": "call `train()` on that layer before its forward pass",
     "reentrant": "pass `use_reentrant=False` to the checkpoint",
 }
 _ONLY_RAISING = ("NotImplemented", "Error")

@@ -258,12 +258,18 @@ def remove_line_of(file: SourceFile, node: ast.expr) -> Edit:
 
 def torch_name(file: SourceFile, wanted: str) -> tuple[str, list[Edit]]:
     """How this file spells `no_grad` or `nn.ModuleList`, with the import that it may need."""
-    full = f"torch.{wanted}"
+    return name_of(file, f"torch.{wanted}")
+
+
+def name_of(file: SourceFile, full: str) -> tuple[str, list[Edit]]:
+    """The same for any library's name, such as `copy.deepcopy`."""
     if known := spelling(file, full):
         return known, []
     imports = (s for s in file.tree.body if isinstance(s, ast.Import | ast.ImportFrom))
     first = next((s for s in imports if getattr(s, "module", "") != "__future__"), None)
-    return full, [insert_before(file, first, ["import torch"], comments=False) if first else UNSUITABLE]
+    return full, [
+        insert_before(file, first, [f"import {full.partition('.')[0]}"], comments=False) if first else UNSUITABLE
+    ]
 
 
 def unwrap(file: SourceFile, outer: ast.expr, inner: ast.expr, before: str = "", after: str = "") -> list[Edit]:

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.modes import LayerMode
 from gradwhy.trace.places import Site
+
+
+class Spread(NamedTuple):
+    """What a few rows of a tensor showed."""
+
+    low: float
+    high: float
+    normalised: frozenset[int]  # the axes along which they sum to 1; where none is above 0, their exponentials do
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -25,6 +34,10 @@ class Call:
     in_function: bool = False  # in the `forward` of a custom `Function`, where gradients are always off
     takes_numbers: bool = False  # floats or arrays from Python, which may have been computed from a tensor
     constant: float | None = None  # its second argument, if that is a number
+    axis: int | None = None  # of a softmax
+    spreads: tuple[Spread | None, ...] = ()  # of a loss's input and its soft target, in the first calls of a site
+    takes_logs: bool = False  # for the target of `kl_div`
+    mode: LayerMode | None = None
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -38,6 +51,7 @@ class Value:
     leaf: Leaf | None = None  # for a parameter, or another tensor in which gradients end
     requires_grad: bool = False
     is_used: bool = False  # by a traced call
+    address: int = 0  # of its values, if no traced call has made it
 
     @property
     def is_attached(self) -> bool:
@@ -60,3 +74,4 @@ class Trace(NamedTuple):
     results: tuple[Value, ...]  # the latest of each site in this step, whether the losses use it or not
     since: int  # the tick of the last pass of the step before
     calls: int = 0  # how many were traced since the last pass
+    layers: tuple[Call, ...] = ()  # the first few of each site among those, that have a `mode`

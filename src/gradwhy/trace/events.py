@@ -18,6 +18,7 @@ from gradwhy.trace.frozen import Frozen
 from gradwhy.trace.leaves import Leaf, Pass, Purpose, Update
 from gradwhy.trace.nan_origins import NotFinite
 from gradwhy.trace.places import Site
+from gradwhy.trace.procedure import Aliased, Clipped, Orphaned, Parted, Replaced, Unloaded, Unscaled
 
 PASSES_A_STEP = 32  # stand in for a step where no update is seen
 
@@ -98,7 +99,7 @@ class History(NamedTuple):
 CrashKind = Literal[
     # In a backward pass:
     "freed", "overwritten", "no-graph", "unreached", "detached-saved", "marked-twice", "no-derivative", "bad-gradients",
-    "recomputed", "reentrant", "in-backward",
+    "recomputed", "reentrant", "eval-mode", "in-backward",
     # At a write:
     "illegal-write", "out-argument", "detached-view",
     # Where a computed tensor is taken for a leaf. "none-used" is any error about None, which a `.grad` may explain.
@@ -144,4 +145,6 @@ class Review(NamedTuple):
     """The training goes on, but may be killed. The rules that `report_early` say what they would at its end."""
 
 
-Event = Graph | Update | Rewritten | Cleared | Read | Gap | Surplus | NotFinite | Crash | End | Review
+OfOneGradient = Rewritten | Cleared | Read | Clipped | Unscaled  # these come by the thousand, so only queries get them
+Procedure = Replaced | Orphaned | Aliased | Unloaded | Parted
+Event = Graph | Update | OfOneGradient | Gap | Surplus | NotFinite | Procedure | Crash | End | Review

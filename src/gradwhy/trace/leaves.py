@@ -23,6 +23,7 @@ class Optimizer:
     name: str | None = None
     updates: int = 0
     last_update: Update | None = None
+    is_torchs: bool = False  # one of `torch.optim`'s own
     serial: int = field(default_factory=_serials.__next__)
 
 
@@ -60,6 +61,9 @@ class Leaf:
     gradient_reads: dict[Site, Purpose] = field(default_factory=dict)  # in windows
     cleared: tuple[Site, int] | None = None  # where its gradient last was, in a window, and after which tick
     position: tuple[int, ...] = ()  # in the order of the program's variables, and of the modules in them
+    shared_at: Site | None = None  # where the user's code last set its `.data`
+    moved_at: Site | None = None  # where any code did, during the training
+    clipped_at: Site | None = None  # where its gradient last was, in a window
     frozen_at: Site | None = None  # what last could have frozen it
     times_frozen: int = 0  # there
     was_frozen: bool = False  # at a write to its flag; so if it gets gradients now, the program has unfrozen it

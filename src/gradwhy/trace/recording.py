@@ -6,9 +6,11 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple, Protocol
 
+from gradwhy.trace.calls import Trace
 from gradwhy.trace.events import Graph, History
 from gradwhy.trace.facts import EmptyRead, Node, Pile, RetainedGraphs
 from gradwhy.trace.leaves import Leaf, Optimizer, Pass
+from gradwhy.trace.modes import Switch
 from gradwhy.trace.places import Site
 from gradwhy.trace.stalls import Stall
 
@@ -27,6 +29,14 @@ class Need(IntEnum):
     FINITE = auto()  # `NotFinite` events, and crashes of the kind "non-finite"
     SLOPES = auto()  # `Graph.flow` for the first pass of each call
     STALLS = auto()  # `stalls`
+    SHAPES = auto()  # the true ones of traced values, which `check` lacks
+    LOSS_INPUTS = auto()  # `Call.spreads` and `Call.axis`
+    MODES = auto()  # `Call.mode` and `Trace.layers`, and a window for each new way to evaluate
+    CLIPS = auto()  # `Queries.missed_clips`
+    SUCCESSIONS = auto()  # `Replaced` and `Orphaned` events
+    COPIES = auto()  # `Aliased` events
+    CHECKPOINTS = auto()  # `Unloaded` events
+    REPLICAS = auto()  # `Parted` events
 
 
 class Piles(NamedTuple):
@@ -62,6 +72,15 @@ class Recording(Protocol):
 
     def empty_reads(self) -> list[EmptyRead]:
         """The places that were seen, in windows, to read the `.grad` of a computed tensor."""
+
+    def last_calls(self) -> Trace:
+        """Those that were traced since the last pass. It has no losses."""
+
+    def switch_of_recurrent_layers(self) -> Switch | None:
+        """The last `eval()` that holds for a recurrent layer."""
+
+    def gradient_norms(self, leaves: Collection[Leaf]) -> dict[Leaf, float]:
+        """Of those that have a gradient which can be read now. It reads them."""
 
     def stalls(self) -> list[Stall]:
         """The weights that their optimizers have left unchanged until now. It reads them, if there are any."""

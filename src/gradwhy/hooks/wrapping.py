@@ -1,0 +1,40 @@
+"""See what a function is given and what it returns, where an interceptor's look at the caller is not enough."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from gradwhy.hooks.compiling import is_traced
+from gradwhy.hooks.guard import Guard
+from gradwhy.hooks.patches import Patches
+from gradwhy.model.wrappers import unseen_by_warnings
+
+Returned = Callable[[Any, tuple[Any, ...], dict[str, Any], FrameType], None]
+
+
+def after_each_call(patches: Patches, guard: Guard, owners: Sequence[object], name: str, note: Returned) -> None:
+    """`owners` are all that have the function, as pickle looks for it in the module that defines it."""
+    real = vars(owners[0])[name]
+
+    @wraps(real)
+    @unseen_by_warnings
+    def noted_call(*arguments: Any, **options: Any) -> Any:
+        if is_traced():
+            return real(*arguments, **options)
+        try:
+            result = real(*arguments, **options)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        # A module's `state_dict` calls that of each layer in it.
+        if not guard.quiet and options.get("destination") is None:
+            guard.note(note, result, arguments, options, sys._getframe(1))
+        return result
+
+    for owner in owners:
+        if vars(owner).get(name) is real:
+            patches.attribute(owner, name, noted_call)

@@ -1,0 +1,34 @@
+"""Tell from its frames what a call of torch's clipping, or of a `GradScaler`, is about to do."""
+
+from __future__ import annotations
+
+import os
+from types import FrameType
+
+import torch
+
+from gradwhy.hooks import torch_api, values
+from gradwhy.observe import heap
+from gradwhy.trace.leaves import Leaf
+from gradwhy.trace.places import Site
+from gradwhy.trace.procedure import Clipped
+
+_CLIPS = os.path.join("nn", "utils", "clip_grad.py")
+_LIMITS = ("max_norm", "clip_value")
+
+
+def clipped_in(frame: FrameType | None, leaf: Leaf | None, site: Site, has_gradient: bool, tick: int) -> Clipped | None:
+    """The event, if this frame is inside `clip_grad_norm_` or `clip_grad_value_`."""
+    while frame is not None and frame.f_code.co_filename.endswith(_CLIPS):
+        for (name, *_), limit in heap.values_of(frame, [(name,) for name in _LIMITS]):
+            return Clipped(leaf, site, values.rate_of(limit), name == "max_norm", has_gradient, tick)
+        frame = frame.f_back
+    return None
+
+
+def scale_in(frame: FrameType) -> float | None:
+    """The factor of the `GradScaler` whose method this frame runs."""
+    for _, scaler in heap.values_of(frame, [("self",)]):
+        if isinstance(scaler, torch.amp.GradScaler):
+            return values.rate_of(torch_api.scale_of(scaler))
+    return None

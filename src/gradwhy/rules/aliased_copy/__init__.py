@@ -1,0 +1,1 @@
+"""Copies of weights that are none."""

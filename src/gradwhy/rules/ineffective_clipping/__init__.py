@@ -1,0 +1,1 @@
+"""Clipping that no update feels."""

@@ -1,0 +1,1 @@
+"""Ranks whose weights part."""

@@ -1,0 +1,1 @@
+"""Optimizers that lose their state or their schedule."""

@@ -1,0 +1,1 @@
+"""A loss that gets the wrong kind of value."""
