@@ -69,7 +69,7 @@ class Passes:
         (most_updates, limit_reached), lock, trial = limit, guard.lock, self.trial
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
-        replicas = self.replicas
+        replicas, droughts = self.replicas, slopes.droughts
 
         @wraps(engine)
         @unseen_by_warnings
@@ -135,6 +135,12 @@ class Passes:
                     guard.attempt(windows.reopen, True)
                 if slopes.watched and running is None:
                     guard.attempt(slopes.between_windows, roots)
+                if (
+                    ledger.passes >= droughts.due
+                    and running is None
+                    and guard.attempt(droughts.begins, backward, roots)
+                ):
+                    guard.attempt(windows.request, "gradients of zero")
                 if watched is not None and finite is not None:
                     finite.after(watched, arguments[3], result)
             elif nested is not None:

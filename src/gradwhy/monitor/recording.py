@@ -28,6 +28,7 @@ class LiveRecording:
         self.with_holders, self.saved_bytes = inspection.with_holders, inspection.weigh
         self.live_passes, self.retained_graphs = lifetimes.live_passes, lifetimes.census
         self.stalls = stalls.present if stalls else list
+        self.coarse_weights = stalls.coarse if stalls else list
         self.last_calls = tracer.last_calls
         self.switch_of_recurrent_layers = tracer.details.modes.switch_of_recurrent_layers
 

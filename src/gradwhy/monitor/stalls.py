@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from gradwhy.hooks import compiling, torch_api, values
+from gradwhy.hooks import compiling, readings, torch_api, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
@@ -30,6 +30,7 @@ _COLLAPSED = 1e-4  # of the highest rate so far
 _REAL = 1e-6  # a smaller gradient may be what rounding left of one that cancels
 _GROWTH = 1.5  # of a stall, before its weights are compared again
 _MOST_KEPT = 64
+_MATRICES, _DENSE = 8, 0.9
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +51,7 @@ class Pace:
     loaded_at: Site | None = None  # the `load_state_dict` that replaced a rate above 0, unless one has come back
     by_rate: Standing | None = None
     by_rounding: Standing | None = None
+    coarse: Stall | None = None
     schedulers: list[tuple[Site, weakref.ref[Any]]] = field(default_factory=list)
 
 
@@ -101,6 +103,7 @@ class Stalls:
             pace.moved_at = pace.moved_at if pace.by_rate else rate or pace.moved_at
         if rate and not was_settled and fact.updates >= _SETTLED:
             pace.by_rounding = self._begin(fact, optimizer, pace, known, "rounding")
+            pace.coarse = self._coarse(fact, optimizer, rate)
         for standing in filter(None, (pace.by_rate, pace.by_rounding)):
             standing.stall = replace(standing.stall, rate=rate, peak=pace.peak, scheduler=_scheduler_of(pace))
             if fact.updates - standing.began >= _GROWTH * standing.stall.updates + 1:
@@ -109,7 +112,7 @@ class Stalls:
     def _begin(
         self, fact: Optimizer, optimizer: torch.optim.Optimizer, pace: Pace, rates: list[float], reason: Reason
     ) -> Standing | None:
-        find, checksums, spacings = self._records.leaves.find, {}, {}
+        find, checksums, spacings, steps = self._records.leaves.find, {}, {}, {}
         with values.unseen():
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 for tensor in group["params"] if rate or reason == "rate" else ():
@@ -122,15 +125,51 @@ class Stalls:
                     size = (values.norm_of(local_part(gradient)) or 0.0) / math.sqrt(max(1, own.numel()))
                     if _REAL < size < math.inf and (checksum := values.checksum(tensor)) is not None:
                         checksums[tracked.fact] = weakref.ref(tensor), checksum
-                        spacings[tracked.fact] = values.spacing_of(own)
+                        spacings[tracked.fact], steps[tracked.fact] = values.spacing_of(own), rate * min(1, size)
         if not checksums or fact.last_update is None:
             return None
         fed = sum(torch_api.read_grad(t) is not None for group in optimizer.param_groups for t in group["params"])
         first_rate = max(values.rate_of(group.get("initial_lr")) or 0.0 for group in optimizer.param_groups)
         stall = Stall(
-            fact, reason, fact.last_update, 0, spacings, fed, max(rates), pace.peak, first_rate, None, pace.loaded_at
+            fact,
+            reason,
+            fact.last_update,
+            0,
+            spacings,
+            fed,
+            max(rates),
+            pace.peak,
+            first_rate,
+            None,
+            pace.loaded_at,
+            steps,
         )
         return Standing(stall, fact.updates, checksums)
+
+    def _coarse(self, fact: Optimizer, optimizer: torch.optim.Optimizer, rate: float) -> Stall | None:
+        """A few matrices stand for all. A table, of which a batch reaches only some rows, does not."""
+        weights = (tensor for group in optimizer.param_groups if group.get("lr") for tensor in group["params"])
+        matrices = [one for one in weights if one.dtype in (torch.float16, torch.bfloat16) and one.dim() > 1]
+        spacings = {}
+        with values.unseen():
+            for tensor in matrices[:: max(1, len(matrices) // _MATRICES)]:
+                tracked, gradient = self._records.leaves.find(tensor), torch_api.read_grad(tensor)
+                if tracked and tracked.fact.readable and gradient is not None and values.is_readable(gradient):
+                    if int(readings.item(torch.count_nonzero(gradient))) > _DENSE * gradient.numel():
+                        spacings[tracked.fact] = values.spacing_of(tensor)
+        return (
+            Stall(fact, "rounding", fact.last_update, 0, spacings, len(matrices), rate, rate, 0.0, None)
+            if spacings and fact.last_update
+            else None
+        )
+
+    def coarse(self) -> list[Stall]:
+        found = ((pace.coarse, pace.peak) for pace in self._paces.values() if pace.coarse)
+        return [
+            replace(stall, rate=peak, peak=peak, updates=stall.optimizer.updates)
+            for stall, peak in found
+            if peak < sorted(stall.spacings.values())[len(stall.spacings) // 2] / 2
+        ]
 
     def _compare(self, fact: Optimizer, pace: Pace, standing: Standing) -> None:
         living = {leaf: t for leaf, (ref, _) in standing.checksums.items() if (t := ref()) is not None}

@@ -39,7 +39,11 @@ class CallDetails:
         by_need: dict[Need, dict[str, Note]] = {
             Need.LOSS_INPUTS: dict.fromkeys([*WANTS, *NORMALISERS], self._read_values),
             Need.MODES: dict.fromkeys(FOLLOW_THE_MODE, self.modes.before),
-            Need.CLIPS: {"tensor": self._clips_nothing, **dict.fromkeys(_CLAMPS, self._clamps)},
+            Need.CLIPS: {
+                "tensor": self._clips_nothing,
+                "zeros": self._clips_nothing,
+                **dict.fromkeys(_CLAMPS, self._clamps),
+            },
             Need.COPIES: dict.fromkeys(TAKE_A_COPY, lambda *call: self._copies.before(*call[:3])),
         }
         self.notes = {name: note for need in records.needs for name, note in by_need.get(need, {}).items()}

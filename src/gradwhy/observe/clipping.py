@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from types import FrameType
 
 import torch
 
 from gradwhy.hooks import torch_api, values
 from gradwhy.observe import heap
+from gradwhy.source.ownership import is_users
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 from gradwhy.trace.procedure import Clipped
 
-_CLIPS = os.path.join("nn", "utils", "clip_grad.py")
-_LIMITS = ("max_norm", "clip_value")
+_LIMITS = [("max_norm",), ("clip_value",)]
 
 
 def clipped_in(frame: FrameType | None, leaf: Leaf | None, site: Site, has_gradient: bool, tick: int) -> Clipped | None:
-    """The event, if this frame is inside `clip_grad_norm_` or `clip_grad_value_`."""
-    while frame is not None and frame.f_code.co_filename.endswith(_CLIPS):
-        for (name, *_), limit in heap.values_of(frame, [(name,) for name in _LIMITS]):
+    """The event, if this frame is inside a library's function such as `clip_grad_norm_`."""
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        for (name, *_), limit in heap.values_of(frame, _LIMITS) if "clip_grad" in frame.f_code.co_name else ():
             return Clipped(leaf, site, values.rate_of(limit), name == "max_norm", has_gradient, tick)
         frame = frame.f_back
     return None

@@ -11,6 +11,7 @@ import torch
 from gradwhy.hooks import compiling, readings, snapshots, torch_api, values
 from gradwhy.hooks.saved import SavedTensors
 from gradwhy.hooks.sharding import local_part
+from gradwhy.observe.droughts import Droughts
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.thread_safety import with_readable_gradients
@@ -32,6 +33,7 @@ class Slopes:
         self._flowing: set[Site] = set()  # the calls whose terms and weights have all been seen to have a slope
         self._zeros: set[Leaf] = set()
         self._has_slopes = False
+        self.droughts = Droughts(records)
         self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
 
     def before_pass(self, running: RunningPass, saved: SavedTensors) -> None:
@@ -40,7 +42,7 @@ class Slopes:
             return
         if values.is_capturing() or Need.SLOPES not in self._records.needs:
             return
-        if site not in self._flowing and graph.size <= _MOST_FOLLOWED:
+        if (site not in self._flowing or self.droughts.is_on(site)) and graph.size <= _MOST_FOLLOWED:
             running.probe = Probe(saved, True, 1.0)
             running.probe.attach(walk, graph.nodes, ())
 
@@ -67,6 +69,7 @@ class Slopes:
                 self._flowing.add(running.backward.site)
         if Need.SLOPES in self._records.needs:
             self._choose_watched(graph.leaves)
+            self.droughts.in_window(running.backward, {leaf: walk.tensors[leaf] for leaf in graph.leaves})
 
     def _sample(self, leaf: Leaf, gradient: torch.Tensor | None) -> None:
         """Weight decay changes every value, so only the gradient tells which of them learn."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from gradwhy.trace.events import Cleared, Graph, OfOneGradient, Read
 from gradwhy.trace.leaves import Leaf, Optimizer, Update
-from gradwhy.trace.places import Site
+from gradwhy.trace.places import Site, Stack
 from gradwhy.trace.procedure import Clipped, Unscaled
 
 Reason = Literal["nothing", "before-backward", "after-update", "other", "scaled"]
@@ -27,7 +27,7 @@ class MissedClip(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class _Attempt:
-    """The calls of one site between two passes or updates."""
+    """The calls by one line between two passes or updates."""
 
     clip: Clipped
     given: set[Leaf] = field(default_factory=set)
@@ -38,8 +38,8 @@ class _Attempt:
 
 class Clips:
     def __init__(self) -> None:
-        self.effective: set[Site] = set()
-        self._attempts: dict[Site, _Attempt] = {}  # the latest
+        self.effective: set[Stack] = set()
+        self._attempts: dict[Stack, _Attempt] = {}  # the latest
         self._pending: dict[Leaf, _Attempt] = {}  # whose gradients are as it left them
         self._empty: set[Leaf] = set()
         self._used: set[Leaf] = set()
@@ -68,9 +68,9 @@ class Clips:
             self._note_use(event.leaf, event.site)
 
     def _add(self, clip: Clipped) -> None:
-        attempt = self._attempts.get(clip.site)
+        attempt = self._attempts.get(clip.site.stack)
         if attempt is None or attempt.clip.tick != clip.tick:
-            attempt = self._attempts[clip.site] = _Attempt(clip)
+            attempt = self._attempts[clip.site.stack] = _Attempt(clip)
         if clip.leaf is not None:
             attempt.given.add(clip.leaf)
             if clip.has_gradient and clip.leaf not in self._empty:
@@ -90,7 +90,7 @@ class Clips:
         """The program may take a clipped gradient elsewhere itself, or fill a cleared one."""
         attempt = self._pending.get(leaf)
         if attempt is not None and attempt.scale is None and site.frame.line != attempt.clip.site.frame.line:
-            self.effective.add(attempt.clip.site)
+            self.effective.add(attempt.clip.site.stack)
         self._empty.discard(leaf)
 
     def judge(self, update: Update) -> list[MissedClip]:
@@ -101,7 +101,7 @@ class Clips:
         unclipped = frozenset(leaf for leaf in update.leaves if leaf not in self._pending)
         self._pending = {leaf: attempt for leaf, attempt in self._pending.items() if leaf not in update.leaves}
         self._used |= update.leaves
-        self.effective |= {attempt.clip.site for attempt in acted}
+        self.effective |= {attempt.clip.site.stack for attempt in acted}
         missed = []
         for attempt in self._attempts.values():
             limit = attempt.clip.limit

@@ -115,7 +115,7 @@ class Queries:
 
     def has_clipped(self, site: Site) -> bool:
         """Whether an update was seen to use what this call has clipped."""
-        return site in self._clips.effective
+        return site.stack in self._clips.effective
 
     def crossings_of(self, *kinds: Kind, growing: bool = False) -> list[Crossing]:
         """The present crossings of these kinds, whose graphs do or do not grow."""

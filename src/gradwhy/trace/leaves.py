@@ -38,6 +38,18 @@ class LayerCall(NamedTuple):
     tick: int
 
 
+class Drought(NamedTuple):
+    """A gradient that had been other than zero has been zero in every pass since some step."""
+
+    last_slope: int  # the last step in which it was seen to be more
+    since: int  # the step from which all passes were read
+    passes: int
+
+    @property
+    def is_exact(self) -> bool:
+        return self.since <= self.last_slope + 1
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Leaf:
     """A tensor that gradients end in: a parameter, or an input that requires one."""
@@ -73,6 +85,7 @@ class Leaf:
     is_flattened: bool = False  # by the first FSDP
     has_slope: bool = False  # it has had a gradient other than zero, or one that could not be read
     zero_passes: int = 0  # that were seen to leave it only zeros
+    drought: Drought | None = None  # kept for a few weights of each backward call
     decay: bool | None = None  # whether its optimizer has a weight decay for it; None if that does not say
     sloped_share: float = 1.0  # of its values, that were seen with a gradient other than zero; read where it decays
     # As last seen in a window:

@@ -28,7 +28,7 @@ class Need(IntEnum):
     IDLE_PARAMETERS = auto()  # `Queries.idle`
     FINITE = auto()  # `NotFinite` events, and crashes of the kind "non-finite"
     SLOPES = auto()  # `Graph.flow` for the first pass of each call
-    STALLS = auto()  # `stalls`
+    STALLS = auto()  # `stalls` and `coarse_weights`
     SHAPES = auto()  # the true ones of traced values, which `check` lacks
     LOSS_INPUTS = auto()  # `Call.spreads` and `Call.axis`
     MODES = auto()  # `Call.mode` and `Trace.layers`, and a window for each new way to evaluate
@@ -81,6 +81,9 @@ class Recording(Protocol):
 
     def gradient_norms(self, leaves: Collection[Leaf]) -> dict[Leaf, float]:
         """Of those that have a gradient which can be read now. It reads them."""
+
+    def coarse_weights(self) -> list[Stall]:
+        """For each optimizer, its 16-bit matrices with dense gradients, if its rate has stayed below their spacing."""
 
     def stalls(self) -> list[Stall]:
         """The weights that their optimizers have left unchanged until now. It reads them, if there are any."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from gradwhy.trace.frozen import Frozen
@@ -31,3 +32,4 @@ class Stall(Frozen):
     first_rate: float  # from which a scheduler starts; 0 without one
     scheduler: Scheduler | None
     loaded_at: Site | None = None  # the `load_state_dict` that brought a rate of 0
+    steps: Mapping[Leaf, float] = field(default_factory=dict)  # the rate times the size of each one's gradient

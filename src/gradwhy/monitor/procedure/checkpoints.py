@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.wrapping import after_each_call
 from gradwhy.monitor.procedure.state_dicts import Weights, named_weights, weights_in
 from gradwhy.monitor.windows import Windows
+from gradwhy.observe import naming
 from gradwhy.record.records import Records
 from gradwhy.source.ownership import is_users
 from gradwhy.trace.events import Event
@@ -120,6 +122,7 @@ class Checkpoints:
         if lost > _MOST * (lost + arrived) and 2 * lost >= min(_size(missing.values()), _size(offered.values())):
             leaves = tuple(self._records.leaves.track(own[key]).fact for _, key in pairs)
             self._filled -= set(leaves)
+            naming.name_leaves(sys._getframe(), self._records.leaves, self._records.namespace)  # it may be dropped
             found = Unloaded("keys", site, site, arrived, _size(offered.values()), leaves, pairs[0])
             self._mismatches = [*self._mismatches[-_MOST_PENDING:], found]
             self._windows.show(site)

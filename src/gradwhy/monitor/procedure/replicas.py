@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,6 +18,7 @@ from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.monitor.procedure.state_dicts import named_weights
 from gradwhy.monitor.windows import Windows
+from gradwhy.observe import naming
 from gradwhy.observe.distributed import Parallel, has_peers
 from gradwhy.queries.drift import Drift, drift_among
 from gradwhy.record.records import Records
@@ -157,6 +159,7 @@ class Replicas:
             self._has_parted, self._trail_until = True, self._records.ledger.updates + _LONGEST_TRAIL
             self.due = self._records.ledger.updates + 1
             self._windows.request("ranks differ")
+            naming.name_leaves(sys._getframe(), self._records.leaves, self._records.namespace)  # while they are there
         if is_final and (self._records.ledger.updates >= self._trail_until or self.due == math.inf):
             self._report(drift)
 

@@ -72,6 +72,14 @@ class States(NamedTuple):
         if fate.spoilt == fate.reached and not call.scaled:
             return f"its gradient was last finite in step {last:,}"
         if state == "frozen" or story.is_past or fate.useful <= call.passes - RECENT:
-            return f"its last gradient{' other than zero' * (fate.received > fate.useful)} came in step {last:,}"
+            gradient, drought = "gradient" + " other than zero" * (fate.received > fate.useful), story.leaf.drought
+            is_exact = story.is_past or call.passes - fate.useful >= call.backward.step - last  # no step went unseen
+            if drought is not None and drought.last_slope >= last:
+                last, is_exact = drought.last_slope, drought.is_exact
+            return (
+                f"its last {gradient} came in step {last:,}"
+                if is_exact
+                else f"a {gradient} was last seen in step {last:,}"
+            )
         woke_up = fate.began_at_zero and len(story.useful) == 1 and self.present.tally.in_trial
         return f"its gradient was zero before step {first:,}" * woke_up

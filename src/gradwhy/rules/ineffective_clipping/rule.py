@@ -85,7 +85,8 @@ class IneffectiveClipping(Rule[IdleClip]):
 
     def _count(self, missed: MissedClip, update: Update, run: Queries) -> Iterator[IdleClip]:
         site, reason = missed.clip.site, missed.reason
-        if not site.stack or (run.has_clipped(site) and reason not in ("nothing", "scaled")):
+        is_a_frameworks = site.stack == update.site.stack  # it runs both, and knows what it does
+        if is_a_frameworks or not site.stack or (run.has_clipped(site) and reason not in ("nothing", "scaled")):
             return
         streak = self._streaks.get(site)
         if streak is not None and (streak.steps >= _ENOUGH or streak.update.step == update.step):

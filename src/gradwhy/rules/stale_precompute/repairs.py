@@ -16,6 +16,7 @@ from gradwhy.model.evidence import calls_to
 from gradwhy.model.findings import Help
 from gradwhy.model.repairs import Candidate, Edit
 from gradwhy.queries.reuse import Reuse
+from gradwhy.rules.stale_precompute.casts import CachedCast
 from gradwhy.rules.stale_precompute.rule import Precomputed
 from gradwhy.source import edits
 from gradwhy.source.files import Function, SourceFile
@@ -39,7 +40,18 @@ _FOLLOWS = "it then follows the weights as they change"
 _CONSTANT = "it is then a constant, and trains nothing that computed it"
 
 
-def candidates(evidence: Precomputed, source: Workspace) -> Ideas:
+def _without_the_cache(evidence: CachedCast, source: Workspace) -> Ideas:
+    file = source.file(evidence.block.file) if evidence.block else None
+    block = file.node_at(evidence.block) if file and evidence.block else None
+    if file is not None and isinstance(block, ast.Call):
+        changes = [edits.set_keyword(file, block, "cache_enabled", "False")]
+        yield Candidate("recompute", f"pass `cache_enabled=False` on line {block.lineno}", _FOLLOWS, changes)
+    yield Candidate("block", "put only the forward pass and the loss of each step under `autocast`")
+
+
+def candidates(evidence: Precomputed | CachedCast, source: Workspace) -> Ideas:
+    if isinstance(evidence, CachedCast):
+        return _without_the_cache(evidence, source)
     reuse, role = evidence.reuse, evidence.reuse.role
     advice, place = as_pytorch_advises(source, reuse.freed), innermost(source, (reuse.cause,))
     if place is None:

@@ -13,8 +13,9 @@ from gradwhy.queries.parameters import ParameterNames, names_of
 from gradwhy.queries.reuse import Reuse, position_of, reuse_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
+from gradwhy.rules.stale_precompute.casts import CachedCast, cached_casts, finding_of
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Event
+from gradwhy.trace.events import Event, Graph
 from gradwhy.trace.recording import Need
 from gradwhy.wording.reruns import as_rerun, first_run
 from gradwhy.wording.reuse import origin_labels, retain_note, with_the_passes
@@ -35,7 +36,7 @@ class Precomputed(Evidence):
         return AllowedChanges(self.reuse.needed.stack, may_be_constant=self.reuse.role.is_compared)
 
 
-class StalePrecompute(Rule[Precomputed]):
+class StalePrecompute(Rule[Precomputed | CachedCast]):
     name = "stale-precompute"
     needs = frozenset({Need.CROSSINGS})
     explains = frozenset({"freed", "overwritten"})
@@ -43,7 +44,13 @@ class StalePrecompute(Rule[Precomputed]):
     aftermath = frozenset({Aftermath.LEFT_BY_BAD_EDITS})
     figure = Figure(across_steps=True, made_beforehand=True)
 
-    def observe(self, event: Event, run: Queries) -> Observed[Precomputed]:
+    def __init__(self) -> None:
+        self._has_casts = False
+
+    def observe(self, event: Event, run: Queries) -> Observed[Precomputed | CachedCast]:
+        if isinstance(event, Graph) and not self._has_casts and (cached := cached_casts(event, run)):
+            self._has_casts = True
+            yield cached
         for crossing in run.crossings_of(Kind.MADE_ONCE):
             reuse, leaves = reuse_of(run.source, crossing), graphs.leaves_below(crossing.others)
             yield Precomputed(
@@ -54,7 +61,9 @@ class StalePrecompute(Rule[Precomputed]):
                 **position_of(crossing, run.crossings),
             )
 
-    def describe(self, evidence: Precomputed, source: Workspace) -> Finding:
+    def describe(self, evidence: Precomputed | CachedCast, source: Workspace) -> Finding:
+        if isinstance(evidence, CachedCast):
+            return finding_of(self.name, evidence)
         reuse, name = evidence.reuse, quoted(evidence.reuse.variable)
         only_wasteful = reuse.consequence is Consequence.RETAINED and not evidence.trained.each
         severity: Severity = "warning" if only_wasteful else "error"

@@ -20,6 +20,7 @@ _WORDS = {
     "loaded": "the saved run had ended its schedule; after loading, set `lr` in each of the optimizer's `param_groups`",
     "decayed": "advance the scheduler once an epoch, or make its schedule as long as the training",
     "rounding": "keep the trained weights in float32 and run the forward pass under autocast, or raise the rate",
+    "lost": "look for code that replaces a method of the optimizer or of `torch.Tensor`, or restores old values",
 }
 _IN_FULL_PRECISION = "learn a small offset from a fixed origin, keep the weights in float64, or raise the rate"
 
@@ -37,7 +38,10 @@ def candidates(evidence: Standstill, source: Workspace) -> Ideas:
                 spelled("rate", _once_an_epoch(evidence, source, scheduler), "the rate falls more slowly", when)
             )
     return independently(
-        *ways, in_words("rate", Help(_IN_FULL_PRECISION if has_full_precision else _WORDS[evidence.reason]))
+        *ways,
+        in_words(
+            "rate", Help(_IN_FULL_PRECISION if has_full_precision else _WORDS[evidence.reason.removeprefix("mostly-")])
+        ),
     )
 
 

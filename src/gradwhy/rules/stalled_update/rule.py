@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
 from gradwhy.model.proofs import Proof, RateZero
-from gradwhy.model.words import number, plural
+from gradwhy.model.words import amounts, number, plural
 from gradwhy.queries.parameters import ParameterNames, making_of, names_of, real_optimizer
 from gradwhy.queries.proven import maybe_at, names_from, occurrence_at
 from gradwhy.queries.run import Queries
@@ -25,11 +26,13 @@ if TYPE_CHECKING:
     from gradwhy.trace.stalls import Stall
 
 _ENOUGH = 20  # updates
+_CLEARLY = 100  # times the spacing of its values, that a plain step would move a weight
+_FEW = 0.25  # of the weights
 _HALF_PRECISION = ("float16", "bfloat16")
 
 
 class Standstill(Evidence):
-    reason: Literal["never-advanced", "zero", "loaded", "decayed", "rounding"]
+    reason: Literal["never-advanced", "zero", "loaded", "decayed", "rounding", "mostly-rounding", "lost"]
     cause: Occurrence
     update: Occurrence
     optimizer: Occurrence | None
@@ -43,10 +46,11 @@ class Standstill(Evidence):
     scheduler_steps: int | None
     precision: str
     spacing: float
+    changed: tuple[int, int] = (0, 0)  # values, and of how many
 
     @property
     def allowed_changes(self) -> AllowedChanges:
-        return AllowedChanges(adds_gradients=True, changes_values=self.reason == "rounding")
+        return AllowedChanges(adds_gradients=True, changes_values=self.reason.endswith("rounding"))
 
 
 class StalledUpdate(Rule[Standstill]):
@@ -64,7 +68,13 @@ class StalledUpdate(Rule[Standstill]):
             self._calls.add(event.backward.site.frame)
             if event.backward.step >= self._names_in:
                 self._names_in = event.backward.step + _ENOUGH
-                run.recording.find_names([leaf for stall in run.recording.stalls() for leaf in stall.spacings])
+                run.recording.find_names(
+                    [
+                        leaf
+                        for stall in (*run.recording.stalls(), *run.recording.coarse_weights())
+                        for leaf in stall.spacings
+                    ]
+                )
         elif isinstance(event, End):
             stalls = run.recording.stalls()
             stalled = {stall.optimizer for stall in stalls if stall.reason == "rate"}
@@ -75,6 +85,17 @@ class StalledUpdate(Rule[Standstill]):
                 if leaves and stall.updates + 1 >= max(_ENOUGH, stall.optimizer.updates / 2):
                     run.recording.find_names(leaves)
                     yield self._evidence(stall, leaves)
+                elif stall.reason == "rounding" and stall.updates + 1 >= max(_ENOUGH, stall.optimizer.updates / 2):
+                    if leaves := _lost(stall):
+                        run.recording.find_names(leaves)
+                        yield replace(self._evidence(stall, leaves), reason="lost")
+            for coarse in run.recording.coarse_weights():
+                if _loses_most(coarse) and not any(
+                    stall.optimizer is coarse.optimizer and _stuck(stall, others_learn) for stall in stalls
+                ):
+                    leaves = list(coarse.spacings)
+                    changed = sum(leaf.changed for leaf in leaves), sum(leaf.elements for leaf in leaves)
+                    yield replace(self._evidence(coarse, leaves), reason="mostly-rounding", changed=changed)
 
     def _evidence(self, stall: Stall, leaves: list[Leaf]) -> Standstill:
         reason: Literal["never-advanced", "zero", "decayed", "rounding"] = "rounding"
@@ -138,19 +159,29 @@ class StalledUpdate(Rule[Standstill]):
                 f"takes the rate from {number(evidence.peak)} to {rate}",
             ),
             "rounding": (f"every update of {weights} is lost to rounding in {evidence.precision}", ""),
+            "mostly-rounding": (f"most updates are lost to rounding in {evidence.precision}", ""),
+            "lost": (f"the updates leave {weights} unchanged, though the gradient and the rate are large enough", ""),
         }[evidence.reason]
         finding = Finding(self.name, "warning" if evidence.is_partial else "error", message, cause.frame, variable)
-        finding.count = evidence.updates
+        finding.count, most = evidence.updates, "most of " * (evidence.reason == "mostly-rounding")
         finding.labels = [
             *labelled(setter, "created", label),
             *labelled(None if setter else evidence.optimizer, "optimizer", f"its rate is {rate}"),
-            evidence.update._replace(step=None).label("update", "gets gradients, and leaves these weights as they are"),
+            evidence.update._replace(step=None).label(
+                "update", f"gets gradients, and leaves {most}these weights as they are"
+            ),
         ]
         finding.labels.sort(key=lambda label: label.frame != cause.frame)
-        if not evidence.is_static:
+        if evidence.reason == "mostly-rounding":
+            changed, of = amounts(*evidence.changed)
+            about = "about " * (evidence.changed[1] > 1 << 14)
+            finding.notes = [
+                f"{about}{changed} of {of} weights have changed in {plural(evidence.all_updates, 'update')}"
+            ]
+        elif not evidence.is_static:
             updates = plural(evidence.updates, "update")
             finding.notes = [f"{weights} stayed the same, bit for bit, over {updates} after {since}"]
-        if evidence.reason == "rounding":
+        if evidence.reason.endswith("rounding"):
             finding.notes.append(
                 f"neighbouring {evidence.precision} values of that size lie up to {number(evidence.spacing)} apart,"
                 f" and the rate is {rate}"
@@ -176,6 +207,26 @@ def _stuck(stall: Stall, others_learn: bool) -> list[Leaf]:
         return [leaf for leaf in leaves if leaf.precision in _HALF_PRECISION or stall.peak < stall.spacings[leaf] * 1e3]
     coarse = [leaf for leaf in leaves if leaf.precision in _HALF_PRECISION]
     return coarse if 2 * len(coarse) >= stall.fed else [leaf for leaf in coarse if stall.peak < stall.spacings[leaf]]
+
+
+def _lost(stall: Stall) -> list[Leaf]:
+    """The weights that neither rounding nor the program keeps still, while torch's optimizer changes the others."""
+    if not stall.optimizer.is_torchs or not any(leaf.changed for leaf in stall.optimizer.leaves):
+        return []
+    still = (
+        leaf for leaf in stall.spacings if not (leaf.changed or leaf.last_write or leaf.moved_at) and leaf.requires_grad
+    )
+    return [
+        leaf
+        for leaf in still
+        if stall.steps.get(leaf, 0) > _CLEARLY * stall.spacings[leaf] > 0 and len(leaf.optimizers) == 1
+    ]
+
+
+def _loses_most(coarse: Stall) -> bool:
+    """Other optimizers may carry the rest along, or round at random."""
+    changed, elements = (sum(getattr(leaf, name) for leaf in coarse.spacings) for name in ("changed", "elements"))
+    return coarse.optimizer.is_torchs and coarse.optimizer.updates >= _ENOUGH and changed < _FEW * elements
 
 
 RULE = StalledUpdate

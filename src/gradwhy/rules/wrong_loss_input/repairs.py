@@ -14,7 +14,7 @@ from gradwhy.rules.wrong_loss_input.rule import WrongInput
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile
 from gradwhy.source.resolver import library_name, origin_at, origins_behind
-from gradwhy.source.syntax import keyword, last_name
+from gradwhy.source.syntax import block_of, keyword, last_name
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.places import Frame, Stack
 
@@ -85,7 +85,13 @@ def _dropped(evidence: WrongInput, source: Workspace) -> Iterator[Spelling]:
     file, call = found
     is_returned = isinstance(file.parents[call], ast.Return)
     title = f"{'return' if is_returned else 'keep'} the logits on line {call.lineno}"
-    if parts := applied(file, call, evidence.maker):
+    parts, statement = applied(file, call, evidence.maker), file.parents[call]
+    if parts and isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(parts.operand):
+        if len(block_of(file, statement)) > 1:
+            yield Spelling(f"remove line {statement.lineno}", [edits.remove(file, statement)])
+        elif evidence.maker == "softmax":  # they are logits too
+            yield from _renamed(file, call, "log_softmax")
+    elif parts:
         is_method = isinstance(call.func, ast.Attribute) and parts.operand is call.func.value
         yield Spelling(
             title,

@@ -27,6 +27,10 @@ class Evaluations:
     def in_the_loss(self) -> set[Call]:
         return {value.call for value in self._trained if value.call}
 
+    def trains(self, run: Call) -> bool:
+        """Dropout that is off hands its input on, and so has no result of its own."""
+        return run.grad_enabled and (run in self.in_the_loss or run.inputs[0] in self._trained)
+
     def _is_recent(self, value: Value) -> bool:
         return value.call is not None and value.call.tick >= self._trace.since
 
@@ -40,7 +44,7 @@ class Evaluations:
     def score_of(self, run: Call) -> Call | None:
         """The call that compares what a layer has led to with a target. Not that of the batch which is trained on."""
         trained = {one for value in self._trained if value.has_graph for one in value.inputs if not one.has_graph}
-        later: set[Value] = set()
+        later = {run.inputs[0]} if run.mode and not run.mode.is_on else set()
         for value in self._others:
             if value.call is run or not later.isdisjoint(value.inputs):
                 later.add(value)

@@ -90,7 +90,7 @@ class WrongMode(Rule[WrongLayers]):
 
         seen, suspects = Evaluations(trace), dict[tuple[object, ...], list[Call]]()
         for call, mode in layers:
-            is_trained = (call.grad_enabled and call in seen.in_the_loss) or (call.in_function and trains)
+            is_trained = seen.trains(call) or (call.in_function and trains)
             self._runs += [call] * (is_trained and trains)
             if mode.switch is not None and not is_trained:
                 self._note_evaluation(mode.switch, call, seen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from gradwhy.operations import BOUNDED_NODES, COMPARING_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
@@ -13,11 +14,15 @@ from gradwhy.trace.facts import Flow, Node
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 
-Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same"]
-_OF_TERMS = ("flat", "normalised", "same")  # a term that is bounded or saturated may just be satisfied
+Reason = Literal["flat", "bounded", "saturated", "normalised", "product", "same", "straight"]
+_OF_TERMS = ("flat", "normalised", "same", "straight")  # a term that is bounded or saturated may just be satisfied
 _SIZES = ("Pow", "Abs", "LinalgVectorNorm", "Norm", "Mul")  # of a difference
 _BOUNDING = frozenset("clamp clamp_min clamp_max clip minimum maximum min max where relu hardtanh renorm".split())
 _MOST_CALLS = 64
+_STRAIGHT = ("ThresholdBackwardBackward", "HardtanhBackwardBackward")
+_sequence = attrgetter("sequence")
+_RECTIFIERS = ("ReluBackward", "ThresholdBackward")
+_RESHAPING = ("View", "UnsafeView", "Select", "Slice", "Squeeze", "Unsqueeze", "Permute", "Transpose", "Split")
 
 
 class DeadEnd(NamedTuple):
@@ -59,12 +64,29 @@ class Endings:
         found: dict[DeadEnd, set[Leaf]] = {}
         for stopping in terms.stopped(self._graph, self._flow):
             endings = {self._at(node) for node in stopping}
-            if None not in endings:
-                ending = self._at(max(stopping, key=lambda node: node.sequence))
-                if ending is not None and ending.reason in _OF_TERMS:
-                    weights = {leaf for leaf in graphs.leaves_below(stopping) if leaf.is_weight}
-                    found.setdefault(ending, set()).update(weights)
+            ending = self._without_curvature(stopping) if None in endings else self._at(max(stopping, key=_sequence))
+            if ending is not None and ending.reason in _OF_TERMS:
+                weights = {leaf for leaf in graphs.leaves_below(stopping) if leaf.is_weight}
+                found.setdefault(ending, set()).update(weights)
         return found
+
+    def _without_curvature(self, stopping: set[Node]) -> DeadEnd | None:
+        """A second derivative through a function of straight pieces is 0, and so are its products with weights."""
+        straight = [node for node in stopping if node.kind.startswith(_STRAIGHT)]
+        others = (self._flow.stops.get(node) for node in stopping.difference(straight))
+        if not straight or not all(stop and stop.saved_zeros for stop in others):
+            return None
+        forward = max(straight, key=_sequence).inputs[-1]
+        return (
+            DeadEnd(forward.site, forward.kind, "straight") if forward and forward.site and forward.site.stack else None
+        )
+
+    def dead_units(self) -> Node | None:
+        """The last ReLU after a layer that got a gradient and handed none on. One that is a hinge may be satisfied."""
+        dead = (
+            node for node in self._flow.stops if node.kind.startswith(_RECTIFIERS) and self._reason(node) == "bounded"
+        )
+        return max((node for node in dead if _follows_a_layer(node)), key=_sequence, default=None)
 
     def _at(self, node: Node) -> DeadEnd | None:
         reason = self._reason(node)
@@ -93,6 +115,13 @@ def _measures_an_excess(node: Node) -> bool:
     operands = node.call.inputs if node.call else ()
     near = calls.behind(operands, lambda value: not any(one.leaf and one.leaf.is_weight for one in value.inputs[1:]))
     return any(value.call and value.call.name.rstrip("_") in _BOUNDING for value in islice(near, _MOST_CALLS))
+
+
+def _follows_a_layer(node: Node) -> bool:
+    below = node.inputs[0]
+    while below is not None and len(below.inputs) == 1 and below.kind.startswith(_RESHAPING):
+        below = below.inputs[0]
+    return below is not None and (below.kind.startswith(("Addmm", "Mm", "Convolution")) or "Norm" in below.kind)
 
 
 def _is_difference(node: Node | None) -> bool:

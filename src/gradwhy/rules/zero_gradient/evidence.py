@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Occurrence
 from gradwhy.queries.parameters import ParameterNames
+from gradwhy.trace.leaves import Drought
 
 
 class Flatness(Evidence):
@@ -16,6 +17,9 @@ class Flatness(Evidence):
     is_term: bool  # the parameters do learn, from other terms
     zero_starts: tuple[tuple[str, Occurrence], ...]  # the factors that are zero, by name
     decays: bool = False  # the weights change all the same
+    drought: Drought | None = None  # of `watched`, if the gradient was not zero from the start
+    watched: str = ""
+    norms: tuple[float, float] | None = None  # of rounding noise, and of the other gradients
 
     @property
     def allowed_changes(self) -> AllowedChanges:

@@ -1,4 +1,4 @@
-"""The graph is whole, but one operation or initial value makes a gradient exactly zero in every step."""
+"""In a whole graph, one operation or initial value makes a gradient zero, at once or from some step on."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from gradwhy.queries.proven import names_from, occurrence_at
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
 from gradwhy.rules.zero_gradient.all_zero import AllZero
+from gradwhy.rules.zero_gradient.deaths import Deaths
 from gradwhy.rules.zero_gradient.evidence import Flatness
+from gradwhy.rules.zero_gradient.noise import Noise
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import End, Event, Graph
 from gradwhy.trace.leaves import Leaf, Pass
@@ -57,7 +59,7 @@ class ZeroGradient(Rule[Flatness]):
     def __init__(self) -> None:
         self._by_call: dict[Site, Suspects] = {}
         self._excused: set[Leaf] = set()  # their gradient was zero for another reason
-        self._all_zero = AllZero()
+        self._all_zero, self._deaths, self._noise = AllZero(), Deaths(), Noise()
 
     def observe(self, event: Event, run: Queries) -> Observed[Flatness]:
         if isinstance(event, Graph):
@@ -66,8 +68,12 @@ class ZeroGradient(Rule[Flatness]):
                 run.recording.find_names(self._all_zero.weights)
             if event.flow is not None and event.roots[0].site is not None:
                 self._follow(event, run)
+            self._deaths.observe(event, run)
+            self._noise.observe(event, run)
+            self.is_undecided |= self._deaths.is_undecided or self._noise.is_undecided
         elif isinstance(event, End):
             yield from list(self._conclude(run.source)) or self._if_nothing_learns()
+            yield from (*self._deaths.conclude(), *self._noise.conclude())
 
     def _follow(self, graph: Graph, run: Queries) -> None:
         assert graph.flow is not None

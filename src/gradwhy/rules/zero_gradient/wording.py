@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradwhy.model.findings import Finding
-from gradwhy.model.words import plural, quoted
+from gradwhy.model.words import number, plural, quoted
 from gradwhy.queries.operations import name_of, narrowed
 from gradwhy.rules.zero_gradient.evidence import Flatness
 from gradwhy.source.resolver import stores_at
@@ -26,6 +26,17 @@ _REASONS = {  # what the operation does, its label, and why that gives zeros
         "both sides are equal",
         "they stay equal while the weights change, as a tensor does with its own `.detach()`, which shares its memory",
     ),
+    "dead": (
+        "gives 0 for all that it gets",
+        "passes only zeros back",
+        "all its units have died, which a rate that is too high often causes",
+    ),
+    "noise": ("divides each value by itself", "always gives 1", "the sum runs over an axis of length 1"),
+    "straight": (
+        "has no curvature",
+        "its second derivative is 0",
+        "the term takes a second derivative, and that is 0 whatever the weights are",
+    ),
     "zero-factor": ("multiplies by zeros", "passes only zeros back", "its other factor was 0 for every value"),
     "all-zero": ("passes only zeros back", "the gradient ends here", "no update has had anything to go by"),
 }
@@ -36,6 +47,11 @@ def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
     does, label, why = _REASONS[evidence.reason]
     whole = quoted(parameters.common, parameters.listing) if parameters.is_whole else parameters.listing
     harm = "a term of the loss teaches nothing" if evidence.is_term else f"the gradient of {whole} is always zero"
+    if evidence.drought is not None:
+        by = "after" if evidence.drought.is_exact else "by"
+        harm = f"{whole} stopped learning {by} step {evidence.drought.since - evidence.drought.is_exact:,}"
+    elif evidence.norms is not None:
+        harm = f"the gradient of {whole} is only rounding noise"
     frame = narrowed(source, made.frame)
     variable = next((ast.unparse(store.target) for store in stores_at(source, made.frame)), None)
     message = f"{harm}: {name_of(source, made, evidence.kind)} {does}"
@@ -51,6 +67,17 @@ def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
     passes = plural(evidence.passes, "backward pass", "backward passes")
     got = "got nothing from this term" if evidence.is_term else "got exactly 0"
     finding.notes = [why] + [f"{parameters.listing} {got} in all {passes} that were checked"] * (not evidence.is_static)
+    if evidence.drought is not None:
+        last, since, _ = evidence.drought
+        unread = "" if evidence.drought.is_exact else "; the steps between were not read"
+        finding.notes[1] = (
+            f"`{evidence.watched}` had a gradient in step {last:,}, and exactly 0 in all {passes} from step {since:,} on{unread}"
+        )
+    elif evidence.norms is not None:
+        own, others = map(number, evidence.norms)
+        finding.notes[1] = (
+            f"in the {passes} that were read, its norm was at most {own}, and that of the others {others}"
+        )
     if evidence.decays:
         finding.notes.append("the weights change all the same, as weight decay makes them, but that is no learning")
     finding.evidence = {"parameters": list(parameters.each), "node": evidence.kind, "reason": evidence.reason}
