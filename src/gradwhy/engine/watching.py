@@ -41,6 +41,7 @@ class Watching:
             self._illustration = Illustration(source)
         rules = [registry.create(name) for name in registry.NAMES]
         own = [Need.LINES, Need.CALLS] if listener.maps else [Need.LINES] * pictures
+        own += [Need.SIZES] * bool(listener.maps and listener.maps.in_trial)
         needs = needs_of(rules, settings, [*own, *extra])
         self.recorder = Recorder(listener, source, needs, limit, lambda: self.dispatch.is_undecided)
         self.dispatch: Dispatch = Dispatch(rules, settings, source, self.recorder.recording, needs)

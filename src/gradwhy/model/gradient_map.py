@@ -39,6 +39,7 @@ class Term(NamedTuple):
     summands: int = 1  # the results of one line count as one term
     constant: bool = False
     cause: Cause | None = None  # of a constant
+    values: tuple[tuple[int, float], ...] = ()  # by step, where it was read; before any weight that it is given
 
 
 class Reach(NamedTuple):
@@ -60,6 +61,8 @@ class Parameter(NamedTuple):
     updated_by: str = ""
     remark: str = ""
     reach: Reach | None = None
+    move: tuple[float, float] | None = None  # the norm of its last measured update, and its own before that
+    dead: tuple[int, int] | None = None  # its units that have had no gradient of late, and all its units
 
 
 class GradientMap(NamedTuple):

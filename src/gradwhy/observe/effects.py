@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from gradwhy.hooks import sharding, torch_api, values
+from gradwhy.observe.sizes import Sizes, move_of, sample_of
 from gradwhy.record.leaves import Leaves
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Effect
@@ -18,21 +19,29 @@ class Effects:
     """One step. It starts before the closure runs, where there is one."""
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, leaves: Leaves, known: dict[Leaf, Effect], previous_tick: int
+        self,
+        optimizer: torch.optim.Optimizer,
+        leaves: Leaves,
+        known: dict[Leaf, Effect],
+        previous_tick: int,
+        sizes: Sizes | None,
     ) -> None:
         """`known` has what earlier steps of this window showed. A parameter that learnt then is not read again."""
-        self._known, self.previous_tick = known, previous_tick
+        self._known, self.previous_tick, self._sizes = known, previous_tick, sizes
         self._members = [(leaves.track(tensor).fact, tensor, rates) for tensor, rates in _members(optimizer)]
         self._gradients: dict[Leaf, float | None] = {}
         self._cleared: dict[Leaf, tuple[Site, int] | None] = {}
         with values.unseen():
             self._before = {leaf: values.checksum(tensor) for leaf, tensor, _ in self._members if leaf not in known}
+            self._samples = {leaf: sample_of(tensor) for leaf, tensor, _ in self._members} if sizes else {}
 
     def read_gradients(self) -> None:
         self._cleared = {leaf: leaf.cleared for leaf, _, _ in self._members}
         with values.unseen():
             for leaf, tensor, _ in self._members:
                 gradient = torch_api.read_grad(tensor)
+                if self._sizes and gradient is not None:
+                    self._sizes.note_gradient(leaf, gradient)
                 if leaf not in self._known or gradient is None:
                     self._gradients[leaf] = 0.0 if gradient is None else _size_of(gradient)
 
@@ -53,6 +62,10 @@ class Effects:
                 self._known.pop(leaf, None)
                 if changed and gradient and math.isfinite(gradient):
                     self._known[leaf] = effect
+            if self._sizes is not None:
+                for leaf, tensor, _ in self._members:
+                    move, dead = move_of(self._samples[leaf], tensor), self._sizes.dead_units(leaf)
+                    effects[leaf] = effects[leaf]._replace(move=move, dead=dead)
         return effects
 
 

@@ -19,6 +19,7 @@ from gradwhy.observe.mentions import LiveLoss, Mentions
 from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.scalers import Scalers
+from gradwhy.observe.sizes import Sizes
 from gradwhy.observe.tracer import Tracer
 from gradwhy.observe.walks import Walk
 from gradwhy.record.records import Records
@@ -27,6 +28,7 @@ from gradwhy.trace.facts import Node
 from gradwhy.trace.leaves import Leaf, Optimizer, Update
 from gradwhy.trace.measurements import Effect, MapListener, Measured, Norm, PassListener, Plan, Stepped
 from gradwhy.trace.places import Site
+from gradwhy.trace.recording import Need
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +53,7 @@ class Mapper:
         self._records, self._guard, self._maps = records, guard, maps
         self._listeners = [listener for listener in (trial, maps) if listener]
         self._mentions = Mentions(records, tracer.values, maps.summed_at if maps else lambda frame: ())
-        self._scalers = Scalers()
+        self._scalers, self._sizes = Scalers(), Sizes() if Need.SIZES in records.needs else None
         self._measuring: dict[RunningPass, Measuring] = {}
         self._learning: dict[Optimizer, dict[Leaf, Effect]] = {}
         self.disturbed: int | None = None  # the number of the last pass before which extra ones ran
@@ -155,6 +157,7 @@ class Mapper:
             self._records.leaves,
             self._learning.setdefault(fact, {}),
             fact.last_update.tick if fact.last_update else 0,
+            self._sizes,
         )
 
     def after_step(self, update: Update, effects: Effects) -> None:

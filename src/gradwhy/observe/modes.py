@@ -16,7 +16,7 @@ from gradwhy.hooks import readings, torch_api, values
 from gradwhy.observe import heap
 from gradwhy.record.records import Records
 from gradwhy.trace.calls import Call
-from gradwhy.trace.modes import LayerMode, Switch
+from gradwhy.trace.modes import LayerKind, LayerMode, Switch
 from gradwhy.trace.places import Site
 
 _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout".split()
@@ -61,17 +61,18 @@ class Modes:
 
     def before(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> None:
         is_on, rate = _arguments(call.name, args, kwargs)
-        if not isinstance(rate, int | float) or not (rate or call.name == _ATTENTION):
+        if not isinstance(rate, int | float) or not rate:
             return
         modules = _modules_around(frame)
         own = next(modules, None)
-        key = call.site, id(own)
-        if own is None or self._counts[key] >= _RUNS_A_SITE or len(self.runs) >= _MOST_RUNS:
+        if own is None:
             return
-        self._counts[key] += 1
-        self.has_layers |= bool(rate)
-        kind = "batch norm" if call.name == "batch_norm" else "dropout"
-        mode = call.mode = LayerMode(kind, id(own), type(own).__name__, bool(is_on and rate), rate)  # type: ignore[arg-type]
+        kind: LayerKind = "batch norm" if call.name == "batch_norm" else "dropout"
+        mode = call.mode = LayerMode(kind, id(own), type(own).__name__, bool(is_on), rate)
+        self._counts[call.site, id(own)] += 1
+        if self._counts[call.site, id(own)] > _RUNS_A_SITE or len(self.runs) >= _MOST_RUNS:
+            return
+        self.has_layers = True
         self.runs.append(call)
         if not mode.is_on:
             switched = self._last_over(own)

@@ -69,6 +69,7 @@ class Slopes:
                 self._flowing.add(running.backward.site)
         if Need.SLOPES in self._records.needs:
             self._choose_watched(graph.leaves)
+        if Need.SLOPES in self._records.needs or Need.SIZES in self._records.needs:
             self.droughts.in_window(running.backward, {leaf: walk.tensors[leaf] for leaf in graph.leaves})
 
     def _sample(self, leaf: Leaf, gradient: torch.Tensor | None) -> None:

@@ -15,6 +15,7 @@ from gradwhy.hooks import function_mode, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.call_details import CallDetails
 from gradwhy.observe.gradient_uses import GradientUses
+from gradwhy.observe.sizes import mean_of
 from gradwhy.observe.tape import Tape
 from gradwhy.observe.traced_values import TracedValues
 from gradwhy.operations import Gives, Trait, giving, having, is_write_name
@@ -67,6 +68,7 @@ class Tracer:
         self.values, self.gradient_uses = TracedValues(records, guard), GradientUses()
         self.details = CallDetails(records, self.values, self.gradient_uses)
         self.tape, self._has_tape = Tape(), Need.FINITE in records.needs
+        self._reads_terms = Need.SIZES in records.needs
         self.is_taping = False  # between windows too, where nothing else is noted
         self._is_wanted = False
         self._modes: weakref.WeakSet[function_mode.Mode] = weakref.WeakSet()
@@ -234,6 +236,8 @@ class Tracer:
             return
         elif isinstance(result, _Tensor):
             made = self._made(result, call)
+            if self._reads_terms and result.requires_grad and result.dim() < 2:
+                call.mean = mean_of(result)
         elif call.name in _EXPORTS and call.inputs:
             made = [Value(call, None, "float" if not call.inputs[0].is_discrete else "int")]
             self._results[call.site] = made[0]

@@ -10,6 +10,7 @@ from typing import Any
 from gradwhy.model.findings import Finding, Help, Summary
 from gradwhy.model.gradient_map import Cause, GradientMap
 from gradwhy.model.version import __version__
+from gradwhy.report.folding import Row
 from gradwhy.report.terminal import columns_of
 from gradwhy.report.text import short_path
 from gradwhy.source.workspace import Workspace
@@ -74,6 +75,7 @@ def map_document(found: GradientMap, source: Workspace) -> dict[str, Any]:
             "summands": term.summands,
             "constant": term.constant,
             "cause": cause(term.cause),
+            "values": term.values,
         }
         for term in found.terms
     ]
@@ -87,6 +89,9 @@ def map_document(found: GradientMap, source: Workspace) -> dict[str, Any]:
             },
             "cause": cause(row.cause),
             "changed": row.changed,
+            "moved": Row(row.name, (row,)).moved,
+            "dead_units": row.dead and row.dead[0],
+            "units": row.dead and row.dead[1],
             "updated_by": row.updated_by,
             "remark": row.remark,
             "recurrence": row.reach and {**row.reach._asdict(), "cut": cause(row.reach.cut)},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gradwhy.model.pictures import Arrow, Card, Picture
@@ -129,3 +130,18 @@ def plot(sizes: list[list[int]]) -> Plot:
     first, last, largest = sizes[0][0], sizes[-1][0], max(size for _, size in sizes) or 1
     points = [(64 + 360 * (step - first) / max(1, last - first), 136 - 120 * size / largest) for step, size in sizes]
     return Plot([(round(x, 1), round(y, 1)) for x, y in points], first, last, largest)
+
+
+@dataclass
+class Curve:
+    points: list[tuple[float, float]]
+    low: float
+    high: float
+
+
+def curve(values: Sequence[tuple[int, float]]) -> Curve:
+    """A term's value by step, in a box from (64, 12) to (264, 92)."""
+    first, last, low, high = values[0][0], values[-1][0], min(y for _, y in values), max(y for _, y in values)
+    heights = [(y - low) / (high - low) if high > low else 0.5 for _, y in values]
+    xs = [64 + 200 * (step - first) / max(1, last - first) for step, _ in values]
+    return Curve([(round(x, 1), round(92 - 80 * y, 1)) for x, y in zip(xs, heights, strict=True)], low, high)

@@ -14,6 +14,8 @@ from gradwhy.trace.measurements import Norm
 _PART = re.compile(r"\(.*|\[[^\]]*\]|\.?[^.\[]+|.")
 _INDEX = re.compile(r"\[(\d+)\]")
 _MOST_RANGES = 3
+_FEW_FROZEN = 2  # rows, that are not joined
+_MOSTLY = 0.5  # of a row's units
 
 
 class Row(NamedTuple):
@@ -37,6 +39,19 @@ class Row(NamedTuple):
     def norm(self) -> Norm:
         return _joint(member.norm for member in self.members)
 
+    @property
+    def moved(self) -> float | None:
+        """How far an update moves its weights, against their own size."""
+        moves = [member.move for member in self.members if member.move]
+        change, size = (math.hypot(*(move[at] for move in moves)) for at in (0, 1))
+        return change / size if size and math.isfinite(change / size) else None
+
+    @property
+    def dead(self) -> float | None:
+        """The share of its units that get no gradient."""
+        counts = [member.dead for member in self.members if member.dead]
+        return sum(dead for dead, _ in counts) / sum(units for _, units in counts) if counts else None
+
 
 def _joint(norms: Iterable[Norm]) -> Norm:
     each = list(norms)
@@ -53,7 +68,18 @@ def parts_of(name: str) -> list[str]:
 
 
 def fold(parameters: Sequence[Parameter], room: int) -> list[Row]:
-    """At most `room` rows if that can be done, in the order of the model."""
+    """At most `room` rows if that can be done. Those that do not learn come first, and frozen ones last."""
+    rows = _in_order(parameters, room)
+    frozen = [row for row in rows if row.first.state == "frozen"]
+    others = sorted((row for row in rows if row.first.state != "frozen"), key=_is_well)
+    return others + _joined(frozen, _FEW_FROZEN, lambda row: _fate(row.first), _with_a_gap)
+
+
+def _is_well(row: Row) -> tuple[bool, bool]:
+    return row.first.state == "trained", (row.dead or 0) < _MOSTLY
+
+
+def _in_order(parameters: Sequence[Parameter], room: int) -> list[Row]:
     if len(parameters) == 1:
         return [Row(parameters[0].name, tuple(parameters))]
     fates = {parameter.name: _fate(parameter) for parameter in parameters}

@@ -21,6 +21,7 @@ _COLOURS = {"no-gradient": "error", "zero-gradient": "error", "not-updated": "wa
 UNMEASURED = "+"
 UNWRAPPED = 240  # the width where no terminal gives one, so that each row is a line that can be searched for
 _WHOLE_LOSS = "in all"
+SIZES = "`moved` is the last update against the weights' own size; `dead` is the share of units without a gradient"
 
 
 def figure(norm: Norm) -> str:
@@ -33,6 +34,13 @@ def figure(norm: Norm) -> str:
 
 def cell(row: Row, term: Term) -> str:
     return figure(row.gradient(term.name)) if term.name in row.first.gradients else "-"
+
+
+def sizes(rows: Sequence[Row]) -> list[list[str]]:
+    """The columns on updates and on dead units, each with its heading, if any row has a figure for it."""
+    moved = ["" if row.moved is None else f"{row.moved:.0e}" if row.moved else "0" for row in rows]
+    dead = ["" if row.dead is None else "<1%" if 0 < row.dead < 0.01 else f"{row.dead:.0%}" for row in rows]
+    return [[heading, *cells] for heading, cells in (("moved", moved), ("dead", dead)) if any(cells)]
 
 
 def verdict(row: Row) -> str:
@@ -99,6 +107,7 @@ def table(found: GradientMap, style: Style, states: Collection[State] = ()) -> I
     ]
     if has_unmeasured(found):
         columns.append([_WHOLE_LOSS, *(figure(row.norm) if row.first.gradients else "-" for row in rows)])
+    columns += sizes(rows)
     margin = max(map(cells, names))
     blocks = _blocks([_aligned(column) for column in columns], style.width - margin)
     for block in blocks if rows else ():
@@ -151,7 +160,8 @@ def legend(found: GradientMap, style: Style) -> Iterator[str]:
         listed = ", ".join(_introduced(headings[term], term) for term in terms)
         yield from style.paragraph("loss: ", f"{place(backward)} backpropagates {listed}")
     unmeasured = f"`{UNMEASURED}` is a path whose own norm was not measured"
-    for note in (*remarks_on_terms(found.terms), *[unmeasured] * has_unmeasured(found), *found.notes):
+    explained = [SIZES] * any(parameter.move for parameter in found.parameters)
+    for note in (*explained, *remarks_on_terms(found.terms), *[unmeasured] * has_unmeasured(found), *found.notes):
         yield from style.paragraph("note: ", note)
 
 

@@ -66,13 +66,13 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters.update(
-        prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot
+        prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot, curve=drawing.curve
     )
     environment.globals.update(
         card_width=drawing.CARD_WIDTH, failures=repairs.failures, edited_lines=terminal.edited_lines
     )
     environment.filters.update(fold=folding.fold, unfolded=_unfolded, by_call=gradient_table.by_call)
-    words = ("cell", "verdict", "figure", "headline", "extent", "has_unmeasured", "remarks_on_terms")
+    words = ("cell", "verdict", "figure", "headline", "extent", "has_unmeasured", "remarks_on_terms", "sizes", "SIZES")
     environment.globals.update(
         {name: getattr(gradient_table, name) for name in words}, Heat=Heat, states=get_args(State)
     )

@@ -38,6 +38,7 @@ class Call:
     spreads: tuple[Spread | None, ...] = ()  # of a loss's input and its soft target, in the first calls of a site
     takes_logs: bool = False  # for the target of `kl_div`
     mode: LayerMode | None = None
+    mean: float | None = None  # of its result, if that may be a term of a loss
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -81,6 +81,8 @@ class Effect(NamedTuple):
     is_scheduled: bool  # its rate began as another
     changed: bool
     too_coarse: bool  # it did not change, and neighbouring values of its type lie further apart than a plain step
+    move: tuple[float, float] | None = None  # the norm of its change, and its own before that
+    dead: tuple[int, int] | None = None  # its units that have had no gradient of late, and all its units
 
 
 class Stepped(NamedTuple):

@@ -37,6 +37,7 @@ class Need(IntEnum):
     COPIES = auto()  # `Aliased` events
     CHECKPOINTS = auto()  # `Unloaded` events
     REPLICAS = auto()  # `Parted` events
+    SIZES = auto()  # `Call.mean`, `Effect.move` and `Effect.dead`, for a map whose program may be slowed
 
 
 class Piles(NamedTuple):

@@ -23,7 +23,7 @@ from gradwhy.record.records import Records
 from gradwhy.source.ownership import is_users
 from gradwhy.trace.events import Event
 from gradwhy.trace.leaves import LayerCall, Leaf
-from gradwhy.trace.places import Site
+from gradwhy.trace.places import Site, Stack
 from gradwhy.trace.procedure import Unloaded
 
 _FILLS = frozenset({"normal_", "uniform_", "zero_", "fill_"})  # in which every initialiser of `nn.init` begins
@@ -156,7 +156,7 @@ class Checkpoints:
             return
         living = dict(self._records.leaves.living())
         mismatches = [one for one in self._mismatches if self._filled.isdisjoint(one.leaves)]
-        found = [*mismatches, *self._wipes(living)]
+        found = [*mismatches, *self._wipes(living), *self._unused(trained)]
         for read in self._reads if not mismatches else ():
             found += filter(None, [self._unapplied(read, trained, living)])
         self._reads, self._mismatches, self._loaded, self._wiped, self._filled = [], [], {}, {}, set()
@@ -165,7 +165,7 @@ class Checkpoints:
 
     def _wipes(self, living: dict[Leaf, torch.Tensor]) -> Iterable[Unloaded]:
         """A fresh vector or table says little, so it goes by the matrices that compute."""
-        by_load: dict[tuple[object, ...], list[Leaf]] = {}
+        by_load: dict[Stack, list[Leaf]] = {}
         for leaf, loaded in self._loaded.items() if self._wiped else ():
             if leaf in living and _was_called(leaf, loaded):
                 by_load.setdefault(loaded.site.stack, []).append(leaf)
@@ -177,14 +177,22 @@ class Checkpoints:
                 total = _elements(leaves)
                 yield Unloaded("wiped", read, self._wiped[wiped[0]], total - _elements(lost), total, lost)
 
+    def _unused(self, trained: Collection[Leaf]) -> Iterable[Unloaded]:
+        """`from_pretrained` has made a model that never runs, and a fresh one of the same form is trained."""
+        by_load: dict[Stack, list[Leaf]] = {}
+        for leaf, loaded in self._loaded.items():
+            if "pretrained" in loaded.site.via and leaf.is_parameter:
+                by_load.setdefault(loaded.site.stack, []).append(leaf)
+        for leaves in (leaves for leaves in by_load.values() if not any(leaf.calls for leaf in leaves)):
+            fitting, read = _fitting(Counter(leaf.shape for leaf in leaves), trained), self._loaded[leaves[0]].site
+            is_fresh = not any(one.stepped or one.loaded or one in self._loaded for one in fitting)
+            if fitting and len(fitting) == len(trained) and is_fresh:
+                yield Unloaded("dropped", read, read, 0, _elements(fitting), tuple(fitting), is_sought=False)
+
     def _unapplied(self, read: _Read, trained: Collection[Leaf], living: dict[Leaf, torch.Tensor]) -> Unloaded | None:
         if any(leaf in living or leaf.calls for leaf in read.receivers):
             return None
-        left, fitting = read.shapes.copy(), []
-        for leaf in sorted((leaf for leaf in trained if leaf.is_parameter), key=lambda leaf: leaf.serial):
-            if left[leaf.shape] > 0:
-                left[leaf.shape] -= 1
-                fitting.append(leaf)
+        fitting = _fitting(read.shapes, trained)
         total = sum(math.prod(shape) * count for shape, count in read.shapes.items())
         is_fresh = not any(leaf.stepped or leaf.last_write or leaf in self._filled for leaf in fitting)
         others = (
@@ -195,6 +203,16 @@ class Checkpoints:
         cause, is_sought = read.idle_load or read.site, read.is_sought or bool(read.receivers)
         reason = "dropped" if read.receivers else "unapplied"
         return Unloaded(reason, read.site, cause, 0, total, tuple(fitting), None, is_sought, read.entry)  # type: ignore[arg-type]
+
+
+def _fitting(shapes: Counter[Shape], trained: Collection[Leaf]) -> list[Leaf]:
+    """The trained weights for which a checkpoint has a tensor of the right shape."""
+    left, fitting = shapes.copy(), []
+    for leaf in sorted((leaf for leaf in trained if leaf.is_parameter), key=lambda leaf: leaf.serial):
+        if left[leaf.shape] > 0:
+            left[leaf.shape] -= 1
+            fitting.append(leaf)
+    return fitting
 
 
 def _mark_of(tensor: torch.Tensor) -> list[float]:

@@ -96,7 +96,15 @@ class Assembly:
     def _term(self, record: TermRecord, name: str) -> Term:
         constant = record.constant
         cause = cause_of(self.places, *constant.cut) if constant and constant.cut else None
-        return Term(name, record.frame, self._call_line(record), record.summands, constant is not None, cause)
+        return Term(
+            name,
+            record.frame,
+            self._call_line(record),
+            record.summands,
+            constant is not None,
+            cause,
+            tuple(record.values.items()),
+        )
 
     def _row_names(self, leaves: list[Leaf]) -> dict[Leaf, str]:
         """A name is the newest leaf's, as when a notebook's cell makes the model again."""
@@ -117,6 +125,7 @@ class Assembly:
         state, cause = self._states.state_of(story, trainer is not None)
         counts = self.present.tally.in_trial
         reaches = (reach_of(leaf, call.repetitions, self.places) for call, _ in story.useful)
+        effect = next((treatment.effect for _, treatment in story.treatments if state == "trained"), None)
         return Parameter(
             name,
             leaf.elements,
@@ -128,6 +137,8 @@ class Assembly:
             (trainer or "") if state == "trained" else "",
             self._states.remark_on(story, state),
             next(filter(None, reaches), None),
+            effect and effect.move,
+            effect and effect.dead,
         )
 
 

@@ -72,6 +72,7 @@ class TermRecord:
     is_whole: bool = False  # it stands for a loss whose terms could not be told
     last_pass: int = 0
     rounds: int = 0
+    values: dict[int, float] = field(default_factory=dict)  # by step, in the last pass of each
     norms: dict[Leaf, Norm] = field(default_factory=dict)
 
 
@@ -181,6 +182,8 @@ class Tally:
             norms = _norms_of(leaves, others, shares.get(term, {}), event)
             record = self._enter(call, term.name, term.frame, term.stack)
             record.constant, record.summands, record.is_whole = None, len(term.edges), not has_lines(graph)
+            if term.value is not None and math.isfinite(term.value):
+                record.values[backward.step] = term.value
             earlier = {leaf: norm for leaf, norm in record.norms.items() if norm is not None} if self.in_trial else {}
             record.norms = record.norms | norms | earlier
         for constant in split.constants:

@@ -41,6 +41,7 @@ class FoundTerm(NamedTuple):
     leaves: frozenset[Leaf]
     stack: Stack  # of its last operation
     bits: int  # its summands, among those of `Split.reach`
+    value: float | None = None
 
 
 class Split(NamedTuple):
@@ -195,6 +196,7 @@ class _Splitter:
                 leaves_of(members),
                 stack_of(first.named),
                 sum(1 << at for at in members),
+                _total([summands[at].named for at in members]),
             )
 
     def _text_of(self, summand: _Summand) -> str:
@@ -203,6 +205,11 @@ class _Splitter:
         if summand.edge[0] is None and len(self._graph.roots) == 1:
             return "loss"
         return names.spelled(self._source, summand.named, summand.used)
+
+
+def _total(nodes: list[Node]) -> float | None:
+    means = [node.call.mean for node in nodes if node.call and node.call.mean is not None]
+    return sum(means) if len(means) == len(nodes) else None
 
 
 def _looks_inside(edge: Edge, used: Stack) -> bool:

@@ -15,7 +15,7 @@ from gradwhy.source.workspace import Workspace
 _WORDS = {
     "keys": "rename the keys, and check the `missing_keys` that `load_state_dict` returns",
     "unapplied": "hand the checkpoint's own tensors to the model's `load_state_dict`, and check what that returns",
-    "dropped": "load the checkpoint into the model that is trained, after that is made",
+    "dropped": "train the model that has the loaded weights; `from_pretrained` returns a new one",
     "wiped": "initialise only the new layers, or load the checkpoint afterwards",
 }
 

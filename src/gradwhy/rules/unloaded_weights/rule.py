@@ -80,7 +80,7 @@ class UnloadedWeights(Rule[LostCheckpoint]):
 
 def _takes_the_weights(event: Unloaded, source: Workspace) -> bool:
     """Whether the reading function looks them up, or throws all away. If not, it may only want a score or a setting."""
-    file, call = source.file(event.read.frame.file), call_at(source, event.read.frame, "load")
+    file, call = source.file(event.read.frame.file), call_at(source, event.read.frame, "load", "from_pretrained")
     if call is None or isinstance(file.parents[call], ast.Expr):
         return call is not None
     lookups = (node for node in ast.walk(file.scope_of(call)) if isinstance(node, ast.Subscript))

@@ -44,9 +44,10 @@ class Evaluations:
     def score_of(self, run: Call) -> Call | None:
         """The call that compares what a layer has led to with a target. Not that of the batch which is trained on."""
         trained = {one for value in self._trained if value.has_graph for one in value.inputs if not one.has_graph}
-        later = {run.inputs[0]} if run.mode and not run.mode.is_on else set()
+        later: set[Value] = set()
+        start = run if run.name == "batch_norm" or (run.mode and run.mode.is_on) else run.inputs[0].call
         for value in self._others:
-            if value.call is run or not later.isdisjoint(value.inputs):
+            if _repeats(value.call, start) or not later.isdisjoint(value.inputs):
                 later.add(value)
                 for target in _targets_of(value, later):
                     if target not in trained and not _needs_weights(target):
@@ -55,12 +56,7 @@ class Evaluations:
 
     def is_a_draw(self, run: Call) -> bool:
         """Whether the layer runs several times for one prediction, as Monte Carlo dropout has it."""
-        mode = run.mode
-        alike = [
-            one
-            for one in self._trace.layers
-            if one.site is run.site and one.mode and mode and one.mode.layer == mode.layer
-        ]
+        alike = [one for one in self._trace.layers if _repeats(one, run)]
         if max(Counter(map(_input_of, alike)).values()) > 1:
             return True
         if any(one.call and one.call.name.startswith(("repeat", "tile")) for one in behind([_input_of(run)], _is_data)):
@@ -69,7 +65,7 @@ class Evaluations:
         for value in self._others:
             name = value.call.name if value.call else ""
             parts = [draws[one] for one in value.inputs if one in draws]
-            if value.call in alike and value.call:
+            if value.call and _repeats(value.call, run):
                 parts.append(frozenset([value.call]))
             if parts and size_of(value) > 1 and name not in LOSSES and not value.is_discrete:
                 draws[value] = frozenset().union(*parts)
@@ -77,6 +73,13 @@ class Evaluations:
             if is_joined or (name in _SPREADS and any(len(part) > 1 for part in parts)):
                 return True
         return False
+
+
+def _repeats(call: Call | None, run: Call | None) -> bool:
+    """Whether it is the same layer at the same place. Of many batches, a trace may have only the last."""
+    if call is None or run is None or call.site is not run.site:
+        return False
+    return (call.mode and call.mode.layer) == (run.mode and run.mode.layer)
 
 
 def _targets_of(value: Value, later: set[Value]) -> Iterator[Value]:

@@ -82,7 +82,7 @@ class WrongMode(Rule[WrongLayers]):
             )
 
     def _after_pass(self, trace: Trace, trains: bool, source: Workspace) -> Iterator[WrongLayers]:
-        layers = [(call, call.mode) for call in trace.layers if call.mode and call.mode.rate and call.site.stack]
+        layers = [(call, call.mode) for call in trace.layers if call.mode and call.site.stack]
         if not any(mode.switch or mode.despite or not (call.grad_enabled or call.in_function) for call, mode in layers):
             self._runs += [call for call, _ in layers if trains]
             return

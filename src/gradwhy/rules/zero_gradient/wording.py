@@ -70,9 +70,8 @@ def finding_of(rule: str, evidence: Flatness, source: Workspace) -> Finding:
     if evidence.drought is not None:
         last, since, _ = evidence.drought
         unread = "" if evidence.drought.is_exact else "; the steps between were not read"
-        finding.notes[1] = (
-            f"`{evidence.watched}` had a gradient in step {last:,}, and exactly 0 in all {passes} from step {since:,} on{unread}"
-        )
+        zeros = f"exactly 0 in all {passes} from step {since:,} on{unread}"
+        finding.notes[1] = f"`{evidence.watched}` had a gradient in step {last:,}, and {zeros}"
     elif evidence.norms is not None:
         own, others = map(number, evidence.norms)
         finding.notes[1] = (
