@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
@@ -19,6 +21,11 @@ from gradwhy.trace.events import Event
 from gradwhy.trace.places import Frame
 from gradwhy.trace.recording import Need
 
+if TYPE_CHECKING:
+    from gradwhy.rules.broadcast_loss.pairs import AllPairs
+
+_MOST_PLACES = 6
+
 
 class Broadcast(Evidence):
     made: Occurrence
@@ -28,6 +35,7 @@ class Broadcast(Evidence):
     result: tuple[int, ...]
     loss: str | None  # torch's function that broadcasts them
     keeps_axis: bool
+    others: tuple[Broadcast, ...] = ()  # in the same loss
 
     @property
     def allowed_changes(self) -> AllowedChanges:
@@ -47,24 +55,9 @@ class BroadcastLoss(Rule[Broadcast]):
             return
         from gradwhy.rules.broadcast_loss.pairs import all_pairs
 
-        for pairs in islice(
-            (one for one in all_pairs(trace) if one.call.site.stack), 1
-        ):  # the others may follow from it
-            call, origin = pairs.call, pairs.wide.call
-            made = Occurrence.at(call.site, frame=spelling.frame_of(run.source, call))
-            is_elsewhere = origin is not None and origin.site.stack and origin.site.frame[:2] != made.frame[:2]
-            operands = _operands(run.source, call)
-            yield Broadcast(
-                made,
-                Occurrence.at(origin.site) if origin and is_elsewhere else None,
-                (tuple(pairs.wide.shape or ()), tuple(pairs.narrow.shape or ())),
-                (operands[call.inputs.index(pairs.wide)], operands[call.inputs.index(pairs.narrow)])
-                if operands
-                else None,
-                pairs.shape,
-                spoken(pairs.loss.name) if pairs.loss and call.name == "broadcast_tensors" else None,
-                pairs.keeps_axis,
-            )
+        by_place = {one.call.site.frame: one for one in all_pairs(trace) if one.call.site.stack}
+        if found := [_evidence(pairs, run.source) for pairs in islice(by_place.values(), _MOST_PLACES)]:
+            yield replace(found[0], others=tuple(found[1:]))  # as a rule, one tensor's shape is the cause of all
 
     def describe(self, evidence: Broadcast, source: Workspace) -> Finding:
         (wide, narrow), samples = map(list, evidence.shapes), evidence.result[0]
@@ -82,6 +75,7 @@ class BroadcastLoss(Rule[Broadcast]):
         finding.labels = [
             evidence.made.label("made", label),
             *labelled(evidence.widened, "source", f"gives the shape {wide}"),
+            *(other.made.label("used", "the same happens here") for other in evidence.others),
         ]
         finding.notes = [
             f"the loss goes over {samples**2:,} pairs of samples, of which {samples:,} belong together",
@@ -89,6 +83,21 @@ class BroadcastLoss(Rule[Broadcast]):
         ]
         finding.evidence = {"shapes": [wide, narrow], "result": list(evidence.result), "pairs": samples**2}
         return finding
+
+
+def _evidence(pairs: AllPairs, source: Workspace) -> Broadcast:
+    call, origin, operands = pairs.call, pairs.wide.call, _operands(source, pairs.call)
+    made = Occurrence.at(call.site, frame=spelling.frame_of(source, call))
+    is_elsewhere = origin is not None and origin.site.stack and origin.site.frame[:2] != made.frame[:2]
+    return Broadcast(
+        made,
+        Occurrence.at(origin.site) if origin and is_elsewhere else None,
+        (tuple(pairs.wide.shape or ()), tuple(pairs.narrow.shape or ())),
+        (operands[call.inputs.index(pairs.wide)], operands[call.inputs.index(pairs.narrow)]) if operands else None,
+        pairs.shape,
+        spoken(pairs.loss.name) if pairs.loss and call.name == "broadcast_tensors" else None,
+        pairs.keeps_axis,
+    )
 
 
 def _operands(source: Workspace, call: Call) -> list[Frame]:
