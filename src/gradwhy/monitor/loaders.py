@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from types import FrameType
 from typing import Any
 
@@ -22,6 +23,9 @@ def watch_loaders(patches: Patches, records: Records, guard: Guard) -> None:
         sampler = getattr(fields.get("batch_sampler"), "sampler", fields.get("sampler"))
         shuffles = isinstance(sampler, _RANDOM) or (isinstance(sampler, data.DistributedSampler) and sampler.shuffle)
         site = records.sites.at(frame)
+        if records.sweeps[0] != records.ledger.tick:
+            records.sweeps = records.ledger.tick, Counter()
+        records.sweeps[1][site] += 1
         records.loaders.pop(site, None)
         records.loaders[site] = shuffles
         if len(records.loaders) > _MOST_PLACES:

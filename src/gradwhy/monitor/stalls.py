@@ -18,7 +18,7 @@ from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.sharding import local_part
-from gradwhy.record.leaves import TrackedOptimizer
+from gradwhy.record.leaves import Tracked, TrackedOptimizer
 from gradwhy.record.records import Records
 from gradwhy.trace.leaves import Leaf, Optimizer
 from gradwhy.trace.places import Site
@@ -39,7 +39,7 @@ class Standing:
 
     stall: Stall
     began: int  # after so many updates
-    checksums: dict[Leaf, tuple[weakref.ref[torch.Tensor], tuple[int, ...]]]
+    checksums: dict[Leaf, tuple[Tracked, tuple[int, ...]]]
 
 
 @dataclass(eq=False, repr=False)
@@ -124,7 +124,7 @@ class Stalls:
                     own = local_part(tensor)
                     size = (values.norm_of(local_part(gradient)) or 0.0) / math.sqrt(max(1, own.numel()))
                     if _REAL < size < math.inf and (checksum := values.checksum(tensor)) is not None:
-                        checksums[tracked.fact] = weakref.ref(tensor), checksum
+                        checksums[tracked.fact] = tracked, checksum
                         spacings[tracked.fact], steps[tracked.fact] = values.spacing_of(own), rate * min(1, size)
         if not checksums or fact.last_update is None:
             return None
@@ -172,7 +172,7 @@ class Stalls:
         ]
 
     def _compare(self, fact: Optimizer, pace: Pace, standing: Standing) -> None:
-        living = {leaf: t for leaf, (ref, _) in standing.checksums.items() if (t := ref()) is not None}
+        living = {leaf: t for leaf, (one, _) in standing.checksums.items() if (t := one.tensor()) is not None}
         if len(living) < len(standing.checksums):
             return  # what the program has dropped keeps its last figures
         with values.unseen():

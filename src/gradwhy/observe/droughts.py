@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ import torch
 
 from gradwhy.hooks import readings, torch_api, values
 from gradwhy.observe.thread_safety import with_readable_gradients
+from gradwhy.record.leaves import Tracked
 from gradwhy.record.records import Records
 from gradwhy.trace.leaves import Drought, Leaf, Pass
 from gradwhy.trace.places import Site
@@ -23,7 +23,7 @@ _MOST_CALLS = 16
 
 @dataclass(eq=False, repr=False)
 class _Watch:
-    weights: dict[Leaf, weakref.ref[torch.Tensor]]
+    weights: dict[Leaf, Tracked]
     slopes: dict[Leaf, int] = field(default_factory=dict)  # the last step in which each had one
     due: int = 0  # the count of passes from which it is read again
     zero_at: float = -math.inf
@@ -44,7 +44,9 @@ class Droughts:
         if not first or not backward.accumulates or (watch is None and len(self._watches) >= _MOST_CALLS):
             return
         if watch is None or list(watch.weights) != first:
-            watch = self._watches[backward.site] = _Watch({leaf: weakref.ref(reached[leaf]) for leaf in first})
+            watch = self._watches[backward.site] = _Watch(
+                {leaf: self._records.leaves.track(reached[leaf]) for leaf in first}
+            )
         self._read(watch, backward, first)
 
     def begins(self, backward: Pass, roots: Iterable[object]) -> bool:
@@ -57,7 +59,7 @@ class Droughts:
         return self.is_on(backward.site) and not was_on
 
     def _read(self, watch: _Watch, backward: Pass, leaves: Iterable[Leaf]) -> None:
-        weights = {leaf: tensor for leaf in leaves if (tensor := watch.weights[leaf]()) is not None}
+        weights = {leaf: tensor for leaf in leaves if (tensor := watch.weights[leaf].tensor()) is not None}
         gradients = {leaf: one for leaf, tensor in weights.items() if (one := torch_api.read_grad(tensor)) is not None}
         zero = readings.zeros_among(gradients)
         for leaf in gradients:

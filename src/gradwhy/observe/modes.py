@@ -72,7 +72,7 @@ class Modes:
         self._counts[call.site, id(own)] += 1
         if self._counts[call.site, id(own)] > _RUNS_A_SITE or len(self.runs) >= _MOST_RUNS:
             return
-        self.has_layers = True
+        self.has_layers, mode.in_loader = True, bool(self._records.sweeps_since(call.tick))
         self.runs.append(call)
         if not mode.is_on:
             switched = self._last_over(own)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -16,12 +15,14 @@ from gradwhy.observe.probes import Probe
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.thread_safety import with_readable_gradients
 from gradwhy.queries import terms
+from gradwhy.record.leaves import Tracked
 from gradwhy.record.records import Records
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
 
 _MOST_WATCHED = 4  # of the weights that one line has made
+_MOST_SIZES = 3
 _MOST_FOLLOWED = 20_000  # nodes
 _WHOLE, _SAMPLE, _MOST_SAMPLED = 1 << 14, 1024, 20_000
 
@@ -30,11 +31,12 @@ class Slopes:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._sloped: dict[Leaf, torch.Tensor | None] = {}  # a mask over a sample; None once it is full
-        self._flowing: set[Site] = set()  # the calls whose terms and weights have all been seen to have a slope
+        # For each call, the sizes of the graphs whose terms and weights have all been seen to have a slope.
+        self._flowing: dict[Site, set[int]] = {}
         self._zeros: set[Leaf] = set()
         self._has_slopes = False
         self.droughts = Droughts(records)
-        self.watched: list[tuple[Leaf, weakref.ref[torch.Tensor]]] = []  # these are read between windows too
+        self.watched: list[tuple[Leaf, Tracked]] = []  # these are read between windows too
 
     def before_pass(self, running: RunningPass, saved: SavedTensors) -> None:
         site, walk, graph = running.backward.site, running.walk, running.graph
@@ -42,7 +44,9 @@ class Slopes:
             return
         if values.is_capturing() or Need.SLOPES not in self._records.needs:
             return
-        if (site not in self._flowing or self.droughts.is_on(site)) and graph.size <= _MOST_FOLLOWED:
+        sizes = self._flowing.get(site, ())
+        is_new = len(sizes) < _MOST_SIZES and graph.size > max(sizes, default=0)  # a term may have joined
+        if (is_new or self.droughts.is_on(site)) and graph.size <= _MOST_FOLLOWED:
             running.probe = Probe(saved, True, 1.0)
             running.probe.attach(walk, graph.nodes, ())
 
@@ -66,7 +70,7 @@ class Slopes:
         if running.probe is not None and (flow := running.probe.flow) is not None:
             has_zeros = any(leaf.is_weight and not leaf.has_slope for leaf in graph.leaves)
             if not (flow.stops and (has_zeros or any(terms.stopped(graph, flow)))):
-                self._flowing.add(running.backward.site)
+                self._flowing.setdefault(running.backward.site, set()).add(graph.size)
         if Need.SLOPES in self._records.needs:
             self._choose_watched(graph.leaves)
         if Need.SLOPES in self._records.needs or Need.SIZES in self._records.needs:
@@ -90,10 +94,10 @@ class Slopes:
         """A few small ones stand for the rest. If nothing learns, no training is slowed by reading them all."""
         self._has_slopes |= any(leaf.has_slope for leaf in reached)
         self._zeros = {leaf for leaf in (*self._zeros, *reached) if leaf.zero_passes and not leaf.has_slope}
-        by_line: dict[Site | None, list[tuple[Leaf, weakref.ref[torch.Tensor]]]] = {}
+        by_line: dict[Site | None, list[tuple[Leaf, Tracked]]] = {}
         for leaf, tensor in self._records.leaves.living() if self._zeros else ():
             if leaf in self._zeros:
-                by_line.setdefault(leaf.site, []).append((leaf, weakref.ref(tensor)))
+                by_line.setdefault(leaf.site, []).append((leaf, self._records.leaves.track(tensor)))
         most = _MOST_WATCHED if self._has_slopes else None
         self.watched = [
             one for group in by_line.values() for one in sorted(group, key=lambda one: one[0].elements)[:most]
@@ -103,9 +107,10 @@ class Slopes:
         """After a pass from these roots."""
         if values.is_capturing():
             return
-        self.watched = [(leaf, ref) for leaf, ref in self.watched if not leaf.has_slope and ref() is not None]
+        self.watched = [(leaf, one) for leaf, one in self.watched if not leaf.has_slope and one.tensor() is not None]
         readable = with_readable_gradients(self._records, (leaf for leaf, _ in self.watched), roots)
-        _read({leaf: tensor for leaf, ref in self.watched if leaf in readable and (tensor := ref()) is not None})
+        tensors = {leaf: one.tensor() for leaf, one in self.watched if leaf in readable}
+        _read({leaf: tensor for leaf, tensor in tensors.items() if tensor is not None})
 
 
 def _read(weights: Mapping[Leaf, torch.Tensor]) -> None:

@@ -276,17 +276,18 @@ class Tracer:
         results = {at: one for at, one in self._results.copy().items() if one.call and one.call.tick >= self._since}
         self._results, is_whole = results, self._calls <= _MOST_CALLS
         self.calls_before_pass, self._linked, self._calls = self._calls, self._linked + self._calls, 0
-        layers = self.details.modes.take_runs()
+        layers, sweeps = self.details.modes.take_runs(), self._records.sweeps_since(ledger.tick - 1)
         if not self._is_wanted or not is_whole or not results:
             return None
         call = Call("backward", site, (), ledger.tick, next(self._order))
         self.sites = frozenset(results)
         losses = tuple(self.values.of(root, call) for root in roots if isinstance(root, _Tensor))
-        return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass, layers)
+        return Trace(losses, tuple(results.values()), self._since, self.calls_before_pass, layers, sweeps)
 
     def last_calls(self) -> Trace:
         results = tuple(self._results.copy().values())
-        return Trace((), results, self._last_pass, self._calls, tuple(self.details.modes.runs))
+        sweeps = self._records.sweeps_since(self._records.ledger.tick)
+        return Trace((), results, self._last_pass, self._calls, tuple(self.details.modes.runs), sweeps)
 
     def after_pass(self, trace: Trace, site: Site, gradients: Any) -> None:
         """`gradients` are the results of `grad()`, which the engine has made unseen."""

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gradwhy.trace.replicas import Deed, Key, RankLog
 
 _ROUNDING = 1e-6  # of a weight's size; unlike devices may round an update differently
-_IN_A_ROW = 2  # comparisons
+_IN_A_ROW = 2  # comparisons, unless a line explains the difference
+_OF_ALL = ("bypassed", "frozen")  # deeds that part the ranks though all do them
 
 
 class Drift(NamedTuple):
@@ -39,7 +40,7 @@ def _drift(own: RankLog, other: RankLog, logs: list[RankLog]) -> Drift | None:
     times = sorted(time for time in own.checksums.keys() & other.checksums.keys() if time <= last)
     equal = [time for time in times if all(own.checksums[time].get(k) == other.checksums[time].get(k) for k in keys)]
     apart = [time for time in times if time > max(equal, default=-1)]
-    if len(apart) < _IN_A_ROW or any(time not in equal for time in times if time < apart[0]):
+    if not apart or any(time not in equal for time in times if time < apart[0]):
         return None
     if keys[0] == min(own.first) and _meet_again(own, other, apart[0]):
         return None
@@ -50,8 +51,10 @@ def _drift(own: RankLog, other: RankLog, logs: list[RankLog]) -> Drift | None:
     pair = {own.rank, other.rank}
     if any(deed.kind == "writes" and pair <= ranks for deed, ranks in doers.values()):
         return None  # all write to them, as training does that averages them from time to time
-    suspects = [(deed, ranks) for deed, ranks in doers.values() if deed.kind == "bypassed" or len(pair & ranks) == 1]
+    suspects = [(deed, ranks) for deed, ranks in doers.values() if deed.kind in _OF_ALL or len(pair & ranks) == 1]
     cause, ranks = min(suspects, key=lambda one: (one[0].kind, one[0].site.frame[:2]), default=(None, pair))
+    if cause is None and len(apart) < _IN_A_ROW:
+        return None
     return Drift(
         keys,
         (min(pair), max(pair)),

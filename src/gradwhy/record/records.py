@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from types import FrameType
 from typing import Any
 
@@ -29,11 +29,15 @@ class Records:
         self.writes: deque[Write] = deque(maxlen=_WRITES_KEPT)
         self.empty_reads: dict[Site, EmptyRead] = {}
         self.loaders: dict[Site, bool] = {}  # where one was last iterated over, and whether it shuffles
+        self.sweeps: tuple[int, Counter[Site]] = -1, Counter()  # the same with counts, since this tick
         self.namespace: dict[str, Any] | None = None  # variables to search beside those of running frames
 
     def site_of(self, frame: FrameType) -> Site:
         """The exact site in a window, and between windows one that is quicker to find."""
         return self.sites.at(frame) if self.schedule.open else self.sites.near(frame)
+
+    def sweeps_since(self, tick: int) -> int:
+        return max(self.sweeps[1].values(), default=0) if self.sweeps[0] >= tick else 0
 
     def optimizers(self) -> list[Optimizer]:
         return [tracked.fact for tracked in self.leaves.optimizers()]

@@ -76,3 +76,4 @@ class Trace(NamedTuple):
     since: int  # the tick of the last pass of the step before
     calls: int = 0  # how many were traced since the last pass
     layers: tuple[Call, ...] = ()  # the first few of each site among those, that have a `mode`
+    sweeps: int = 0  # the most times that one line has begun a `DataLoader` since the last pass or update

@@ -34,4 +34,5 @@ class LayerMode:
     # the program has switched it on again.
     despite: Literal["argument", "unregistered", "request"] | None = None
     switch: Switch | None = None  # the last `eval()` that reached it, if that still holds
+    in_loader: bool = False  # a `DataLoader` has begun since the last pass or update
     moved: float | None = None  # the largest change of a running mean, if gradients were off

@@ -54,7 +54,7 @@ class Orphaned(Frozen):
 class Aliased(Frozen):
     """The program has used a tensor as a copy of a weight, though both are the same memory."""
 
-    use: Literal["restore", "load", "save", "blend", "copy", "difference", "shallow"]
+    use: Literal["restore", "load", "save", "blend", "copy", "difference", "shallow", "rebound"]
     site: Site  # of that use
     step: int
     made: Site | None  # where the supposed copy was seen to be made
@@ -81,7 +81,7 @@ class Unloaded(Frozen):
 class Parted(Frozen):
     """Weights that were equal on all ranks have come to differ, and have not been equal again."""
 
-    reason: Literal["bypassed", "unsynced", "gradients", "writes", "rates", "outside", "unknown"]
+    reason: Literal["bypassed", "frozen", "unsynced", "gradients", "writes", "rates", "outside", "unknown"]
     cause: Site
     update: Update
     leaves: tuple[Leaf, ...]

@@ -20,9 +20,9 @@ class Key(NamedTuple):
 
 
 class Deed(NamedTuple):
-    """A line that has changed a weight or its gradient, or has used it without the wrapper."""
+    """A line that has changed a weight or its gradient, has used it without the wrapper, or has wrapped it frozen."""
 
-    kind: Literal["gradients", "writes", "bypassed"]
+    kind: Literal["gradients", "writes", "bypassed", "frozen"]
     site: Site
 
 

@@ -55,6 +55,7 @@ class Checkpoints:
     def __init__(self, records: Records, windows: Windows, emit: Callable[[Event], None]) -> None:
         self._records, self._windows, self._emit = records, windows, emit
         self._reads: list[_Read] = []
+        self._doubts: list[tuple[_Read, Unloaded]] = []  # a later model may yet get these
         self._mismatches: list[Unloaded] = []
         self._loaded: dict[Leaf, _Loaded] = {}  # weights that no update has touched
         self._wiped: dict[Leaf, Site] = {}
@@ -89,7 +90,12 @@ class Checkpoints:
 
     def note_load(self, module: torch.nn.Module, state: object, frame: FrameType) -> None:
         """After a `load_state_dict()`."""
-        if not self._records.schedule.tracing and not self._reads and not is_users(frame.f_code.co_filename):
+        if (
+            not self._records.schedule.tracing
+            and not self._reads
+            and not self._doubts
+            and not is_users(frame.f_code.co_filename)
+        ):
             return
         site, own = self._records.sites.at(frame), named_weights(module)
         given = next((weights for entry, weights in weights_in(state) if entry is None), {})
@@ -98,6 +104,7 @@ class Checkpoints:
         self._note_filled(leaves)
         for leaf in leaves if self._records.schedule.tracing else ():
             self.note_loaded(leaf, site)
+        self._doubts = [pair for pair in self._doubts if not any(_is_from(pair[0], one) for one in new.values())]
         for read in self._reads:
             if any(_is_from(read, tensor) for tensor in new.values()):
                 read.receivers += leaves
@@ -107,18 +114,13 @@ class Checkpoints:
             self._match_keys(site, own, given, max((one for _, one in weights_in(state)), key=len, default={}))
 
     def _match_keys(self, site: Site, own: Weights, given: Weights, offered: Weights) -> None:
-        """A tensor that was passed over fits a weight that was left out if their shapes and their last names agree."""
-        stray: dict[tuple[object, ...], list[str]] = {}
-        for key, tensor in offered.items():
-            if key not in own or key not in given:
-                stray.setdefault((tensor.shape, *key.split(".")[-2:]), []).append(key)
+        passed_over = {key: tensor for key, tensor in offered.items() if key not in own or key not in given}
         missing = {key: tensor for key, tensor in own.items() if key not in given}
-        pairs = [
-            (fitting.pop(0), key)
-            for key, tensor in missing.items()
-            if (fitting := stray.get((tensor.shape, *key.split(".")[-2:])))
-        ]
-        lost, arrived = _size(own[key] for _, key in pairs), _size(own.values()) - _size(missing.values())
+        arrived, pairs = _size(own.values()) - _size(missing.values()), _pairs(passed_over, missing, 2)
+        loose = [] if arrived else _pairs(passed_over, missing, 1)
+        if _size(own[key] for _, key in loose) > _MOST * _size(offered.values()):
+            pairs = loose
+        lost = _size(own[key] for _, key in pairs)
         if lost > _MOST * (lost + arrived) and 2 * lost >= min(_size(missing.values()), _size(offered.values())):
             leaves = tuple(self._records.leaves.track(own[key]).fact for _, key in pairs)
             self._filled -= set(leaves)
@@ -158,9 +160,18 @@ class Checkpoints:
         mismatches = [one for one in self._mismatches if self._filled.isdisjoint(one.leaves)]
         found = [*mismatches, *self._wipes(living), *self._unused(trained)]
         for read in self._reads if not mismatches else ():
-            found += filter(None, [self._unapplied(read, trained, living)])
+            if (event := self._unapplied(read, trained, living)) and event.is_sought:
+                found.append(event)
+            elif event:
+                naming.name_leaves(sys._getframe(), self._records.leaves, self._records.namespace)
+                self._doubts = [*self._doubts[-_MOST_PENDING:], (read, event)]
         self._reads, self._mismatches, self._loaded, self._wiped, self._filled = [], [], {}, {}, set()
         for event in found:
+            self._emit(event)
+
+    def finish(self) -> None:
+        self.review(())
+        for _, event in self._doubts:
             self._emit(event)
 
     def _wipes(self, living: dict[Leaf, torch.Tensor]) -> Iterable[Unloaded]:
@@ -203,6 +214,15 @@ class Checkpoints:
         cause, is_sought = read.idle_load or read.site, read.is_sought or bool(read.receivers)
         reason = "dropped" if read.receivers else "unapplied"
         return Unloaded(reason, read.site, cause, 0, total, tuple(fitting), None, is_sought, read.entry)  # type: ignore[arg-type]
+
+
+def _pairs(passed_over: Weights, missing: Weights, names: int) -> list[tuple[str, str]]:
+    """The keys of tensors and weights that have the same shape, and agree in so many of their last names."""
+    waiting: dict[tuple[object, ...], list[str]] = {}
+    for key, tensor in passed_over.items():
+        waiting.setdefault((tensor.shape, *key.split(".")[-names:]), []).append(key)
+    fitting = ((waiting.get((tensor.shape, *key.split(".")[-names:])), key) for key, tensor in missing.items())
+    return [(keys.pop(0), key) for keys, key in fitting if keys]
 
 
 def _fitting(shapes: Counter[Shape], trained: Collection[Leaf]) -> list[Leaf]:

@@ -29,7 +29,7 @@ from gradwhy.trace.places import Site
 from gradwhy.trace.procedure import Aliased
 
 _SEARCHED = 64  # entries, from the last, for a weight that is trained
-_A_SITE, _MOST_SITES = 4, 64
+_A_SITE, _MOST_SITES, _MOST_REBOUND = 4, 64, 4096
 
 
 class _Taken(NamedTuple):
@@ -57,6 +57,7 @@ class Copies:
     emit: Callable[[Event], None]
     _taken: dict[Site, deque[_Taken]] = field(default_factory=dict)
     _shallow: dict[Site, _Shallow] = field(default_factory=dict)
+    _rebound: dict[Leaf, tuple[Site, int]] = field(default_factory=dict)  # with the step
     _idle_loads: Counter[Site] = field(default_factory=Counter)
 
     def install(self, patches: Patches, guard: Guard) -> None:
@@ -136,11 +137,31 @@ class Copies:
             return
         if is_users(inside.f_back.f_code.co_filename) and len(self._shallow) < _MOST_SITES:
             site, ledger = self.records.sites.near(inside.f_back), self.records.ledger
-            self.review()
+            self._review_shallow()
             for _, original in heap.values_of(inside, [("x",)]):
                 self._shallow[site] = _Shallow(weakref.ref(module), _attributes(original), ledger.step, ledger.tick)
 
+    def note_rebinding(self, leaf: Leaf, site: Site) -> None:
+        """The program has set the `.data` of a parameter, during the training."""
+        if not leaf.got_gradient and len(self._rebound) < _MOST_REBOUND:
+            self._rebound[leaf] = site, self.records.ledger.step
+
     def review(self) -> None:
+        self._review_shallow()
+        step = self.records.ledger.step
+        due = {leaf: place for leaf, place in self._rebound.items() if step > place[1] + 1}  # a swap is undone by then
+        living = dict(self.records.leaves.living()) if due else {}
+        trained = {torch_api.address_of(tensor): leaf for leaf, tensor in living.items() if leaf.got_gradient}
+        shared: dict[tuple[Site, int], list[Leaf]] = {}
+        for leaf, place in due.items():
+            del self._rebound[leaf]
+            if leaf in living and (source := trained.get(torch_api.address_of(living[leaf]) or -1, leaf)) is not leaf:
+                shared.setdefault(place, []).append(source)
+        for (site, made_in), leaves in shared.items():
+            if len(leaves) > 1:
+                self.emit(Aliased("rebound", site, step, site, made_in, tuple(leaves)))
+
+    def _review_shallow(self) -> None:
         """A shallow copy that outlives updates, and of which nothing was changed, is good for nothing else."""
         for site, shallow in list(self._shallow.items()):
             module = shallow.module()

@@ -21,6 +21,7 @@ from gradwhy.monitor.windows import Windows
 from gradwhy.observe import naming
 from gradwhy.observe.distributed import Parallel, has_peers
 from gradwhy.queries.drift import Drift, drift_among
+from gradwhy.record.leaves import Tracked
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Event
 from gradwhy.trace.leaves import Leaf
@@ -29,7 +30,7 @@ from gradwhy.trace.procedure import Parted
 from gradwhy.trace.replicas import OUTSIDE, Board, Deed, Key, RankLog
 
 _SAMPLE = 16  # values of each weight
-_GROWTH, _WIDEST_GAP = 1.5, 2000
+_GROWTH, _WIDEST_GAP = 1.25, 2000
 _WITH_VALUES, _WITH_CHECKSUMS = 4, 48  # the latest comparisons that are kept
 _FIRST_TRAIL, _LONGEST_TRAIL = 64, 1000  # updates, from the start and from a difference on
 _MOST_WEIGHTS = 4096
@@ -44,7 +45,8 @@ class Replicas:
         self._own = RankLog()
         self._wrappers: list[weakref.ref[Any]] = []
         self._keys: dict[Leaf, Key] = {}
-        self._weights: dict[Key, tuple[Leaf, weakref.ref[torch.Tensor]]] = {}
+        self._weights: dict[Key, Tracked] = {}
+        self._left_out: dict[Leaf, Site] = {}  # frozen when a wrapper was made there
         self._no_sync: Site | None = None
         self._compare_at, self._trail_until = 0, _FIRST_TRAIL
         self._has_parted = False
@@ -56,6 +58,9 @@ class Replicas:
 
     def _note_wrapper(self, wrapper: Any, name: str, frame: FrameType) -> None:
         self._wrappers = [*(ref for ref in self._wrappers if ref() is not None), weakref.ref(wrapper)]
+        frozen = (weight for weight in named_weights(wrapper.module).values() if not weight.requires_grad)
+        leaves = (self._records.leaves.track(weight).fact for weight in frozen)
+        self._left_out |= dict.fromkeys(leaves, self._records.sites.at(frame))
 
     def _note_no_sync(self, wrapper: Any, name: str, frame: FrameType) -> None:
         self._no_sync = self._no_sync or self._records.sites.at(frame)
@@ -92,7 +97,7 @@ class Replicas:
             key = self._keys[leaf] = Key(peers is OUTSIDE, len(self._keys), leaf.shape, peers)
             self._own.has_wrapper |= peers is not OUTSIDE
             if len(peers) > 1 or peers is OUTSIDE:
-                self._weights[key] = leaf, weakref.ref(tensor)
+                self._weights[key] = self._records.leaves.track(tensor)
 
     def _groups_of_wrappers(self) -> dict[int, tuple[int, ...]]:
         groups: dict[int, tuple[int, ...]] = {}
@@ -122,7 +127,7 @@ class Replicas:
         parts: dict[object, dict[Key, torch.Tensor]] = {}
         with values.unseen():
             for key in keys:
-                whole = self._weights[key][1]()
+                whole = self._weights[key].tensor()
                 own = None if whole is None else sharding.local_part(whole)
                 if own is not None and own.is_floating_point() and values.is_readable(own) and own.numel():
                     sample = values.every_nth(own, snapshots.stride_for(own.numel(), _SAMPLE), _SAMPLE)
@@ -135,13 +140,15 @@ class Replicas:
 
     def _deeds(self) -> dict[Deed, set[Key]]:
         deeds: dict[Deed, set[Key]] = {}
-        for key, (leaf, _) in self._weights.items():
+        for key, leaf in ((key, tracked.fact) for key, tracked in self._weights.items()):
             changes = [site for site, purpose in leaf.gradient_reads.items() if purpose == "change"]
             done = [Deed("gradients", site) for site in (*changes, leaf.clipped_at) if site]
             done += [Deed("writes", site) for site in (leaf.last_write and leaf.last_write.site, leaf.moved_at) if site]
             call = leaf.calls.get("with-grad")
             if call and key.peers and "ddp" not in call.site.via and not leaf.is_gathered and self._wrappers:
                 done.append(Deed("bypassed", call.site))
+            if leaf in self._left_out:
+                done.append(Deed("frozen", self._left_out[leaf]))
             for deed in done:
                 deeds.setdefault(deed, set()).add(key)
         return deeds
@@ -164,7 +171,7 @@ class Replicas:
             self._report(drift)
 
     def _report(self, drift: Drift) -> None:
-        leaves = tuple(self._weights[key][0] for key in drift.keys)
+        leaves = tuple(self._weights[key].fact for key in drift.keys)
         optimizer = next((one for leaf in leaves for one in reversed(leaf.optimizers) if one.last_update), None)
         if optimizer is None or optimizer.last_update is None:
             return

@@ -82,6 +82,8 @@ class ProcedureWatch:
             self._checkpoints.note_write(leaf, operation, site)
         if self._copies and site.library is None and self._records.ledger.updates:
             self._windows.show(site)
+            if operation == "data":
+                self._copies.note_rebinding(leaf, site)
 
     def review(self, trained: Collection[Leaf]) -> None:
         """After an inspected pass."""
@@ -92,7 +94,8 @@ class ProcedureWatch:
 
     def finish(self) -> None:
         self._windows.tracer.details.settle()
-        self.review(())
-        for part in (self.successions, self.replicas):
+        if self._copies:
+            self._copies.review()
+        for part in (self._checkpoints, self.successions, self.replicas):
             if part:
                 part.finish()

@@ -28,6 +28,7 @@ _USES = {  # the label, and what it costs
     "blend": ("blends each weight with itself", "nothing is averaged, and this line writes to the trained weights"),
     "copy": ("copies each weight onto itself", "the copy never differs from the trained weights"),
     "difference": ("subtracts each weight from itself", "the difference is always 0"),
+    "rebound": ("", "from then on, every update changes both"),
     "shallow": ("", "`copy.copy` makes a new module around the same layers, with their modes and flags"),
 }
 

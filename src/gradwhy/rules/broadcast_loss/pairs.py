@@ -141,6 +141,8 @@ def _is_meant(call: Call, wide: Value, narrow: Value) -> bool:
     first, second = (_sources(value, rows) for value in (wide, narrow))
     if not first or not second:  # parameters or constants, of which there happen to be as many as samples
         return True
+    if wide.has_graph and narrow.has_graph and _rows(wide, rows).isdisjoint(_rows(narrow, rows)):
+        return True  # the scores of two batches
     is_drawn = any(all(_name(one).startswith(_DRAWS) for one in sources) for sources in (first, second))
     return is_drawn and first.isdisjoint(second)  # two sets that have no pairing
 
@@ -153,6 +155,12 @@ def _was_widened_for(call: Call, wide: Value, narrow: Value) -> bool:
     if not here or len(here) != len(there) or here[:-1] != there[:-1] or here[-1].function != there[-1].function:
         return False
     return here[-1].line == there[-1].line or (wide.has_graph and narrow.has_graph)
+
+
+def _rows(value: Value, rows: int) -> set[Value]:
+    return {
+        one for one in behind([value]) if one.shape and one.shape[0] == rows and not (one.leaf and one.leaf.is_weight)
+    }
 
 
 def _sources(value: Value, rows: int) -> set[Value]:

@@ -9,6 +9,7 @@ from gradwhy.source.workspace import Workspace
 
 _WORDS = {
     "bypassed": "call the `DistributedDataParallel` wrapper, and not the module in it",
+    "frozen": "wrap the model again after you unfreeze parameters",
     "unsynced": "run the last forward and backward pass before each update outside `no_sync()`",
     "gradients": "do this on every rank",
     "writes": "do this on every rank, or broadcast the weights afterwards",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from gradwhy.model.evidence import Evidence, Figure, Occurrence
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import listed, number, plural
-from gradwhy.queries.parameters import ParameterNames, creation_of, making_of, names_of
+from gradwhy.queries.parameters import ParameterNames, creation_of, names_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
-from gradwhy.source.stacks import outside_models
+from gradwhy.source.stacks import divergence, outside_models
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Event
 from gradwhy.trace.procedure import Parted
@@ -16,6 +16,7 @@ from gradwhy.trace.recording import Need
 
 _LABELS = {
     "bypassed": "calls the model without its wrapper, so the gradients are not averaged",
+    "frozen": "leaves them out for good, as they are frozen at this time",
     "unsynced": "the gradients of a pass in here are not averaged",
     "gradients": "changes the gradients{only}",
     "writes": "writes to the weights{only}",
@@ -49,11 +50,11 @@ class RanksDiverge(Rule[Divergence]):
         run.recording.find_names(event.leaves)
         cause = Occurrence.at(event.cause)
         if event.reason == "bypassed" and cause.stack:
-            cause = cause._replace(frame=outside_models(cause.stack))
+            cause = cause._replace(
+                frame=outside_models(cause.stack[: 1 + divergence(cause.stack, event.update.site.stack)])
+            )
         elif event.reason == "outside":
             cause = creation_of(run.source, event.leaves[0]) or cause
-        elif event.reason == "rates":
-            cause = making_of(event.update.optimizer) or cause
         times = event.equal_after, event.differ_after, event.compared_after
         update, names = Occurrence.at(event.update.site), names_of(event.leaves)
         yield Divergence(event.reason, cause, update, names, event.ranks, event.only_on, *times, event.gap)
@@ -64,7 +65,7 @@ class RanksDiverge(Rule[Divergence]):
         finding = Finding(self.name, "error", message, evidence.cause.frame)
         only = f", only on rank{'s' * (len(evidence.only_on) > 1)} {listed(list(map(str, evidence.only_on[:8])))}"
         finding.labels = [evidence.cause.label("source", _LABELS[evidence.reason].format(only=only))]
-        if evidence.reason != "unknown":
+        if evidence.reason not in ("unknown", "rates"):
             finding.labels.append(evidence.update.label("update", "updates each rank's own"))
         first, last = evidence.equal_after + 1, evidence.differ_after
         when = f"in update {last:,}" if first == last else f"between updates {first:,} and {last:,}"

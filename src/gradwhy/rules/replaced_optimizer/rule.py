@@ -19,6 +19,7 @@ from gradwhy.trace.procedure import Orphaned, Replaced
 from gradwhy.trace.recording import Need
 
 _ENOUGH = 4  # optimizers in a row; fewer may be the stages of a training
+_MANY, _BRIEF = 16, 10  # optimizers, and updates by each, that are no stages however the loop is written
 _ADVANCES = 2
 
 
@@ -56,15 +57,15 @@ class ReplacedOptimizer(Rule[Remade | LeftBehind]):
     figure = Figure((("optimizer", "update", "starts afresh"), ("created", "optimizer", "does not know")))
 
     def __init__(self) -> None:
-        self._reported: dict[Site, Remade | None] = {}
+        self._reported: dict[Site, Remade] = {}
 
     def observe(self, event: Event, run: Queries) -> Observed[Remade | LeftBehind]:
         if isinstance(event, Replaced) and (site := event.optimizer.site) and event.count >= _ENOUGH:
             made, update, before = Occurrence.at(site), Occurrence.at(event.update), self._reported.get(site)
             now = Remade(made, update, event.optimizer.kind, event.count, event.longest, event.state)
-            if site not in self._reported:
-                self._reported[site] = None if _is_a_stage(event, made, run.source) else now
-                yield from filter(None, [self._reported[site]])
+            if before is None and event.count in (_ENOUGH, _MANY) and not _is_a_stage(event, made, run.source):
+                self._reported[site] = now
+                yield now
             elif before is not None and event.count >= 2 * before.count:
                 self._reported[site] = now
                 yield Revision(before, now)
@@ -108,7 +109,7 @@ class ReplacedOptimizer(Rule[Remade | LeftBehind]):
 
 def _is_a_stage(event: Replaced, made: Occurrence, source: Workspace) -> bool:
     """Whether each optimizer gets a task of its own, or a whole training, and not one step or one epoch."""
-    if event.longest == 1:
+    if event.longest == 1 or (event.count >= _MANY and event.longest <= _BRIEF):
         return False
     if "framework" in event.update.via:
         return True

@@ -10,9 +10,10 @@ from gradwhy.model.words import amounts
 from gradwhy.queries.parameters import ParameterNames, names_of
 from gradwhy.queries.run import Queries
 from gradwhy.rules.base import Observed, Rule
+from gradwhy.source.files import own_expressions
 from gradwhy.source.stacks import call_at, divergence
 from gradwhy.source.workspace import Workspace
-from gradwhy.trace.events import Event
+from gradwhy.trace.events import End, Event
 from gradwhy.trace.procedure import Unloaded
 from gradwhy.trace.recording import Need
 
@@ -43,18 +44,19 @@ class UnloadedWeights(Rule[LostCheckpoint]):
     needs = frozenset({Need.CHECKPOINTS})
     figure = Figure((("source", "written", "is lost"),))
 
+    def __init__(self) -> None:
+        self._doubtful: list[Unloaded] = []
+
     def observe(self, event: Event, run: Queries) -> Observed[LostCheckpoint]:
-        if not isinstance(event, Unloaded) or not event.cause.stack or "framework" in event.cause.via - event.read.via:
-            return
-        if event.is_sought or _takes_the_weights(event, run.source):
+        if isinstance(event, Unloaded) and event.cause.stack and "framework" not in event.cause.via - event.read.via:
             run.recording.find_names(event.leaves)
-            read, cause = Occurrence.at(event.read), Occurrence.at(event.cause)
-            if event.reason == "wiped":  # the call that starts it, and not a line of the initialiser
-                depth = min(divergence(read.stack, cause.stack), len(cause.stack) - 1)
-                cause = cause._replace(frame=cause.stack[max(depth, len(cause.stack) - 2)])
-            yield LostCheckpoint(
-                event.reason, read, cause, event.arrived, event.total, names_of(event.leaves), event.keys
-            )
+            if event.is_sought:
+                yield _evidence(event)
+            elif _takes_the_weights(event, run.source):
+                self._doubtful.append(event)
+        elif isinstance(event, End):
+            doubtful, self._doubtful = self._doubtful, []
+            yield from map(_evidence, () if event.is_cut_short else doubtful)
 
     def describe(self, evidence: LostCheckpoint, source: Workspace) -> Finding:
         (message, label), read, cause = _WORDS[evidence.reason], evidence.read, evidence.cause
@@ -78,12 +80,21 @@ class UnloadedWeights(Rule[LostCheckpoint]):
         return finding
 
 
+def _evidence(event: Unloaded) -> LostCheckpoint:
+    read, cause = Occurrence.at(event.read), Occurrence.at(event.cause)
+    if event.reason == "wiped":  # the call that starts it, and not a line of the initialiser
+        depth = min(divergence(read.stack, cause.stack), len(cause.stack) - 1)
+        cause = cause._replace(frame=cause.stack[max(depth, len(cause.stack) - 2)])
+    return LostCheckpoint(event.reason, read, cause, event.arrived, event.total, names_of(event.leaves), event.keys)
+
+
 def _takes_the_weights(event: Unloaded, source: Workspace) -> bool:
     """Whether the reading function looks them up, or throws all away. If not, it may only want a score or a setting."""
     file, call = source.file(event.read.frame.file), call_at(source, event.read.frame, "load", "from_pretrained")
     if call is None or isinstance(file.parents[call], ast.Expr):
         return call is not None
-    lookups = (node for node in ast.walk(file.scope_of(call)) if isinstance(node, ast.Subscript))
+    nodes = (node for statement in file.statements_in(file.scope_of(call)) for node in own_expressions(statement))
+    lookups = (node for node in nodes if isinstance(node, ast.Subscript))
     keys = (
         node.slice
         for node in lookups

@@ -17,6 +17,9 @@ _KEEP_THE_KIND = frozenset(
 _LAYERS = ("linear", "conv", "addmm")
 _LINEAR = frozenset("add sub neg mul div sum mean stack".split())
 _PICKS = frozenset("mul gather __getitem__".split())
+_LOGARITHMS = frozenset({"log", "binary_cross_entropy"})
+_IN_A_LOSS = _LOGARITHMS | _PICKS | frozenset("where rsub add clamp clamp_min clip sum".split())
+_NEAR = 6  # calls
 
 
 class Mismatch(NamedTuple):
@@ -43,7 +46,7 @@ def mismatches(trace: Trace) -> Iterator[Mismatch]:
             judge = _of_logits if WANTS[call.name] == "logits" else _of_log_probabilities
             found = judge(value, call, call.spreads[0], users) or _of_target(call)
         else:
-            found = _squashed_twice(call)
+            found = _squashed_twice(value, call, users)
         if found := found or _over_the_batch(value, call, users):
             yield found
 
@@ -155,16 +158,20 @@ def _of_target(call: Call) -> Mismatch | None:
     return None
 
 
-def _squashed_twice(call: Call) -> Mismatch | None:
+def _squashed_twice(value: Value, call: Call, users: dict[Value, list[Value]]) -> Mismatch | None:
     """A loss that is written by hand, or takes probabilities, with its own softmax or sigmoid in front."""
-    if call.name not in ("log", "binary_cross_entropy"):
+    first = before_rearranging(call.inputs[0])
+    if _name(value) not in _SQUASHING or _name(first) != _name(value):
         return None
-    second = _maker(call.inputs[0])
-    first = before_rearranging(second.inputs[0]) if _name(second) in _SQUASHING else None
-    if first is None or second.call is None or _name(first) != _name(second):
-        return None
-    shape, axis = tuple(second.shape or ()), second.call.axis
-    return Mismatch("probabilities", second.call, first.call, None, shape, 0 if axis is None else shape[axis], axis)
+    later = {value}
+    for _ in range(_NEAR):
+        later = {user for one in later for user in users.get(one, []) if _name(user) in _IN_A_LOSS or rearranges(user)}
+        if any(_name(user) in _LOGARITHMS for user in later):
+            shape = tuple(value.shape or ())
+            return Mismatch(
+                "probabilities", call, first.call, None, shape, 0 if call.axis is None else shape[call.axis], call.axis
+            )
+    return None
 
 
 def _over_the_batch(value: Value, call: Call, users: dict[Value, list[Value]]) -> Mismatch | None:

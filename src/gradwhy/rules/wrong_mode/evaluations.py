@@ -49,15 +49,20 @@ class Evaluations:
         for value in self._others:
             if _repeats(value.call, start) or not later.isdisjoint(value.inputs):
                 later.add(value)
+                if value.shape is None and size_of(value.inputs[0]) > 1 and self._sweeps_a_loader(run):
+                    return value.call  # to NumPy or a list, where a metric follows
                 for target in _targets_of(value, later):
                     if target not in trained and not _needs_weights(target):
                         return value.call
         return None
 
+    def _sweeps_a_loader(self, run: Call) -> bool:
+        return bool(run.mode and run.mode.in_loader) and sum(_repeats(one, run) for one in self._trace.layers) > 1
+
     def is_a_draw(self, run: Call) -> bool:
         """Whether the layer runs several times for one prediction, as Monte Carlo dropout has it."""
         alike = [one for one in self._trace.layers if _repeats(one, run)]
-        if max(Counter(map(_input_of, alike)).values()) > 1:
+        if self._trace.sweeps > 1 or max(Counter(map(_input_of, alike)).values()) > 1:
             return True
         if any(one.call and one.call.name.startswith(("repeat", "tile")) for one in behind([_input_of(run)], _is_data)):
             return True
@@ -111,6 +116,6 @@ def _input_of(run: Call) -> Value:
     """What the first layer got, along each call's first operand."""
     found = value = run.inputs[0]
     while value.inputs:
-        found = found if _is_data(value) else value.inputs[0]
-        value = next((one for one in value.inputs if not _is_weight(one)), value.inputs[0])
+        operand = next((one for one in value.inputs if not _is_weight(one)), value.inputs[0])
+        found, value = found if _is_data(value) else operand, operand
     return before_rearranging(found)
