@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support.labelled import ON_VALUES
+from support.labelled import ON_VALUES, WITH_A_WHOLE_GRAPH
 from support.programs import ENDLESS, FINITE, PARTS
 
 ONE_OF_EACH = {
@@ -28,6 +28,7 @@ ONE_OF_EACH = {
     "needless-retain": "core-retain-everywhere",
     "wasted-backward": "judge-loss-reaches-forger",
     **ON_VALUES,
+    **WITH_A_WHOLE_GRAPH,
 }
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 OUTSIDE_THE_PICTURE = """svg => [...svg.querySelectorAll('text')].filter(text => {
@@ -126,7 +127,9 @@ def test_the_heat_map(project, show):
     table = page.locator("table.map").first
     assert table.locator("th.term code").all_inner_texts() == ["fit", "penalty"]
     rows = {row.locator("th").inner_text(): row for row in table.locator("tbody tr").all()}
-    assert list(rows) == [f"net.{name}" for name in ("stem", "coder", "gate", "spare", "head")]
+    assert list(rows) == [f"net.{name}" for name in ("coder", "gate", "spare", "head", "stem")]
+    assert page.locator(".curves figcaption").all_inner_texts() == ["fit", "penalty"]
+    assert all(len(line.get_attribute("points").split()) == 16 for line in page.locator(".curves polyline").all())
     assert rows["net.coder"].locator(".cell").all_inner_texts() == ["0", "-"]
     assert "gate = net.gate(h).detach()" in rows["net.gate"].inner_text()
     for scheme in ("light", "dark"):

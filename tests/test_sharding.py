@@ -29,6 +29,7 @@ FOR_EACH_RULE = {
     "unused-input": "derivative-by-a-fresh-slice",
     "wasted-backward": "teacher-only-in-eval-mode",
     **labelled.ON_VALUES,
+    **labelled.WITH_A_WHOLE_GRAPH,
     "nan-gradient": "entropy-bonus-over-illegal-cards",
 }
 ALONE = """
@@ -61,7 +62,7 @@ def sharded(project):
 
 
 def test_each_rule_has_a_case():
-    assert sorted(FOR_EACH_RULE) == sorted(internals.rule_names())
+    assert sorted([*FOR_EACH_RULE, "ranks-diverge"]) == sorted(internals.rule_names())  # see test_ranks.py
 
 
 @pytest.mark.slow

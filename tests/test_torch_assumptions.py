@@ -68,6 +68,19 @@ def test_every_scheduler_sets_its_first_rate_through_one_method(monkeypatch):
     assert made == [torch.optim.lr_scheduler.LambdaLR(torch.optim.SGD([leaf()], lr=1), abs)]
 
 
+def test_the_plateau_scheduler_calls_another_as_it_is_made(monkeypatch):
+    made, cls = [], torch.optim.lr_scheduler.ReduceLROnPlateau
+    real = getattr(cls, torch_api.PLATEAU_START)
+    monkeypatch.setattr(
+        cls, torch_api.PLATEAU_START, lambda self, **options: (made.append(self), real(self, **options))
+    )
+    assert made == [cls(torch.optim.SGD([leaf()], lr=1))]
+
+
+def test_ddp_has_the_methods_by_which_it_is_recognised():
+    assert {torch_api.REDUCER_START, "_run_ddp_forward"} <= vars(torch.nn.parallel.DistributedDataParallel).keys()
+
+
 def test_operations_can_be_kept_from_a_profile():
     with torch.profiler.profile() as profile:
         assert torch_api.is_profiled()

@@ -55,7 +55,7 @@ def test_a_module_has_the_state_of_its_worst_part_and_lists_all(project):
     assert (state, line) == ("no-gradient", project.line(".detach()"))
     assert report.startswith("`net`: 20 of its 100 weights: no gradient")
     assert [row.split()[0] for row in report.splitlines() if row.startswith("net.")] == [
-        f"net.{name}" for name in ("stem", "coder", "gate", "spare", "head")
+        f"net.{name}" for name in ("coder", "gate", "spare", "head", "stem")
     ]
 
 

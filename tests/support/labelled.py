@@ -22,9 +22,19 @@ ON_VALUES = {
     "stalled-update": "warm-up-never-advanced",
     "cut-recurrence": "session-gru-detached-each-click",
 }
+# One for each of those rules that a single process can show.
+WITH_A_WHOLE_GRAPH = {
+    "broadcast-loss": "margin-keeps-gathered-axis",
+    "wrong-loss-input": "point-cloud-normalised-over-batch",
+    "wrong-mode": "segmenter-stays-in-eval",
+    "ineffective-clipping": "transcriber-clips-after-step",
+    "replaced-optimizer": "schedule-by-new-optimizer",
+    "aliased-copy": "best-weights-are-the-live-ones",
+    "unloaded-weights": "checkpoint-read-but-not-applied",
+}
 BY_ROUNDING = {"gaze-angle-fits-exactly/bug"}
 # They come first, as one of the others leaves float64 as the default of its process.
-IN_EVERY_HOST = [*(CASES / name / "bug.py" for name in ON_VALUES.values()), *CORE]
+IN_EVERY_HOST = [*(CASES / name / "bug.py" for name in (WITH_A_WHOLE_GRAPH | ON_VALUES).values()), *CORE]
 
 
 def name_of(program):

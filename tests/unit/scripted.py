@@ -158,7 +158,10 @@ class Script:
     def find_names(self, leaves):
         assert all(leaf.name for leaf in leaves)
 
-    stalls = empty_reads = retained_graphs = staticmethod(list)
+    def last_calls(self):
+        return Trace((), (), 0)
+
+    stalls = coarse_weights = empty_reads = retained_graphs = staticmethod(list)
 
     @property
     def findings(self):

@@ -57,12 +57,13 @@ def test_the_table_of_check_says_which_rules_it_covers():
 
 
 def test_each_rule_has_a_labelled_case():
+    """But for the one that needs a job, whose programs are in `test_ranks.py`."""
     labels = (
         label
         for file in ROOT.glob("tests/cases/*/bug*.py")
         for label in re.findall(r"# cause: (\S+)", file.read_text())
     )
-    assert {name for label in labels for name in label.split("|")} == set(registry.NAMES)
+    assert {name for label in labels for name in label.split("|")} | {"ranks-diverge"} == set(registry.NAMES)
 
 
 def test_nothing_outside_the_rules_names_one():

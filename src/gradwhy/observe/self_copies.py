@@ -32,7 +32,7 @@ class _Name(NamedTuple):
     """The way by which a call has got at some memory."""
 
     root: Value
-    kept: Call | None  # the `detach()` or `.data` whose result has outlived an update
+    kept: Call | None  # the `detach()` or `.data` whose result has outlived a pass
 
     @property
     def is_kept(self) -> bool:
@@ -55,9 +55,10 @@ class SelfCopies:
     def __init__(self, records: Records, values: TracedValues) -> None:
         self._records, self._values = records, values
         self._sweeps: dict[Site, _Sweep] = {}
+        self._last_pass = 0  # its tick
 
     def before(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if len(args) < 2 or not self._records.ledger.updates or not call.site.stack:
+        if len(args) < 2 or not self._records.ledger.updates or not call.site.stack or "load" in call.site.via:
             return
         if call.name == "sub" and call.grad_enabled and any(value.requires_grad for value in call.inputs):
             return  # a term of a loss, whose gradient tells more
@@ -94,18 +95,18 @@ class SelfCopies:
         return follows and call.name == "add_" and isinstance(factor, int | float) and 0 < share * factor < 1
 
     def _name_of(self, value: Value) -> _Name:
-        kept, latest = None, self._records.ledger.tick
+        kept = None
         for _ in range(_LONGEST_CHAIN):
             call = value.call
             if call is None or not call.inputs or not (call.name in _ALIASING or is_write_name(call.name)):
                 break
-            kept = call if kept is None and call.name in _ALIASING and call.tick < latest else kept
+            kept = call if kept is None and call.name in _ALIASING and call.tick < self._last_pass else kept
             value = call.inputs[0]
         return _Name(value, kept)
 
     def settle(self) -> Iterator[Aliased]:
         """One weight alone may have been fetched just before the trace began, and so look like a kept copy."""
-        sweeps, self._sweeps = self._sweeps, {}
+        sweeps, self._sweeps, self._last_pass = self._sweeps, {}, self._records.ledger.tick
         for site, sweep in sweeps.items():
             if len(sweep.leaves) > 1 and not sweep.has_others:
                 leaves = tuple(sweep.leaves)

@@ -127,13 +127,13 @@ def _joined(rows: list[Row], room: int, key: Callable[[Row], Hashable], name: Ca
     groups: dict[Hashable, list[Row]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
-    places: dict[str, Row | None] = {row.name: row for row in rows}
+    places: dict[int, Row | None] = {id(row): row for row in rows}
     count = len(rows)
     for group in sorted(groups.values(), key=len, reverse=True):
         if len(group) > 1 and count > room:
-            places |= dict.fromkeys(row.name for row in group)
+            places |= dict.fromkeys(map(id, group))
             members = tuple(member for row in group for member in row.members)
-            places[group[0].name] = Row(name([row.name for row in group]), members)
+            places[id(group[0])] = Row(name([row.name for row in group]), members)
             count -= len(group) - 1
     return [row for row in places.values() if row is not None]
 

@@ -84,19 +84,21 @@ class Reruns:
         kept, above = watched.held.kept() if watched.held else {}, _above(walk, spoiled)
         doubtful = []
         for live in sorted((one for one in kept if walk.facts[one] in above), key=torch_api.number_of, reverse=True):
+            trip = Trip(live)
             try:
                 if (pole := self._pole_of(live, kept[live])) is None:
                     continue
+                trip = Trip(live, pole.got, slope=pole.slope, was_unwanted=pole.is_result_bad)
                 if not all(stem_of(child.kind) in BLOCKING for child in filter(None, walk.facts[live].inputs)):
-                    trip = Trip(live, pole.got, slope=pole.slope, was_unwanted=pole.is_result_bad)
                     return self._locator.in_backward(walk, trip)
             except poles.Unknown:
                 with suppress(Refused):
                     if found := self._in_a_region(watched, live):
                         return found
-            doubtful.append(live)
-        if len(doubtful) == 1:
-            return replace(self._locator.in_backward(walk, Trip(doubtful[0])), limit="unhooked")
+            doubtful.append(trip)
+        if len(doubtful) == 1:  # with a pole, the `clamp` beneath it has not stopped the gradient after all
+            found = self._locator.in_backward(walk, doubtful[0])
+            return found if doubtful[0].slope else replace(found, limit="unhooked")
         return NanOrigin("unseen", True, limit="unhooked")
 
     def _pole_of(self, live: AutogradNode, kept: dict[str, torch.Tensor]) -> poles.Pole | None:

@@ -149,6 +149,8 @@ def _is_meant(call: Call, wide: Value, narrow: Value) -> bool:
 
 def _was_widened_for(call: Call, wide: Value, narrow: Value) -> bool:
     """As in `positive[:, None] - negative`."""
+    while len(wide.inputs) == 1 and _name(wide) in _BY_VALUE:
+        wide = wide.inputs[0]
     if wide.call is None or not rearranges(wide) or len(wide.inputs[0].shape or ()) >= len(wide.shape or ()):
         return False
     here, there = call.site.stack, wide.call.site.stack
