@@ -30,6 +30,7 @@ FOR_EACH_RULE = {
     "wasted-backward": "teacher-only-in-eval-mode",
     **labelled.ON_VALUES,
     **labelled.WITH_A_WHOLE_GRAPH,
+    "ineffective-clipping": "twin-critic-copy-paste",
     "nan-gradient": "entropy-bonus-over-illegal-cards",
 }
 ALONE = """

@@ -22,7 +22,8 @@ IPYTHONS = [pytest.param({}, id="newest"), pytest.param({"PYTHONPATH": str(COLAB
 def cells_of(source):
     """Cut a program before each loop, function and class. Also returns how many lines precede each cell."""
     lines = source.splitlines(keepends=True)
-    starts = [0, *(node.lineno - 1 for node in ast.parse(source).body if hasattr(node, "body"))]
+    blocks = (node for node in ast.parse(source).body if hasattr(node, "body"))
+    starts = [0, *([*getattr(node, "decorator_list", ()), node][0].lineno - 1 for node in blocks)]
     return ["".join(lines[start:end]) for start, end in itertools.pairwise([*starts, None])], starts
 
 

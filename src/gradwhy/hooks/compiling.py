@@ -18,7 +18,15 @@ set_eval_frame = _frames.set_eval_frame  # with None, dynamo sees no frame of th
 is_traced = torch.compiler.is_dynamo_compiling  # constant True in code that dynamo inlines, else False
 _RECORDER = ("gradwhy.hooks", "gradwhy.record", "gradwhy.observe", "gradwhy.monitor")
 _is_switched_off = False
-_CALLS_THE_PROGRAM = ("run", "make_parameter", "swap_tensors", "before_pass", "_run_extra_passes", "call_user_compiler")
+_CALLS_THE_PROGRAM = (
+    "run",
+    "make_parameter",
+    "swap_tensors",
+    "before_pass",
+    "_run_extra_passes",
+    "call_user_compiler",
+    "noted_call",
+)
 
 
 def is_compiling() -> bool:
@@ -140,10 +148,10 @@ def hide_the_recorder() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(_RECORDER):
             for code in _codes_of(module):
-                _hide(code)
+                hide(code)
 
 
-def _hide(code: CodeType) -> None:
+def hide(code: CodeType) -> None:
     if hasattr(_frames, "set_code_exec_strategy"):
         action = _frames._FrameAction
         inner = action.DEFAULT if code.co_name in _CALLS_THE_PROGRAM else action.SKIP

@@ -8,7 +8,7 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from gradwhy.hooks.compiling import is_traced
+from gradwhy.hooks.compiling import hide, is_traced
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
 from gradwhy.model.wrappers import unseen_by_warnings
@@ -35,6 +35,7 @@ def after_each_call(patches: Patches, guard: Guard, owners: Sequence[object], na
             guard.note(note, result, arguments, options, sys._getframe(1))
         return result
 
+    hide(noted_call.__code__)  # it is a copy of the module's own
     for owner in owners:
         if vars(owner).get(name) is real:
             patches.attribute(owner, name, noted_call)

@@ -25,7 +25,6 @@ from gradwhy.observe.weights import WeightChanges
 from gradwhy.record.records import Records
 from gradwhy.trace.events import Gap, Graph
 from gradwhy.trace.facts import Node
-from gradwhy.trace.leaves import Leaf
 
 if TYPE_CHECKING:
     from gradwhy.observe.mapping import Mapper
@@ -45,7 +44,7 @@ class Inspection:
         weights: WeightChanges,
         mapper: Mapper | None,
         slopes: Slopes,
-        trained: Callable[[Collection[Leaf]], None],
+        trained: Callable[[Graph], None],
     ) -> None:
         self._trained = trained
         self._records, self._outlet, self._windows = records, outlet, windows
@@ -152,7 +151,7 @@ class Inspection:
                 self._finished = None
             self._by_hand.remember_versions(walk)
             if running.backward.accumulates:
-                self._trained(graph.leaves)
+                self._trained(graph)
             self._gradients.note_reached(graph.leaves)
         else:
             outlet.deliver(Gap())

@@ -76,6 +76,7 @@ class Unloaded(Frozen):
     keys: tuple[str, str] | None = None  # one of the checkpoint's, and the model's own for that tensor
     is_sought: bool = True  # the program did something that only makes sense if it wants the weights
     entry: str | None = None  # under which the checkpoint has them
+    backward: Site | None = None  # of the pass that followed
 
 
 class Parted(Frozen):

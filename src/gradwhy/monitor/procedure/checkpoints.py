@@ -6,17 +6,18 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-from gradwhy.hooks import readings, torch_api, values
+from gradwhy.hooks import readings, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.patches import Patches
+from gradwhy.hooks.sharding import if_whole
 from gradwhy.hooks.wrapping import after_each_call
-from gradwhy.monitor.procedure.state_dicts import Weights, named_weights, weights_in
+from gradwhy.monitor.procedure.state_dicts import Weights, address_of, named_weights, weights_in
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe import naming
 from gradwhy.record.records import Records
@@ -152,7 +153,7 @@ class Checkpoints:
             self._note_filled([leaf])
             self._wiped.pop(leaf, None)
 
-    def review(self, trained: Collection[Leaf]) -> None:
+    def review(self, trained: Collection[Leaf], backward: Site | None = None) -> None:
         """After a pass that has reached these weights, or with none at the end."""
         if not (self._reads or self._mismatches or self._loaded):
             return
@@ -164,10 +165,10 @@ class Checkpoints:
                 found.append(event)
             elif event:
                 naming.name_leaves(sys._getframe(), self._records.leaves, self._records.namespace)
-                self._doubts = [*self._doubts[-_MOST_PENDING:], (read, event)]
+                self._doubts = [*self._doubts[-_MOST_PENDING:], (read, replace(event, backward=backward))]
         self._reads, self._mismatches, self._loaded, self._wiped, self._filled = [], [], {}, {}, set()
         for event in found:
-            self._emit(event)
+            self._emit(replace(event, backward=backward))
 
     def finish(self) -> None:
         self.review(())
@@ -236,6 +237,7 @@ def _fitting(shapes: Counter[Shape], trained: Collection[Leaf]) -> list[Leaf]:
 
 
 def _mark_of(tensor: torch.Tensor) -> list[float]:
+    tensor = if_whole(tensor)
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not readings.has_plain_values(tensor):
         return []
     with values.unseen():
@@ -252,7 +254,7 @@ def _is_from(read: _Read, tensor: torch.Tensor) -> bool:
 
 def _is_same(weight: torch.Tensor, given: torch.Tensor) -> bool:
     """As after `state = model.state_dict()`, for the keys that the program has not replaced."""
-    return bool(torch_api.address_of(weight)) and torch_api.address_of(weight) == torch_api.address_of(given)
+    return bool(address_of(weight)) and address_of(weight) == address_of(given)
 
 
 def _was_called(leaf: Leaf, loaded: _Loaded) -> bool:

@@ -13,12 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from gradwhy.hooks import torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.wrapping import after_each_call
-from gradwhy.monitor.procedure.state_dicts import Weights, named_weights, weights_in
+from gradwhy.monitor.procedure.state_dicts import Weights, address_of, named_weights, weights_in
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe import heap
 from gradwhy.record.records import Records
@@ -70,7 +69,7 @@ class Copies:
             return
         items: Any = dict.items(state)
         for key, tensor in islice(reversed(items), _SEARCHED):
-            tracked = self.records.leaves.at_address(torch_api.address_of(tensor)) if torch.is_tensor(tensor) else None
+            tracked = self.records.leaves.at_address(address_of(tensor)) if torch.is_tensor(tensor) else None
             weight = tracked.tensor() if tracked else None
             if tracked and weight is not None and weight.requires_grad:
                 site, ledger = self.records.sites.near(frame), self.records.ledger
@@ -87,7 +86,7 @@ class Copies:
                 continue
             site, own = self.records.sites.near(frame), named_weights(module).get(taken.key)
             tracked = None if own is None else self.records.leaves.find(own)
-            if own is not None and torch_api.address_of(own) == torch_api.address_of(weights[taken.key]):
+            if own is not None and address_of(own) == address_of(weights[taken.key]):
                 self._report("restore", taken, weights, site)
                 self._count_idle_load(module, taken, weights, site)
             elif self._was_meant_to_last(taken) or (tracked and tracked.fact.made_after > taken.tick):
@@ -103,7 +102,7 @@ class Copies:
         keys = set(map(id, weights))
         known = (taken for recent in self._taken.values() for taken in recent if id(taken.key) in keys)
         taken = max(known, key=lambda taken: taken.tick, default=None)
-        tracked = taken and self.records.leaves.at_address(torch_api.address_of(weights[taken.key]))
+        tracked = taken and self.records.leaves.at_address(address_of(weights[taken.key]))
         return taken if taken and tracked and tracked.fact is taken.leaf else None
 
     def _was_meant_to_last(self, taken: _Taken) -> bool:
@@ -111,7 +110,7 @@ class Copies:
         return taken.updates > 0
 
     def _shared(self, weights: Weights) -> tuple[Leaf, ...]:
-        found = (self.records.leaves.at_address(torch_api.address_of(tensor)) for tensor in weights.values())
+        found = (self.records.leaves.at_address(address_of(tensor)) for tensor in weights.values())
         return tuple(dict.fromkeys(tracked.fact for tracked in found if tracked and tracked.fact.stepped))
 
     def _report(self, use: Literal["restore", "load", "save"], taken: _Taken, weights: Weights, site: Site) -> None:
@@ -124,7 +123,7 @@ class Copies:
         if taken.site.frame[:2] != site.frame[:2] or not taken.updates:
             return
         own = named_weights(module).items()
-        if all(key in weights and torch_api.address_of(weights[key]) == torch_api.address_of(one) for key, one in own):
+        if all(key in weights and address_of(weights[key]) == address_of(one) for key, one in own):
             self._idle_loads[site] += 1
             if self._idle_loads[site] == 2 and not any(one.module() is module for one in self._shallow.values()):
                 self.emit(
@@ -151,11 +150,11 @@ class Copies:
         step = self.records.ledger.step
         due = {leaf: place for leaf, place in self._rebound.items() if step > place[1] + 1}  # a swap is undone by then
         living = dict(self.records.leaves.living()) if due else {}
-        trained = {torch_api.address_of(tensor): leaf for leaf, tensor in living.items() if leaf.got_gradient}
+        trained = {address_of(tensor): leaf for leaf, tensor in living.items() if leaf.got_gradient}
         shared: dict[tuple[Site, int], list[Leaf]] = {}
         for leaf, place in due.items():
             del self._rebound[leaf]
-            if leaf in living and (source := trained.get(torch_api.address_of(living[leaf]) or -1, leaf)) is not leaf:
+            if leaf in living and (source := trained.get(address_of(living[leaf]) or -1, leaf)) is not leaf:
                 shared.setdefault(place, []).append(source)
         for (site, made_in), leaves in shared.items():
             if len(leaves) > 1:

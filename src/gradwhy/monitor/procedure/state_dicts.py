@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from gradwhy.hooks import torch_api
+from gradwhy.hooks.sharding import local_part
 
 _ENTRIES = 32  # of a checkpoint, that are searched for one
 Weights = dict[str, torch.Tensor]
@@ -24,6 +25,11 @@ def weights_in(value: Any, entry: str | None = None, depth: int = 2) -> Iterator
         yield entry, tensors
     for key, item in islice(items, _ENTRIES) if depth else ():
         yield from weights_in(item, entry or (key if type(key) is str else None), depth - 1)
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """Of this rank's part; 0 if it has none."""
+    return torch_api.address_of(local_part(tensor))
 
 
 def named_weights(root: torch.nn.Module) -> Weights:

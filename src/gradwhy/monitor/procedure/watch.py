@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -19,7 +19,7 @@ from gradwhy.monitor.procedure.replicas import Replicas
 from gradwhy.monitor.procedure.successions import Successions
 from gradwhy.monitor.windows import Windows
 from gradwhy.record.records import Records
-from gradwhy.trace.events import Event
+from gradwhy.trace.events import Event, Graph
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.places import Site
 from gradwhy.trace.recording import Need
@@ -85,10 +85,10 @@ class ProcedureWatch:
             if operation == "data":
                 self._copies.note_rebinding(leaf, site)
 
-    def review(self, trained: Collection[Leaf]) -> None:
+    def review(self, graph: Graph) -> None:
         """After an inspected pass."""
         if self._checkpoints:
-            self._checkpoints.review(trained)
+            self._checkpoints.review(graph.leaves, graph.backward.site)
         if self._copies:
             self._copies.review()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence
+from gradwhy.model.evidence import AllowedChanges, Evidence, Figure, Occurrence, labelled
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import amounts
 from gradwhy.queries.parameters import ParameterNames, names_of
@@ -33,6 +33,7 @@ class LostCheckpoint(Evidence):
     total: int
     parameters: ParameterNames
     keys: tuple[str, str] | None
+    backward: Occurrence | None
 
     @property
     def allowed_changes(self) -> AllowedChanges:
@@ -42,7 +43,7 @@ class LostCheckpoint(Evidence):
 class UnloadedWeights(Rule[LostCheckpoint]):
     name = "unloaded-weights"
     needs = frozenset({Need.CHECKPOINTS})
-    figure = Figure((("source", "written", "is lost"),))
+    figure = Figure((("source", "written", "is lost"), ("source", "backward", "does not arrive")))
 
     def __init__(self) -> None:
         self._doubtful: list[Unloaded] = []
@@ -67,6 +68,7 @@ class UnloadedWeights(Rule[LostCheckpoint]):
             ]
         else:
             finding.labels = [cause.label("written", label), read.label("source", "reads the weights")]
+        finding.labels += labelled(evidence.backward, "backward", "trains without them")
         arrived, total = amounts(evidence.arrived, evidence.total)
         share = f"{evidence.arrived / evidence.total:.0%}"
         is_left = "are left" if evidence.reason == "wiped" else "have arrived"
@@ -85,7 +87,10 @@ def _evidence(event: Unloaded) -> LostCheckpoint:
     if event.reason == "wiped":  # the call that starts it, and not a line of the initialiser
         depth = min(divergence(read.stack, cause.stack), len(cause.stack) - 1)
         cause = cause._replace(frame=cause.stack[max(depth, len(cause.stack) - 2)])
-    return LostCheckpoint(event.reason, read, cause, event.arrived, event.total, names_of(event.leaves), event.keys)
+    backward = Occurrence.at(event.backward) if event.backward and event.backward.stack else None
+    return LostCheckpoint(
+        event.reason, read, cause, event.arrived, event.total, names_of(event.leaves), event.keys, backward
+    )
 
 
 def _takes_the_weights(event: Unloaded, source: Workspace) -> bool:
