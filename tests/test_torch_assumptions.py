@@ -228,7 +228,7 @@ def compile_something():
     def hidden(x):
         return x.sin()
 
-    compiling._hide(hidden.__code__)
+    compiling.hide(hidden.__code__)
     torch.compile(hidden, backend=backend)(torch.ones(1))
     assert seen == []
     traced = torch.compile(lambda x: x + compiling.is_traced(), backend=backend)(torch.zeros(1))

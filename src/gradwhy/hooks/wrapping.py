@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
-from types import FrameType
-from typing import Any
+from types import FrameType, FunctionType
+from typing import Any, cast
 
 from gradwhy.hooks.compiling import hide, is_traced
 from gradwhy.hooks.guard import Guard
@@ -35,7 +35,7 @@ def after_each_call(patches: Patches, guard: Guard, owners: Sequence[object], na
             guard.note(note, result, arguments, options, sys._getframe(1))
         return result
 
-    hide(noted_call.__code__)  # it is a copy of the module's own
+    hide(cast(FunctionType, noted_call).__code__)  # it is a copy of the module's own
     for owner in owners:
         if vars(owner).get(name) is real:
             patches.attribute(owner, name, noted_call)
