@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 from support import labelled
+from support.notebook_tools import cells_of, write_notebook
 
 PROGRAM = """
 import copy, io
@@ -172,6 +173,22 @@ def test_it_is_found_however_its_calls_are_spelled(name, case):
     project = case(name)
     done = project.write(labelled.indirect(project.read()), prelude="").report()
     assert [bool(labelled.matched(one, labelled.labels(labelled.CASES / name))) for one in done.findings] == [True]
+
+
+def test_a_checkpoint_is_followed_from_cell_to_cell(project):
+    before = "state = torch.load(saved(make().state_dict()))\nnet.state_dict().update(state)"
+    write_notebook(project.folder / "train.ipynb", cells_of(written(project, before=before).read())[0])
+    source = "from IPython import InteractiveShell\nshell = InteractiveShell.instance()\n"
+    source += f"for cell in {['%load_ext gradwhy', *cells_of(project.read())[0]]}: shell.run_cell(cell, True)"
+    done = project.write(source, "main.py", prelude="").python("main.py")
+    assert "error[unloaded-weights]" in done.out + done.err
+    assert [finding["rule"] for finding in project.report(target="train.ipynb").findings] == ["unloaded-weights"]
+
+
+def test_a_script_can_be_compiled_while_evaluations_are_watched(project):
+    end = "@torch.jit.script\ndef halved(x):\n    with torch.no_grad():\n        return x / 2\nprint(halved(x).sum())"
+    done = written(project, end=end).report()
+    assert (done.status, done.out) == (0, project.python("train.py").out), done.err
 
 
 def test_the_norm_in_the_report_is_the_one_that_the_updates_used(project):

@@ -89,14 +89,9 @@ class Checkpoints:
         place = self._records.sites.near(frame).frame
         return place.file, place.function
 
-    def note_load(self, module: torch.nn.Module, state: object, frame: FrameType) -> None:
-        """After a `load_state_dict()`."""
-        if (
-            not self._records.schedule.tracing
-            and not self._reads
-            and not self._doubts
-            and not is_users(frame.f_code.co_filename)
-        ):
+    def note_load(self, module: torch.nn.Module, state: object, has_gaps: bool, frame: FrameType) -> None:
+        """After a `load_state_dict()`. Some programs make one in each step, for a target network."""
+        if not (has_gaps or self._records.schedule.tracing or self._reads or self._doubts or self._mismatches):
             return
         site, own = self._records.sites.at(frame), named_weights(module)
         given = next((weights for entry, weights in weights_in(state) if entry is None), {})
@@ -141,6 +136,8 @@ class Checkpoints:
 
     def note_write(self, leaf: Leaf, operation: str, site: Site) -> None:
         """Before any write to a weight but an optimizer's."""
+        if not (self._loaded or self._reads or self._mismatches or "pretrained" in site.via):
+            return
         is_init = operation in _FILLS or (site.library is not None and site.library.file.endswith("init.py"))
         if "pretrained" in site.via:
             self.note_loaded(leaf, site)
@@ -153,8 +150,8 @@ class Checkpoints:
             self._note_filled([leaf])
             self._wiped.pop(leaf, None)
 
-    def review(self, trained: Collection[Leaf], backward: Site | None = None) -> None:
-        """After a pass that has reached these weights, or with none at the end."""
+    def review(self, trained: Collection[Leaf], backward: Site) -> None:
+        """After a pass that has reached these weights."""
         if not (self._reads or self._mismatches or self._loaded):
             return
         living = dict(self._records.leaves.living())
@@ -171,8 +168,13 @@ class Checkpoints:
             self._emit(replace(event, backward=backward))
 
     def finish(self) -> None:
-        self.review(())
-        for _, event in self._doubts:
+        """In a notebook the training may yet follow, so all else stays pending."""
+        mismatches = (one for one in self._mismatches if self._filled.isdisjoint(one.leaves))
+        for event in (
+            *mismatches,
+            *self._wipes(dict(self._records.leaves.living())),
+            *(one for _, one in self._doubts),
+        ):
             self._emit(event)
 
     def _wipes(self, living: dict[Leaf, torch.Tensor]) -> Iterable[Unloaded]:

@@ -17,7 +17,7 @@ from gradwhy.hooks.guard import Guard
 from gradwhy.hooks.interception import intercept
 from gradwhy.hooks.patches import Patches
 from gradwhy.hooks.wrapping import after_each_call
-from gradwhy.monitor.procedure.state_dicts import Weights, address_of, named_weights, weights_in
+from gradwhy.monitor.procedure.state_dicts import Weights, address_of, named_weights, weight_at, weights_in
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe import heap
 from gradwhy.record.records import Records
@@ -84,7 +84,7 @@ class Copies:
         for _, weights in islice(weights_in(state, depth=0), bool(self._taken)):
             if (taken := self._origin_of(weights)) is None:
                 continue
-            site, own = self.records.sites.near(frame), named_weights(module).get(taken.key)
+            site, own = self.records.sites.near(frame), weight_at(module, taken.key)
             tracked = None if own is None else self.records.leaves.find(own)
             if own is not None and address_of(own) == address_of(weights[taken.key]):
                 self._report("restore", taken, weights, site)

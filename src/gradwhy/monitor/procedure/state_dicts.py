@@ -32,6 +32,14 @@ def address_of(tensor: torch.Tensor) -> int:
     return torch_api.address_of(local_part(tensor))
 
 
+def weight_at(root: torch.nn.Module, key: str) -> torch.Tensor | None:
+    *path, name = key.split(".")
+    module: torch.nn.Module | None = root
+    for part in path:
+        module = None if module is None else torch_api.children_of(module).get(part)
+    return None if module is None else torch_api.parameters_of(module).get(name)
+
+
 def named_weights(root: torch.nn.Module) -> Weights:
     """As `named_parameters()`, which the program may have overridden."""
     found: Weights = {}

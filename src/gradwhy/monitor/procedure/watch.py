@@ -68,9 +68,10 @@ class ProcedureWatch:
 
     def _note_load(self, result: object, arguments: tuple[Any, ...], options: dict[str, Any], frame: FrameType) -> None:
         state = arguments[1] if len(arguments) > 1 else options.get("state_dict")
-        for part in (self._copies, self._checkpoints):
-            if part:
-                part.note_load(arguments[0], state, frame)
+        if self._copies:
+            self._copies.note_load(arguments[0], state, frame)
+        if self._checkpoints:
+            self._checkpoints.note_load(arguments[0], state, bool(getattr(result, "missing_keys", ())), frame)
 
     def note_parameter(self, leaf: Leaf, site: Site) -> None:
         if self._checkpoints and "pretrained" in site.via:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import islice, permutations
 from typing import NamedTuple
 
 from gradwhy.operations import Trait, having
@@ -19,6 +19,7 @@ _BY_VALUE = having(Trait.ELEMENTWISE) | frozenset(
 _ON_THE_WAY = _SUMS | _BY_VALUE | PAIRING | REARRANGING | {"norm", "linalg_vector_norm", "nanmean", "std"}
 _DRAWS = ("rand", "normal", "uniform", "multinomial", "_standard_gamma", "exponential")
 _CONSTANTS = frozenset("arange linspace logspace ones zeros full".split())
+_MOST_CANDIDATES = 16  # each costs a walk of the trace
 _FEWEST = 4  # samples; a smaller axis may be that of the colours
 
 
@@ -33,13 +34,14 @@ class AllPairs(NamedTuple):
 
 def all_pairs(trace: Trace) -> Iterator[AllPairs]:
     way = _way_to_the_loss(trace)
-    candidates = {value.call: found for value in way if value.call and (found := _operands(value))}
+    by_site = {value.call.site: (value.call, found) for value in way if value.call and (found := _operands(value))}
+    candidates = dict(islice(by_site.values(), _MOST_CANDIDATES))
     if not candidates:
         return
     values = sorted(
         (one for one in behind(trace.losses) if one.call), key=lambda one: one.call.number if one.call else 0
     )
-    of_any = _computed_from({value for value in values if value.call in candidates}, values)
+    of_any = _computed_from({value for value in values if value.call and value.call.site in by_site}, values)
     with_itself = {before_rearranging(one.inputs[0]) for one in values if _pairs_with_itself(one)}
     for call, (result, wide, narrow) in sorted(candidates.items(), key=lambda item: item[0].number):
         results = {value for value in values if value.call is call}

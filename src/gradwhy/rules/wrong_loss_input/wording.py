@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradwhy.model.evidence import labelled
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import number
 from gradwhy.operations.losses import WANTS, spoken
 from gradwhy.queries.operations import narrowed
-from gradwhy.rules.wrong_loss_input.rule import WrongInput
 from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.rules.wrong_loss_input.rule import WrongInput
 
 _BINARY = ("binary_cross_entropy_with_logits", "log_sigmoid", "sigmoid")
 

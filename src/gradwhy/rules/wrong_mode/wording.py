@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from gradwhy.model.evidence import Occurrence, labelled
 from gradwhy.model.findings import Finding
 from gradwhy.model.words import listed, number, plural
-from gradwhy.rules.wrong_mode.rule import WrongLayers
 from gradwhy.source.stacks import outside_models
 from gradwhy.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gradwhy.rules.wrong_mode.rule import WrongLayers
 
 
 def model_call(run: Occurrence) -> Occurrence:
