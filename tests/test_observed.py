@@ -160,3 +160,24 @@ def test_fix_does_not_take_a_straight_through_estimator_apart_unasked(estimator,
     text = text.replace("feature - feature.detach() + colour.detach()", estimator)
     done = project.write(text, prelude="").gradwhy("fix", "--apply", "train.py")
     assert "starved-parameter" in done.err and estimator in project.read(), done.err
+
+
+def test_a_library_may_give_one_of_its_results_without_a_graph(project):
+    (project.folder / "site-packages").mkdir()
+    library = (
+        "def parts(x):\n    with torch.no_grad():\n        size = x.abs().mean()\n    return x.square().mean(), size\n"
+    )
+    source = """
+    import sys; sys.path.append("site-packages")
+    from solver import parts
+    net = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    for step in range(30):
+        fit, size = parts(net(torch.randn(4, 2)))
+        optimizer.zero_grad()
+        (fit + size).backward()
+        optimizer.step()
+    """
+    assert project.write(library, "site-packages/solver.py").write(source).report().findings == []
+    project.write(library, "own.py").write(source.replace("from solver", "from own"))
+    assert [finding["rule"] for finding in project.report().findings] == ["severed-graph"]

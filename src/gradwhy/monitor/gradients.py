@@ -21,7 +21,7 @@ from gradwhy.record.records import Records
 from gradwhy.trace.events import Cleared, Read
 from gradwhy.trace.facts import EmptyRead
 from gradwhy.trace.leaves import Leaf, Update
-from gradwhy.trace.places import Site
+from gradwhy.trace.places import Site, Stack
 from gradwhy.trace.procedure import Clipped, Unscaled
 from gradwhy.trace.recording import Need
 
@@ -39,7 +39,8 @@ class Gradients:
         self._sweep_sites: dict[int, Site] = {}
         self._clip: Clipped | None = None  # of the present sweep
         self._scale: float | None = None
-        self._clipped_after = -1
+        self._clipped_after = -1  # the tick
+        self._last_clipped: dict[Leaf, Stack] = {}  # since then
         self.last_read: Site | None = None
         self._reached: set[Leaf] = set()  # in this window
         self._between_windows = False  # some weight may be trained by reads that come rarely
@@ -130,10 +131,14 @@ class Gradients:
                 self._outlet.emit(Read(tracked.fact if tracked else None, site, thread=here.line.thread))
 
     def _note_clip(self, leaf: Leaf, tensor: torch.Tensor, site: Site, frame: FrameType) -> None:
+        if self._clipped_after == self._records.ledger.tick and self._last_clipped.get(leaf) == site.stack:
+            return  # one call reads each gradient several times
         has_gradient = torch_api.read_grad(tensor) is not None
         self._clip = self._clip or clipped_in(frame, leaf, site, has_gradient, self._records.ledger.tick)
         if self._clip is not None:
-            self._clipped_after, leaf.clipped_at = self._clip.tick, site
+            if self._clipped_after != self._clip.tick:
+                self._clipped_after, self._last_clipped = self._clip.tick, {}
+            self._last_clipped[leaf], leaf.clipped_at = site.stack, site
             self._outlet.emit(self._clip._replace(leaf=leaf, has_gradient=has_gradient))
 
     def _scale_in(self, frame: FrameType) -> float | None:

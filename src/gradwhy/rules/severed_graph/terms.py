@@ -45,7 +45,7 @@ def severed_terms(source: Workspace, graph: Graph, trained: set[Leaf]) -> Iterat
     in_use = set(calls.behind(operands, lambda value: not calls.is_cut(value)))
     for constant in constants:
         lost = [cut for cut in constant.cuts if cut.value not in in_use and _is_lost(cut, constant, cuts, trained)]
-        if lost:
+        if lost := [cut for cut in lost if not _is_a_librarys_part(cut, graph)]:
             yield _evidence(constant, lost, cuts, graph)
 
 
@@ -56,6 +56,12 @@ def _is_lost(cut: Cut, constant: Constant, cuts: Cuts, trained: set[Leaf]) -> bo
         return True
     is_a_baseline = constant.sum.name.startswith("sub") and constant.position == 1
     return not is_a_baseline and any(value.has_graph for value in cut.value.inputs)
+
+
+def _is_a_librarys_part(cut: Cut, graph: Graph) -> bool:
+    """A call of a library that also gives the loss a graph may hand the gradient on by another way."""
+    site = cut.call.site
+    return "framework" in site.via and any(node.site and node.site.stack == site.stack for node in graph.nodes)
 
 
 def _starves(leaf: Leaf) -> bool:
