@@ -1,5 +1,6 @@
 """The mistakes that leave the graph whole, in forms that the labelled cases lack, and what only looks like them."""
 
+import sys
 import textwrap
 
 import pytest
@@ -212,6 +213,7 @@ def test_the_error_of_cudnn_is_traced_to_its_switch(project):
     assert (done.status, done.places) == (1, [("wrong-mode", project.line())]), done.err
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 keeps the frame that raises again")
 def test_an_error_in_a_load_or_a_save_reads_as_without_gradwhy(project):
     source = """
     import pickle, traceback
