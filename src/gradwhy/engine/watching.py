@@ -15,6 +15,7 @@ from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event, Graph
 from gradwhy.trace.recording import Need
+from gradwhy.wording.probes import blind_spots
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
@@ -41,6 +42,7 @@ class Watching:
             self._illustration = Illustration(source)
         rules = [registry.create(name) for name in registry.NAMES]
         own = [Need.LINES, Need.CALLS] if listener.maps else [Need.LINES] * pictures
+        own += [Need.MATRICES] * pictures
         own += [Need.SIZES] * bool(listener.maps and listener.maps.in_trial)
         needs = needs_of(rules, settings, [*own, *extra])
         self.recorder = Recorder(listener, source, needs, limit, lambda: self.dispatch.is_undecided)
@@ -115,6 +117,10 @@ class Watching:
             summary.blind_spots.append(_REPLAYED_TRAINING if self.recorder.replays.hide_training else _REPLAYED)
         if self._has_flat_parameters:
             summary.blind_spots.append(_FLATTENED)
+        if (probes := self.recorder.probes) is not None:
+            unprobed = list(probes.unprobed.values())
+            summary.blind_spots += blind_spots(unprobed, self.recorder.compiled and bool(ledger.passes))
+            summary.probes_passed = sorted(probes.passed.difference(*(one.tests for one in unprobed)))
         if inspection.too_large:
             summary.blind_spots.append(
                 f"{inspection.too_large} of the graphs were too large to inspect for silent faults"

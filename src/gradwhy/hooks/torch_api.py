@@ -7,7 +7,7 @@ import inspect
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from types import FrameType
@@ -42,12 +42,14 @@ _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _grad: Callable[[torch.Tensor], torch.Tensor | None] = torch._C.TensorBase.grad.__get__  # type: ignore[union-attr]
 
 ZERO_GRAD = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
+APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__  # its frame has `cls` and `args`
 _OURS = os.path.dirname(__file__)
 STAMP_KEY = "traceback_"
 EDGES_KEY = "gradwhy-edges"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 PLATEAU_START = "_init_is_better"  # and what `ReduceLROnPlateau` calls instead
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
+LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 REDUCER_START = "_ddp_init_helper"  # which it calls as it is made
 
 
@@ -227,6 +229,48 @@ def result_dtype_of(node: AutogradNode) -> torch.dtype | None:
         return node._input_metadata[0].dtype  # type: ignore[no-any-return]
     except (AttributeError, IndexError, RuntimeError):  # an older torch
         return None
+
+
+def shapes_taken_by(node: AutogradNode) -> list[Any] | None:
+    """Those of the gradients that it expects. None on an older torch."""
+    return [one.shape for one in node._input_metadata] if hasattr(node, "_input_metadata") else None
+
+
+def gradients_by(
+    outputs: Sequence[torch.Tensor], given: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], again: bool = False
+) -> list[torch.Tensor]:
+    """As `autograd.grad` on a graph of our own, past our wrapper of the engine. `again` is `create_graph`."""
+    pairs = [pair for pair in zip(outputs, given, strict=True) if pair[0].requires_grad]
+    found: Any = [None] * len(inputs)
+    if pairs:
+        engine: Any = torch.autograd.Variable._execution_engine
+        found = engine.run_backward(*zip(*pairs, strict=True), True, again, tuple(inputs), True, accumulate_grad=False)
+    return [torch.zeros_like(own) if one is None else one for one, own in zip(found, inputs, strict=True)]
+
+
+def node_class_of(function: Any) -> type:
+    """Of a custom `Function`."""
+    return function._backward_cls  # type: ignore[no-any-return]
+
+
+@contextmanager
+def without_anomaly_mode() -> Iterator[None]:
+    """Ours or the program's. It would raise and print about a graph of our own."""
+    before = torch._C.is_anomaly_enabled(), torch._C.is_anomaly_check_nan_enabled()
+    torch._C.set_anomaly_enabled(False, False)
+    try:
+        yield
+    finally:
+        torch._C.set_anomaly_enabled(*before)
+
+
+def sampler_of(batches: Any) -> Any:
+    """Of a `DataLoader`'s iterator. It gives lists of indices, if the loader makes the batches."""
+    return batches._index_sampler if batches._auto_collation else None
+
+
+def collates_by_default(batches: Any) -> bool:
+    return batches._collate_fn is torch.utils.data.default_collate
 
 
 def input_shape_of(reduction: AutogradNode) -> tuple[int, ...]:

@@ -16,7 +16,14 @@ from gradwhy.model.wrappers import unseen_by_warnings
 Returned = Callable[[Any, tuple[Any, ...], dict[str, Any], FrameType], None]
 
 
-def after_each_call(patches: Patches, guard: Guard, owners: Sequence[object], name: str, note: Returned) -> None:
+def after_each_call(
+    patches: Patches,
+    guard: Guard,
+    owners: Sequence[object],
+    name: str,
+    note: Returned,
+    is_wanted: Callable[[], bool] = lambda: True,
+) -> None:
     """`owners` are all that have the function, as pickle looks for it in the module that defines it."""
     real = vars(owners[0])[name]
 
@@ -31,7 +38,7 @@ def after_each_call(patches: Patches, guard: Guard, owners: Sequence[object], na
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         # A module's `state_dict` calls that of each layer in it.
-        if not guard.quiet and options.get("destination") is None:
+        if not guard.quiet and is_wanted() and options.get("destination") is None:
             guard.note(note, result, arguments, options, sys._getframe(1))
         return result
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from gradwhy.model.findings import Finding, Label
 from gradwhy.trace.frozen import Frozen
 from gradwhy.trace.places import Frame, Site, Stack
+from gradwhy.trace.probes import Test
 
 
 class Occurrence(NamedTuple):
@@ -63,6 +64,7 @@ class AllowedChanges(NamedTuple):
     keeps_learning: bool = False  # it is about time and memory alone
     keeps_first_loss: bool = False  # nearly, though it `changes_values`
     may_show_last: bool = False  # after the last update, so a trial has to run as far as the original
+    test: Test | None = None  # the probe that has to pass afterwards
     bad_step: int = 0  # in which values went bad; a trial shows nothing unless it gets past it
 
     @classmethod

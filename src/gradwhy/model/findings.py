@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from gradwhy.model.pictures import Picture
 from gradwhy.trace.places import Frame, Stack
+from gradwhy.trace.probes import Dependence
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
@@ -75,6 +76,7 @@ class Finding:
     helps: list[Help] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
     ranks: list[int] = field(default_factory=list)  # of a job with several processes
+    dependence: Dependence | None = field(default=None, repr=False, compare=False)
     picture: Picture | None = field(default=None, repr=False, compare=False)
     framework_call: Frame | None = field(default=None, repr=False)  # the real cause, where a method stands in for it
 
@@ -140,6 +142,7 @@ class Summary:
     weights_learning: int = 0  # those that changed and had a gradient other than zero
     inspected_steps: int = 0
     loss: LossChange | None = None
+    probes_passed: list[str] = field(default_factory=list)  # the tests of the model that ran to an answer
     notes: list[str] = field(default_factory=list)  # what is true, and no fault
     verdict: Verdict = "unfinished"
     exception: Raised | None = None

@@ -24,6 +24,7 @@ from gradwhy.monitor.finite.watch import FiniteWatch
 from gradwhy.monitor.inspection import Inspection
 from gradwhy.monitor.lifetimes import CANARY_EVERY, Lifetimes
 from gradwhy.monitor.optimizers import Optimizers
+from gradwhy.monitor.probes.watch import Probes
 from gradwhy.monitor.procedure.replicas import Replicas
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe.derivatives import Derivatives, EngineStart
@@ -56,6 +57,7 @@ class Passes:
     finite: FiniteWatch | None
     trial: Measures | None
     replicas: Replicas | None
+    probes: Probes | None
     _explained: int = 0  # the id of an error that a pass inside the present one has raised
     _derivatives: Derivatives = field(default_factory=Derivatives)
 
@@ -69,7 +71,7 @@ class Passes:
         (most_updates, limit_reached), lock, trial = limit, guard.lock, self.trial
         finite, slopes, windows, at_home = self.finite, self.inspection.slopes, self.windows, self._derivatives.at_home
 
-        replicas, droughts = self.replicas, slopes.droughts
+        replicas, droughts, probes = self.replicas, slopes.droughts, self.probes
 
         @wraps(engine)
         @unseen_by_warnings
@@ -101,6 +103,8 @@ class Passes:
                         if self.mapper is not None:
                             self.mapper.before_pass(running, engine, arguments[0])
                         guard.attempt(slopes.before_pass, running, self.inspection.saved)
+                        if probes is not None:
+                            guard.attempt(probes.before_pass, running)
                     if finite is not None:
                         watched = finite.before(backward, roots, root, shape)
                     if backward.creates_graph and backward.site not in at_home and not compiling.compiles_autograd():
@@ -143,6 +147,8 @@ class Passes:
                     guard.attempt(windows.request, "gradients of zero")
                 if watched is not None and finite is not None:
                     finite.after(watched, arguments[3], result)
+                if running is not None and probes is not None:
+                    guard.attempt(probes.after_pass, running)
             elif nested is not None:
                 guard.attempt(self.inspection.end_nested, nested)
             if resume is not None:
@@ -192,6 +198,8 @@ class Passes:
         if watched is not None and watched.wires is not None:
             watched.wires.remove()
         self.inspection.abandon(running)
+        if self.probes is not None:
+            self.probes.abandon(running)
         if isinstance(error, Exception) and error_words.is_a_devices(error):  # no value can be read any more
             return self.guard.fail(error)
         explained, self._explained = self._explained == id(error), 0

@@ -26,6 +26,7 @@ from gradwhy.monitor.optimizers import Optimizers
 from gradwhy.monitor.outlet import Outlet
 from gradwhy.monitor.parameters import Parameters
 from gradwhy.monitor.passes import Crashed, Passes
+from gradwhy.monitor.probes.watch import Probes
 from gradwhy.monitor.procedure.watch import ProcedureWatch
 from gradwhy.monitor.recording import LiveRecording
 from gradwhy.monitor.stalls import Stalls
@@ -38,7 +39,7 @@ from gradwhy.record.records import Records
 from gradwhy.source import ownership
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event
-from gradwhy.trace.recording import Need
+from gradwhy.trace.recording import PROBES, Need
 from gradwhy.trace.replicas import Board
 
 if TYPE_CHECKING:
@@ -100,6 +101,9 @@ class Recorder:
         inspection = self.inspection = Inspection(
             records, outlet, windows, gradients, by_hand, lifetimes, weights, mapper, slopes, procedure.review
         )
+        is_free = bool(listener.maps and listener.maps.in_trial)
+        probes = Probes(records, guard, windows, outlet.emit, is_free or bool(listener.trial), is_free)
+        self.probes = None if needs.isdisjoint(PROBES) else probes
         self._passes = Passes(
             records,
             guard,
@@ -113,6 +117,7 @@ class Recorder:
             finite,
             listener.trial,
             procedure.replicas,
+            self.probes,
         )
         self.recording = LiveRecording(records, inspection, lifetimes, stalls, tracer)
         self._gradients = gradients
@@ -145,6 +150,8 @@ class Recorder:
         self._lifetimes.install(self.inspection.saved)
         self.replays.install(patches, self.guard)
         watch_loaders(patches, self.records, self.guard)
+        if self.probes:
+            self.probes.install(patches)
         if self.mapper:
             self.mapper.install(self.inspection.saved)
         self._windows.install(patches)

@@ -140,7 +140,10 @@ class Windows:
                 return []
             if not stamps.only_dates:
                 self.tracer.follow()
-            return stamps.stamp(sys._getframe(2))
+            frame = sys._getframe(2)
+            if frame.f_code is torch_api.APPLY and self._records.schedule.tracing:
+                self._guard.note(self.tracer.functions.begin, frame)
+            return stamps.stamp(frame)
         except Exception as error:
             self._guard.fail(error)
             return []

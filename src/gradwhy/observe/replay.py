@@ -9,14 +9,16 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
+from math import prod
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.fx.node import map_aggregate
 from torch.multiprocessing import reductions
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from gradwhy.hooks import memory, state, values
 from gradwhy.hooks.guard import Guard
@@ -29,6 +31,7 @@ _SILENCE = ("ignore", None, Warning, re.compile(r"gradwhy\.|torch\._ops"), 0)
 
 StorageWeakRef: Any = reductions.StorageWeakRef
 Arguments = dict[str, Any]  # by the names of the schema
+Known = dict[Slot, Any]
 
 
 class Refused(Exception):
@@ -42,7 +45,10 @@ class Observer(Protocol):
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [item for item in tree_leaves(value) if isinstance(item, torch.Tensor)]
+    if isinstance(value, torch.Tensor):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [tensor for item in items for tensor in tensors_in(item)]
 
 
 def storage_key(tensor: torch.Tensor) -> int:
@@ -62,63 +68,106 @@ def silently(guard: Guard) -> Iterator[None]:
         guard.quiet = quiet or not guard.active
 
 
+class _Schema(NamedTuple):
+    names: tuple[str, ...]
+    written: tuple[str, ...]
+    is_foreign: bool
+    is_recurrent: bool
+    draws: bool
+    allocates: bool
+
+
+@cache
+def _schema_of(operation: Any) -> _Schema:
+    formals = operation._schema.arguments
+    written = tuple(one.name for one in formals if one.alias_info is not None and one.alias_info.is_write)
+    return _Schema(
+        tuple(one.name for one in formals),
+        written,
+        operation.namespace != "aten",
+        "rnn" in operation._schema.name,
+        torch.Tag.nondeterministic_seeded in operation.tags,
+        not operation.is_view and not written,
+    )
+
+
 class _Gate(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    def __init__(self, starts: list[torch.Tensor], observer: Observer, undo: ExitStack) -> None:
+    def __init__(self, starts: list[torch.Tensor], observer: Observer | None, undo: ExitStack, is_free: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._theirs, self._observer, self._undo = set(map(storage_key, starts)), observer, undo
+        self._is_free = is_free
         self._room: dict[torch.device, int] = {}
         self._taken: dict[Any, tuple[torch.device, int]] = {}
         self._saved: set[torch.Generator] = set()
         self.entry: Entry
+        self.has_drawn = False  # in the present call, which may draw several times
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """A replay runs where the compiler sees no frame anyway, and torch's wrapper would slow each operation."""
+        return False
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        schema, kwargs = operation._schema, kwargs or {}
-        arguments = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
-        written = [one.name for one in schema.arguments if one.alias_info is not None and one.alias_info.is_write]
-        is_theirs = not self._theirs.isdisjoint(map(storage_key, tensors_in([arguments.get(one) for one in written])))
+        schema, kwargs = _schema_of(operation), kwargs or {}
+        arguments = dict(zip(schema.names, args, strict=False)) | kwargs
+        written = tensors_in([arguments.get(name) for name in schema.written]) if schema.written else ()
+        is_theirs = not self._theirs.isdisjoint(map(storage_key, written))
         # cuDNN keeps the state of a recurrent layer's dropout for itself.
-        if operation.namespace != "aten" or is_theirs or (arguments.get("dropout") and "rnn" in schema.name):
+        if schema.is_foreign or is_theirs or (schema.is_recurrent and arguments.get("dropout")):
             raise Refused("foreign")
         for name in _STATISTICS:
             if arguments.get(name) is not None:
                 arguments[name] = arguments[name].clone()
-        if torch.Tag.nondeterministic_seeded in operation.tags:
+        if schema.draws and not self.has_drawn:
             self._prepare_to_draw(arguments)
         args, kwargs = list(arguments.values())[: len(args)], {name: arguments[name] for name in kwargs}
-        if not operation.is_view and not written:
+        if is_counted := schema.allocates and not self._is_free:
             self._check_room(operation, args, kwargs)
-        result = self._observer(self.entry, operation, arguments, lambda: operation(*args, **kwargs))
-        for tensor in tensors_in(result):
-            if storage_key(tensor) and storage_key(tensor) not in self._theirs:
-                if (size := tensor.untyped_storage().nbytes()) >= _COUNTED:
-                    self._taken[StorageWeakRef(tensor.untyped_storage())] = tensor.device, size
+        if self._observer is None:
+            result = operation(*args, **kwargs)
+        else:
+            result = self._observer(self.entry, operation, arguments, lambda: operation(*args, **kwargs))
+        for tensor in tensors_in(result) if is_counted else ():
+            self.count(tensor)
         return result
+
+    def count(self, tensor: torch.Tensor) -> None:
+        if storage_key(tensor) and (size := (storage := tensor.untyped_storage()).nbytes()) >= _COUNTED:
+            if storage_key(tensor) not in self._theirs:
+                self._taken[StorageWeakRef(storage)] = tensor.device, size
 
     def _prepare_to_draw(self, arguments: Arguments) -> None:
         """Set the generators to where they stood for this call, until the replay ends."""
         known = {generator.device.type for generator in state.default_generators()}
         if not known.issuperset(device.type for device in _devices_in(arguments)):
             raise Refused("foreign")
-        noted, self.entry.random = self.entry.random or [], None  # a call may draw several times
-        self._undo.callback(setattr, self.entry, "random", noted)
-        given = [arguments["generator"]] if arguments.get("generator") is not None else []
-        fresh = [pair for pair in state.random_state(given) if pair[0] not in self._saved]
+        present = state.random_state([arguments["generator"]] if arguments.get("generator") is not None else [])
+        self.has_drawn, self.entry.random = True, self.entry.random or present  # so that each replay draws the same
+        fresh = [pair for pair in present if pair[0] not in self._saved]
         self._saved.update(generator for generator, _ in fresh)
         self._undo.callback(state.set_random_state, fresh)
-        state.set_random_state([pair for pair in noted if pair[0].device.type in known])
+        state.set_random_state([pair for pair in self.entry.random if pair[0].device.type in known])
 
     def _check_room(self, operation: Any, args: list[Any], kwargs: Arguments) -> None:
         inputs = tensors_in([args, kwargs])
         sizes = [tensor.numel() * tensor.element_size() for tensor in inputs]
         if sizes and sum(sizes) < _COUNTED // 16:
             return
-        wanted = _bytes_of_result(operation, args, kwargs) or max(sizes, default=0)
+        noted = sum(prod(slot.shape) * slot.dtype.itemsize for slot in self.entry.made if slot.dtype is not None)
+        if operation is torch.ops.aten.bmm.default:  # the scores inside a call of attention can dwarf its result
+            noted = prod(args[0].shape[:2]) * args[1].shape[2] * args[0].element_size()
+        wanted = noted or _bytes_of_result(operation, args, kwargs) or max(sizes, default=0)
         device = kwargs.get("device") or (inputs[sizes.index(max(sizes))].device if inputs else torch.device("cpu"))
+        self.reserve(device, wanted)
+
+    def reserve(self, device: torch.device, wanted: int) -> None:
+        if self._is_free:
+            return
         self._taken = {storage: size for storage, size in self._taken.items() if not storage.expired()}
-        taken = sum(size for place, size in self._taken.values() if place.type == device.type)
+        wanted += sum(size for place, size in self._taken.values() if place.type == device.type)
         if device not in self._room:
             self._room[device] = memory.room_on(device)
-        if taken + wanted > self._room[device]:
+        if wanted > self._room[device]:
             raise Refused("no-room")
 
 
@@ -139,41 +188,79 @@ def _bytes_of_result(operation: Any, args: list[Any], kwargs: Arguments) -> int:
         return 0
 
 
-def replay(excerpt: Excerpt, observer: Observer, after_call: Callable[[], None]) -> list[Any]:
-    """The results of an excerpt, without graphs. Raises `Refused`. Call it inside `silently`.
+class Replay:
+    """Runs the calls of an excerpt one by one, on as many sets of values as the caller keeps. Raises `Refused`.
 
-    A value is dropped after its last use, so that few are alive at a time.
+    Enter it inside `silently`. With `is_free` it may take any amount of memory, as in a trial.
     """
-    last_use = {slot: entry for entry in excerpt.entries for slot in (*entry.made, *entry.inputs)}
-    for slot in excerpt.results:
-        del last_use[slot]
-    with ExitStack() as undo:
-        undo.enter_context(values.unseen(_disable_current_modes))
-        known = {slot: one.detach() if torch.is_tensor(one) else one for slot, one in excerpt.starts.items()}
-        gate = _Gate(tensors_in(list(known.values())), observer, undo)
-        for entry in excerpt.entries:
-            _run(entry, known, gate)
+
+    def __init__(self, excerpt: Excerpt, observer: Observer | None = None, is_free: bool = False) -> None:
+        self._excerpt, self._undo = excerpt, ExitStack()
+        self._last_use = {slot: entry for entry in excerpt.entries for slot in (*entry.made, *entry.inputs)}
+        for slot in excerpt.results:
+            self._last_use.pop(slot, None)
+        self._gate = _Gate(tensors_in(excerpt.starts), observer, self._undo, is_free)
+
+    def __enter__(self) -> Replay:
+        self._undo.enter_context(values.unseen(_disable_current_modes))
+        self._undo.enter_context(state.casting(()))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.close()
+
+    def starts(self) -> Known:
+        return {slot: one.detach() if torch.is_tensor(one) else one for slot, one in self._excerpt.starts.items()}
+
+    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        self._gate.reserve(tensor.device, tensor.numel() * tensor.element_size())
+        self._gate.count(copy := tensor.clone())
+        return copy
+
+    def run(self, entry: Entry, known: Known, given: Known | None = None, function: Any = None) -> None:
+        """Add the results of a call to `known`. `given` has other inputs for it, and `function` stands in for it."""
+        inputs = known if given is None else {slot: known[slot] for slot in entry.inputs} | given
+        args = [_filled(noted, inputs) for noted in entry.args]
+        kwargs = {name: _filled(noted, inputs) for name, noted in entry.kwargs.items()}
+        self._gate.entry, self._gate.has_drawn = entry, False
+        try:
+            with state.casting(entry.casts) if entry.casts else nullcontext(), self._gate:
+                result = (function or entry.function)(*args, **kwargs)
+        except Refused:
+            raise
+        except Exception as error:
+            raise Refused("not-repeated") from error
+        if isinstance(entry.results, list):
+            known.update((slot, item) for slot, item in zip(entry.results, result, strict=False) if slot)
+        elif entry.results is not None:
+            known[entry.results] = known[entry.inputs[0]] if result is None and entry.writes else result
+
+    def results(self, after_call: Callable[[], None] = lambda: None) -> list[Any]:
+        """Of all the calls, as they were."""
+        known = self.starts()
+        for entry in self._excerpt.entries:
+            self.run(entry, known)
             after_call()
-            for slot in (*entry.made, *entry.inputs):
-                if last_use.get(slot) is entry:
+            self.release(entry, known)
+        return [known[slot] for slot in self._excerpt.results]
+
+    def release(self, entry: Entry, *sets: Known) -> None:
+        """Drop the values whose last use this call was, so that few are alive at a time."""
+        for slot in (*entry.made, *entry.inputs):
+            if self._last_use.get(slot) is entry:
+                for known in sets:
                     known.pop(slot, None)
-        return [known[slot] for slot in excerpt.results]
 
 
-def _run(entry: Entry, known: dict[Slot, Any], gate: _Gate) -> None:
-    def value_of(noted: Any) -> Any:
-        return known[noted] if type(noted) is Slot else noted
+def _filled(noted: Any, known: Known) -> Any:
+    if type(noted) is Slot:
+        return known[noted]
+    if isinstance(noted, list | tuple | dict | slice) and type(noted) is not torch.Size:
+        return map_aggregate(noted, lambda item: known[item] if type(item) is Slot else item)
+    return noted
 
-    args, kwargs = map_aggregate((entry.args, entry.kwargs), value_of)
-    gate.entry = entry
-    try:
-        with state.casting(entry.casts), gate:
-            result = entry.function(*args, **kwargs)
-    except Refused:
-        raise
-    except Exception as error:
-        raise Refused("not-repeated") from error
-    if isinstance(entry.results, list):
-        known.update((slot, item) for slot, item in zip(entry.results, result, strict=False) if slot)
-    elif entry.results is not None:
-        known[entry.results] = known[entry.inputs[0]] if result is None and entry.writes else result
+
+def replay(excerpt: Excerpt, observer: Observer, after_call: Callable[[], None]) -> list[Any]:
+    """The results of an excerpt, without graphs. Raises `Refused`. Call it inside `silently`."""
+    with Replay(excerpt, observer) as running:
+        return running.results(after_call)

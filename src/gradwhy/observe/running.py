@@ -22,6 +22,7 @@ class RunningPass:
         "graph",
         "inputs",
         "nested_leaves",
+        "plan",
         "probe",
         "roots",
         "row",
@@ -35,6 +36,7 @@ class RunningPass:
         self.graph: Graph | None = None
         self.trace: Trace | None = None
         self.probe: Probe | None = None
+        self.plan: Any = None  # of the probes that follow it
         self.nested_leaves: set[Leaf] = set()
         self.during: list[Event] = []
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gradwhy.hooks import state, torch_api, values
+from gradwhy.operations import Gives, giving
 from gradwhy.trace.nan_origins import Limit
 from gradwhy.trace.places import Site
 
@@ -28,18 +29,41 @@ _DRAWS = (
     "|attention|lstm|gru|rnn"
 )
 _BRING_DATA = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "frombuffer", "new_tensor", "grad"})
+_DETACHES = giving(Gives.DETACHED)
+_MOST_DRAWN = 256  # tensors
+
+
+@dataclass(eq=False, frozen=True)
+class Drawn:
+    """A batch that a `DataLoader` has given."""
+
+    site: Site
+    size: int
+    is_shuffled: bool
 
 
 class Slot:
     """A tensor between two writes."""
 
-    __slots__ = ("find", "is_result", "kept", "version")
+    __slots__ = ("drawn", "dtype", "find", "has_graph", "is_result", "is_weight", "kept", "memory", "shape", "version")
 
     def __init__(self, tensor: torch.Tensor | None = None, is_result: bool = False) -> None:
         self.is_result = is_result  # of a noted call
         self.find = None if tensor is None else weakref.ref(tensor)
         self.version = -1 if tensor is None else torch_api.version_of(tensor)
-        self.kept: torch.Tensor | None = None  # only for one that no noted call has made
+        self.kept: torch.Tensor | None = None  # only for one that no noted call can make again
+        self.shape: tuple[int, ...] = ()
+        self.dtype: torch.dtype | None = None
+        self.has_graph = self.is_weight = False
+        self.memory: object = None  # the same for views of one tensor, and for what writes make of it
+        self.drawn: tuple[Drawn, int] | None = None  # with the axis of its samples
+        if tensor is not None and not tensor.is_nested:
+            self.shape, self.dtype, self.has_graph = tensor.shape, tensor.dtype, tensor.requires_grad
+            self.is_weight, self.memory = type(tensor) is not torch.Tensor, object()
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and (self.dtype.is_floating_point or self.dtype.is_complex)
 
     def live(self) -> torch.Tensor | None:
         """The program's own, if it still has these values."""
@@ -63,6 +87,7 @@ class Entry:
     casts: state.Casts = ()
     random: state.RandomState | None = None
     has_graph: bool = False  # an input requires a gradient
+    name: str = ""
 
     @property
     def made(self) -> list[Slot]:
@@ -92,17 +117,32 @@ def excerpt_of(entries: Sequence[Entry], results: list[Slot], given: Callable[[S
             runnable.append(entry)
     if not made.issuperset(results):
         return None
-    needed, chosen = set(results), []
-    for entry in reversed(runnable):
-        if entry.writes or not needed.isdisjoint(entry.made):  # a write may be to a view
+    chosen = needed_for(runnable, results)
+    starts = (slot for entry in chosen for slot in entry.inputs if slot not in made)
+    return Excerpt(chosen, {slot: find(slot) for slot in starts}, results)
+
+
+def needed_for(entries: Sequence[Entry], results: list[Slot]) -> list[Entry]:
+    """The calls that lead to some results, also by a write to another view of the same memory."""
+    needed, memories, chosen = set(results), {None, *(slot.memory for slot in results)}, []
+    for entry in reversed(entries):
+        if (entry.writes and entry.inputs[0].memory in memories) or not needed.isdisjoint(entry.made):
             needed.update(entry.inputs)
+            memories.update(slot.memory for slot in entry.inputs)
             chosen.append(entry)
-    return Excerpt(chosen[::-1], {slot: find(slot) for slot in needed - made}, results)
+    return chosen[::-1]
 
 
 def is_small(tensor: torch.Tensor) -> bool:
     """Also the whole of which it may be a view."""
     return 0 < len(torch_api.storage_of(tensor) or ()) <= SMALL
+
+
+def _is_laid_out_like(view: torch.Tensor, base: torch.Tensor) -> bool:
+    if view.layout is not torch.strided or view.is_nested or base.is_nested:
+        return False
+    own, other = ((one.dtype, one.shape, one.stride(), one.storage_offset()) for one in (view, base))
+    return own == other
 
 
 @cache
@@ -119,6 +159,7 @@ class Tape:
         self.entries: list[Entry] = []
         self._slots: dict[int, Slot] = {}
         self._room = _MOST_KEPT
+        self._drawn: dict[int, tuple[weakref.ref[torch.Tensor], Drawn, int]] = {}  # a loop may fetch a step ahead
 
     def clear(self) -> None:
         self.entries, self._slots, self._room = [], {}, _MOST_KEPT
@@ -129,7 +170,7 @@ class Tape:
         """Before a call. `written` is what it changes in place, if anything."""
         if name in _BRING_DATA or "empty" in name or isinstance(written, tuple | list):
             return None
-        entry = Entry(function, site, written is not None, casts=state.casts())
+        entry = Entry(function, site, written is not None, casts=state.casts(), name=name)
         try:
             if written is not None:
                 self._noted(written, entry)
@@ -149,16 +190,41 @@ class Tape:
             return
         if written is not None:
             entry.results = self._bind(written)
+            entry.results.memory = entry.inputs[0].memory
         elif isinstance(result, torch.Tensor):
             known = self._slots.get(id(result))
             if known is not None and known in entry.inputs and known.find and known.find() is result:
                 return  # it was handed on as it is
-            entry.results = self._bind(result)
+            entry.results = self._result(result, entry)
         elif isinstance(result, tuple | list) and any(isinstance(item, torch.Tensor) for item in result[:2]):
-            entry.results = [self._bind(item) if isinstance(item, torch.Tensor) else None for item in result]
+            entry.results = [self._result(item, entry) if isinstance(item, torch.Tensor) else None for item in result]
         else:
             return
         self.entries.append(entry)
+
+    def _result(self, tensor: torch.Tensor, entry: Entry) -> Slot:
+        before = self.slot_of(tensor)
+        if before is None and (base := torch_api.base_of(tensor)) is not None:
+            before = self.slot_of(base) or next(iter(entry.inputs), None)
+        slot = self._bind(tensor)
+        if entry.name in _DETACHES and entry.inputs:
+            before = entry.inputs[0]
+            if before.has_graph and not before.is_result and not before.is_weight:  # as a state of the last step is
+                self._keep(slot, tensor)
+        slot.memory = slot.memory if before is None else before.memory
+        return slot
+
+    def slot_of(self, tensor: torch.Tensor) -> Slot | None:
+        slot = self._slots.get(id(tensor))
+        return slot if slot is not None and slot.find is not None and slot.find() is tensor else None
+
+    def note_drawn(self, tensor: torch.Tensor, batch: Drawn, axis: int) -> None:
+        self._drawn.pop(id(tensor), None)
+        self._drawn[id(tensor)] = weakref.ref(tensor), batch, axis
+        if len(self._drawn) > _MOST_DRAWN:
+            del self._drawn[next(iter(self._drawn))]
+        if slot := self.slot_of(tensor):
+            slot.drawn = batch, axis
 
     def _bind(self, tensor: torch.Tensor, is_result: bool = True) -> Slot:
         slot = self._slots[id(tensor)] = Slot(tensor, is_result)
@@ -169,9 +235,7 @@ class Tape:
         if cls in _PLAIN:
             return value
         if cls in _PLAIN_TENSORS:
-            slot = self._slots.get(id(value))
-            if slot is None or slot.find is None or slot.find() is not value:
-                slot = self._meet(value)
+            slot = self.slot_for(value)
             entry.inputs.append(slot)
             entry.has_graph |= value.requires_grad
             return slot
@@ -179,11 +243,25 @@ class Tape:
             return cls([self._noted(item, entry) for item in value])
         raise _Opaque
 
+    def slot_for(self, tensor: torch.Tensor) -> Slot:
+        return self.slot_of(tensor) or self._meet(tensor)
+
     def _meet(self, tensor: torch.Tensor) -> Slot:
+        base = torch_api.base_of(tensor)
+        whole = None if base is None else self.slot_of(base)
+        if whole is not None and base is not None and tensor.requires_grad and _is_laid_out_like(tensor, base):
+            return whole  # what autograd makes of a tensor that a custom `Function` hands on
         slot = self._bind(tensor, is_result=False)
-        if self._room > 0 and type(tensor) is torch.Tensor and not tensor.requires_grad and is_small(tensor):
-            slot.kept, self._room = tensor, self._room - tensor.untyped_storage().nbytes()
+        slot.memory = slot.memory if whole is None else whole.memory
+        if (drawn := self._drawn.get(id(tensor))) and drawn[0]() is tensor:
+            slot.drawn = drawn[1:]
+        if not tensor.requires_grad:
+            self._keep(slot, tensor)
         return slot
+
+    def _keep(self, slot: Slot, tensor: torch.Tensor) -> None:
+        if self._room > 0 and type(tensor) is torch.Tensor and is_small(tensor):
+            slot.kept, self._room = tensor, self._room - tensor.untyped_storage().nbytes()
 
     def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
         """The calls that have made a tensor, or why they cannot be run again."""

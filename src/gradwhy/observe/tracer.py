@@ -14,6 +14,7 @@ import torch
 from gradwhy.hooks import function_mode, torch_api
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.call_details import CallDetails
+from gradwhy.observe.function_calls import FunctionCalls
 from gradwhy.observe.gradient_uses import GradientUses
 from gradwhy.observe.sizes import mean_of
 from gradwhy.observe.tape import Tape
@@ -22,7 +23,7 @@ from gradwhy.operations import Gives, Trait, giving, having, is_write_name
 from gradwhy.record.records import Records
 from gradwhy.trace.calls import Call, Trace, Value
 from gradwhy.trace.places import Site
-from gradwhy.trace.recording import Need
+from gradwhy.trace.recording import PROBES, Need
 
 _MOST_CALLS = 50_000  # in a step; and in a window, before the links to earlier steps are dropped
 _MOST_IDLE_CALLS = 10_000  # in a row that make no graph, as in a validation; the next node ends the rest
@@ -67,7 +68,8 @@ class Tracer:
         self._records, self._guard, self._wrote = records, guard, wrote
         self.values, self.gradient_uses = TracedValues(records, guard), GradientUses()
         self.details = CallDetails(records, self.values, self.gradient_uses)
-        self.tape, self._has_tape = Tape(), Need.FINITE in records.needs
+        self.tape, self._has_tape = Tape(), not records.needs.isdisjoint({Need.FINITE, *PROBES})
+        self.functions = FunctionCalls(self.tape, self.values, records)
         self._reads_terms = Need.SIZES in records.needs
         self.is_taping = False  # between windows too, where nothing else is noted
         self._is_wanted = False
@@ -126,6 +128,7 @@ class Tracer:
     def _forget(self) -> None:
         self.values.forget()
         self.tape.clear()
+        self.functions.take()
         self._results.clear()
         self.details.modes.take_runs()
         self._switches.clear()
@@ -143,7 +146,12 @@ class Tracer:
             except KeyError:
                 known = _describe(function)
                 self._functions |= {function: known} if len(self._functions) < _MOST_CALLS else {}
-            if known is None or self._guard.quiet or torch_api.is_tracing():
+            if self._guard.quiet or torch_api.is_tracing():
+                return None
+            if self.functions.running is not None:
+                with torch_api.without_overrides():
+                    self.functions.note(getattr(function, "__name__", ""), args)
+            if known is None:
                 return None
             self._calls += 1
             self._idle += 1

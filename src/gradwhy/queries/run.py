@@ -28,6 +28,9 @@ _IMPLIED = {
     Need.COPIES: {Need.LINES, Need.CALLS, Need.WRITES},
     Need.CHECKPOINTS: {Need.LINES, Need.CALLS},
     Need.REPLICAS: {Need.LINES, Need.CALLS, Need.GRADIENTS},
+    Need.SAMPLES: {Need.LINES, Need.CALLS},
+    Need.FUTURE: {Need.LINES, Need.CALLS},
+    Need.DERIVATIVES: {Need.LINES, Need.CALLS},
     Need.CROSSINGS: {Need.LINES},
     Need.IDLE_PARAMETERS: {Need.LINES, Need.CALLS, Need.GRADIENTS},
 }

@@ -107,6 +107,11 @@ class Ledger:
     def own_latest(self) -> LedgerRow | None:
         return self.latest.get(here.line.thread)
 
+    def skip_our_nodes(self) -> None:
+        """After we have made some. Or the next step would look like one of another shape."""
+        if (row := self.own_latest) is not None:
+            row.end_number = next_number()
+
     def is_shared(self) -> bool:
         """Whether another thread that has trained is still alive."""
         return any(map(clock.is_another, list(self.latest)))

@@ -26,6 +26,7 @@ _VIA_FUNCTION = {
     "_load_from_state_dict": "load",
     "from_pretrained": "pretrained",
     "_run_ddp_forward": "ddp",
+    "multi_head_attention_forward": "attention",
 }
 _VIA_FILE = {"checkpoint.py": "checkpoint", "clip_grad.py": "clip", "_tensor_str.py": "print"}
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
@@ -100,6 +101,10 @@ class Sites:
             running.append((traceback.tb_frame.f_code, traceback.tb_lasti, traceback.tb_lineno))
             traceback = traceback.tb_next
         return self._build(running)
+
+    def of_code(self, code: CodeType) -> Frame:
+        """Where a function of the user's begins."""
+        return self._build([(code, -1, code.co_firstlineno)]).frame
 
     def of_lines(self, lines: Iterable[tuple[str, int, str]]) -> Site:
         """Of a stack that is known only by each file, line and function, the outermost first."""

@@ -89,6 +89,8 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
         )
     if case.allowed_changes.may_show_last and before.ending == "finished" and after.ending in ("enough", "timeout"):
         return Judgement("inconclusive", "it did not get to the program's end; raise --steps or --timeout")
+    if (test := case.allowed_changes.test) and test not in after.summary.probes_passed:
+        return Judgement("inconclusive", "the probe that found the fault could not be made on the edited program")
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)

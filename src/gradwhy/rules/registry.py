@@ -42,6 +42,9 @@ NAMES = (
     "replaced-optimizer",
     "aliased-copy",
     "unloaded-weights",
+    "mixed-samples",
+    "future-leak",
+    "wrong-backward",
     "ranks-diverge",
 )
 

@@ -216,7 +216,9 @@ def move(file: SourceFile, statements: Sequence[ast.stmt], target: ast.stmt, aft
     return [arrival, *(remove(file, statement, comments=True) for statement in statements)]
 
 
-def _rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str], last: int) -> Edit:
+def rewrite(file: SourceFile, statement: ast.stmt, code: Sequence[str], last: int = 0) -> Edit:
+    """The edit that puts other lines in a statement's place, and in that of the lines up to `last`."""
+    last = last or span_of(statement).end_line
     text = _laid_out(file, statement, code).removesuffix(_newline(file))
     start = file.line_starts[_first_line(statement) - 1]
     return Edit(file.path, start, file.line_starts[last - 1] + len(file.line(last)), text)
@@ -228,7 +230,7 @@ def enclose(file: SourceFile, statements: Sequence[ast.stmt], header: str) -> Ed
     if code_of(file, statements) is None:
         return UNSUITABLE
     lines = (file.line(number).removeprefix(_indent(file, first)) for number in range(_first_line(first), last + 1))
-    return _rewrite(file, first, [header, *(one_level(file) + line for line in lines)], last)
+    return rewrite(file, first, [header, *(one_level(file) + line for line in lines)], last)
 
 
 def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
@@ -237,7 +239,7 @@ def lift_body(file: SourceFile, statement: ast.With | ast.If) -> Edit:
         return UNSUITABLE
     numbers = range(_comments_above(file, statement.body[0]), span_of(statement.body[-1]).end_line + 1)
     code = [file.line(number).removeprefix(_indent(file, statement.body[0])) for number in numbers]
-    return _rewrite(file, statement, code, numbers[-1])
+    return rewrite(file, statement, code, numbers[-1])
 
 
 def moved_inside(file: SourceFile, block: ast.With, loop: ast.For | ast.While, header: str) -> Edit:
@@ -248,7 +250,7 @@ def moved_inside(file: SourceFile, block: ast.With, loop: ast.For | ast.While, h
     start, last = file.line_starts[_comments_above(file, block.body[0]) - 1], span_of(block).end_line
     text = file.text[start : inner.start] + inner.text + file.text[inner.end : _line_end(file, last)]
     lines = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
-    return _rewrite(file, block, [line.removeprefix(_indent(file, block.body[0])) for line in lines], last)
+    return rewrite(file, block, [line.removeprefix(_indent(file, block.body[0])) for line in lines], last)
 
 
 def remove_line_of(file: SourceFile, node: ast.expr) -> Edit:

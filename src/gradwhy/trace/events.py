@@ -18,6 +18,7 @@ from gradwhy.trace.frozen import Frozen
 from gradwhy.trace.leaves import Leaf, Pass, Purpose, Update
 from gradwhy.trace.nan_origins import NotFinite
 from gradwhy.trace.places import Site
+from gradwhy.trace.probes import Probed
 from gradwhy.trace.procedure import Aliased, Clipped, Orphaned, Parted, Replaced, Unloaded, Unscaled
 
 PASSES_A_STEP = 32  # stand in for a step where no update is seen
@@ -147,4 +148,4 @@ class Review(NamedTuple):
 
 OfOneGradient = Rewritten | Cleared | Read | Clipped | Unscaled  # these come by the thousand, so only queries get them
 Procedure = Replaced | Orphaned | Aliased | Unloaded | Parted
-Event = Graph | Update | OfOneGradient | Gap | Surplus | NotFinite | Procedure | Crash | End | Review
+Event = Graph | Update | OfOneGradient | Gap | Surplus | NotFinite | Procedure | Probed | Crash | End | Review

@@ -37,7 +37,14 @@ class Need(IntEnum):
     COPIES = auto()  # `Aliased` events
     CHECKPOINTS = auto()  # `Unloaded` events
     REPLICAS = auto()  # `Parted` events
+    SAMPLES = auto()  # `Mixed` events
+    FUTURE = auto()  # `Leaked` events
+    DERIVATIVES = auto()  # `Misderived` events
+    MATRICES = auto()  # the `dependence` of those two, for a page
     SIZES = auto()  # `Call.mean`, `Effect.move` and `Effect.dead`, for a map whose program may be slowed
+
+
+PROBES = frozenset({Need.SAMPLES, Need.FUTURE, Need.DERIVATIVES})
 
 
 class Piles(NamedTuple):

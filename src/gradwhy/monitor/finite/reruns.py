@@ -77,7 +77,7 @@ class Reruns:
             with silently(self._guard):
                 return births.pole_in(self._records, excerpt)
         finally:
-            self._skip_our_nodes()
+            self._records.ledger.skip_our_nodes()
 
     def at_a_pole(self, watched: Watched, walk: Walk, spoiled: Collection[Leaf]) -> NanOrigin:
         """After a pass without hooks: the first operation above these leaves whose slope was not finite."""
@@ -108,12 +108,7 @@ class Reruns:
             with silently(self._guard), values.unseen():
                 return poles.pole_of(live, kept)
         finally:
-            self._skip_our_nodes()
-
-    def _skip_our_nodes(self) -> None:
-        """Or the next step would look like one of another shape."""
-        if (row := self._records.ledger.own_latest) is not None:
-            row.end_number = torch_api.next_number()
+            self._records.ledger.skip_our_nodes()
 
 
 def _above(walk: Walk, leaves: Collection[Leaf]) -> set[Node]:

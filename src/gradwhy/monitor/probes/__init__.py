@@ -1,0 +1,1 @@
+"""Test the model itself, on a replay of a traced step."""

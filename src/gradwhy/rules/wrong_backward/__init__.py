@@ -1,0 +1,1 @@
+"""Samples that are broadcast against each other."""
