@@ -72,6 +72,11 @@ def is_tracing() -> bool:
     return _in_transform() or torch._C._is_tracing()
 
 
+def ignores_dispatch_modes() -> bool:
+    """As inside `without_dispatch`."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+
+
 def number_of(node: AutogradNode) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
 

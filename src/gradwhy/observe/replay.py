@@ -20,7 +20,7 @@ from torch.multiprocessing import reductions
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from gradwhy.hooks import memory, state, values
+from gradwhy.hooks import memory, state, torch_api, values
 from gradwhy.hooks.guard import Guard
 from gradwhy.observe.tape import Entry, Excerpt, Slot
 from gradwhy.trace.nan_origins import Limit
@@ -66,6 +66,10 @@ def silently(guard: Guard) -> Iterator[None]:
     finally:
         filters.remove(_SILENCE)
         guard.quiet = quiet or not guard.active
+
+
+def unseen_but_by_replays() -> values.unseen:
+    return values.unseen(_disable_current_modes)
 
 
 class _Schema(NamedTuple):
@@ -202,7 +206,8 @@ class Replay:
         self._gate = _Gate(tensors_in(excerpt.starts), observer, self._undo, is_free)
 
     def __enter__(self) -> Replay:
-        self._undo.enter_context(values.unseen(_disable_current_modes))
+        assert not torch_api.ignores_dispatch_modes(), "the gate would see nothing"
+        self._undo.enter_context(unseen_but_by_replays())
         self._undo.enter_context(state.casting(()))
         return self
 

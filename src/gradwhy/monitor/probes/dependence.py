@@ -30,7 +30,7 @@ def _half_of(size: int) -> torch.Tensor:
 
 @dataclass(eq=False, repr=False)
 class Probe:
-    """Its methods raise `Refused`. Call them inside `silently` and `values.unseen`."""
+    """Its methods raise `Refused`. Call them inside `silently` and `unseen_but_by_replays`."""
 
     lanes: Lanes
     needs: Collection[Need]

@@ -75,7 +75,7 @@ class Check:
             return {} if self._limit else {key: one.detach().clone() for key, one in found.items()}
 
     def run(self) -> Misderived | None:
-        """After the pass, inside `silently` and `values.unseen`. Raises `Refused`."""
+        """After the pass, inside `silently` and `unseen_but_by_replays`. Raises `Refused`."""
         if self._limit is not None:
             raise Refused(self._limit)
         incoming = self._incoming = {at: one for at, one in self._incoming.items() if one.any()}

@@ -22,7 +22,7 @@ from gradwhy.monitor.probes.lanes import Lanes, Step
 from gradwhy.monitor.probes.shifts import shift_among
 from gradwhy.monitor.windows import Windows
 from gradwhy.observe.function_calls import FunctionCall
-from gradwhy.observe.replay import Refused, silently
+from gradwhy.observe.replay import Refused, silently, unseen_but_by_replays
 from gradwhy.observe.running import RunningPass
 from gradwhy.observe.tape import Entry, Excerpt, Slot
 from gradwhy.queries.calls import behind
@@ -166,7 +166,7 @@ class Probes:
     @contextmanager
     def _apart(self) -> Iterator[None]:
         try:
-            with silently(self._guard), values.unseen(), torch_api.without_anomaly_mode():
+            with silently(self._guard), unseen_but_by_replays(), torch_api.without_anomaly_mode():
                 yield
         finally:
             self._records.ledger.skip_our_nodes()
