@@ -261,7 +261,7 @@ def _filled(noted: Any, known: Known) -> Any:
     if type(noted) is Slot:
         return known[noted]
     if isinstance(noted, list | tuple | dict | slice) and type(noted) is not torch.Size:
-        return map_aggregate(noted, lambda item: known[item] if type(item) is Slot else item)
+        return map_aggregate(noted, lambda item: _filled(item, known))
     return noted
 
 

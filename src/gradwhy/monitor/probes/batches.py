@@ -89,7 +89,7 @@ def _from_the_targets(flow: Flow, inputs: list[Slot], targets: list[Slot]) -> It
         having = {slot for slot in inputs if size in slot.shape[:2] and size > 1}
         for slot in (slot for slot in inputs if slot in having):
             if (maker := flow.maker.get(slot)) is None or having.isdisjoint(maker.inputs):
-                site = maker and site_of(maker)
+                site = site_of(maker) if maker else None
                 axes = sorted(range(len(slot.shape[:2])), key=lambda axis: axis != target_axis)
                 yield from (
                     Layout({slot: at}, target, target_axis, "targets", site) for at in axes if slot.shape[at] == size

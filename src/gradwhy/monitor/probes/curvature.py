@@ -1,4 +1,4 @@
-"""Differentiate what a custom backward has returned, as a later pass will, without running any of the program's code."""
+"""Differentiate what a custom backward has returned, as a later pass will, and run none of the program's code."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ class Probe:
         if layouts and layouts[0].source != "targets" and layouts[0].inputs.get(given) == axis:
             return layouts[0]._replace(inputs={given: axis})
         maker = self.lanes.step.flow.maker.get(given)
-        return Layout({given: axis}, given, axis, "shift", maker and site_of(maker))
+        return Layout({given: axis}, given, axis, "shift", site_of(maker) if maker else None)
 
     def _samples(self, layouts: list[Layout]) -> Iterator[Mixed]:
         first: torch.Tensor | None = None
@@ -128,7 +128,7 @@ class Probe:
         operation = Operation(entry.name, site_of(entry), tuple(blame.given.shape), tuple(entry.made[0].shape))
         operation = operation._replace(layer=self.layer_of(entry) if blame.kind == "sequence" else None)
         matrix = self._dependence(layout, samples) if Need.MATRICES in self.needs else None
-        meeting = blame.meeting and site_of(blame.meeting)
+        meeting = site_of(blame.meeting) if blame.meeting else None
         return Mixed(blame.kind, operation, blame.axis, layout.batch, meeting, loss, share, matrix)
 
     def _dependence(self, layout: Layout, samples: torch.Tensor) -> Dependence:

@@ -14,7 +14,7 @@ from gradwhy.hooks.torch_api import AutogradNode
 from gradwhy.monitor.probes import surrogates
 from gradwhy.monitor.probes.curvature import gradients_at_borders
 from gradwhy.monitor.probes.differences import Differences, uneven
-from gradwhy.monitor.probes.forwards import Called, Inputs, Taped, constants_of, takes_no_context
+from gradwhy.monitor.probes.forwards import Called, Taped, constants_of, takes_no_context
 from gradwhy.monitor.probes.graphs import with_graph
 from gradwhy.monitor.probes.surrogates import Gradients, distance
 from gradwhy.observe.function_calls import FunctionCall

@@ -71,7 +71,7 @@ class Sequences:
         """For each sample that has a cut, how far the item there moved."""
         items = self.at(cuts)
         moves, samples = moves[items], self.samples[items]
-        return {sample: root_mean_square(moves, samples == sample) for sample in samples.unique().tolist()}
+        return {sample: root_mean_square(moves, samples == sample) for sample in torch.unique(samples).tolist()}
 
     def farthest(self, moves: torch.Tensor, cuts: torch.Tensor) -> int:
         moved = self.is_scored & (moves > 0) & (cuts[self.samples.long()] < self.shift.length)

@@ -85,7 +85,7 @@ class Lanes:
     def moves_between(self, first: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         rows = max(1, (1 << 18) * len(first) // first.numel())
         parts = []
-        for before, after in zip(first.split(rows), other.split(rows), strict=True):
+        for before, after in zip(torch.split(first, rows), torch.split(other, rows), strict=True):
             part = (after - before).abs().float().nan_to_num(0.0, 0.0)
             parts.append((part.square().mean(1).sqrt() if self.scoring.has_classes else part).cpu())
         some = first[:rows].flatten()[: 1 << 16].abs().float()
@@ -168,7 +168,8 @@ def _with_fixed_statistics(entry: Entry, first: Known) -> Any:
 
 
 def _batch_norm(mean: torch.Tensor, variance: torch.Tensor, *args: Any) -> torch.Tensor:
-    return torch.batch_norm(*args[:3], mean, variance, False, *args[6:])
+    given, weight, bias = args[:3]
+    return torch.batch_norm(given, weight, bias, mean, variance, False, *args[6:])
 
 
 def changed(first: torch.Tensor, other: torch.Tensor) -> torch.Tensor:

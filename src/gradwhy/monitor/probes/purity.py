@@ -25,7 +25,7 @@ _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def is_self_contained(function: Any, depth: int = 3) -> bool:
-    """Whether it only computes: from its arguments and constants, with torch, NumPy, SciPy and functions like itself."""
+    """Whether it only computes: from arguments and constants, with torch, NumPy, SciPy and functions like itself."""
     if type(function) is not FunctionType or function.__closure__ or not depth or inspect.isgeneratorfunction(function):
         return False
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())

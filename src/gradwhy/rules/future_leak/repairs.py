@@ -19,7 +19,7 @@ from gradwhy.wording.operations import is_attention
 
 _MASK_ADVICE = {
     "added": "make the mask boolean, or give it `-inf` where a position is hidden",
-    "open": "hide all that lies above the diagonal; `True` hides in torch's layers, and shows in its attention function",
+    "open": "hide all above the diagonal; `True` hides in torch's layers, and shows in its attention function",
     "unused": "assign the result of `masked_fill`",
 }
 _MASK_ARGUMENTS = {"MultiheadAttention": "attn_mask", "TransformerEncoderLayer": "src_mask"}

@@ -35,7 +35,8 @@ _MOST_AXES = 6
 
 def candidates(evidence: Mixing, source: Workspace) -> Ideas:
     mixed, file = evidence.mixed, source.file(evidence.made.frame.file)
-    node, ways = file.node_at(evidence.made.frame), iter(())
+    node = file.node_at(evidence.made.frame)
+    ways: Iterator[Spelling] = iter(())
     if mixed.kind == "sequence":
         ways = _told_the_order(mixed, source)
     elif mixed.kind == "state":
