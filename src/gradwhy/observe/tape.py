@@ -244,7 +244,9 @@ class Tape:
         raise _Opaque
 
     def slot_for(self, tensor: torch.Tensor) -> Slot:
-        return self.slot_of(tensor) or self._meet(tensor)
+        slot = self.slot_of(tensor)
+        is_rewritten = slot is not None and slot.is_weight and slot.version != torch_api.version_of(tensor)
+        return self._meet(tensor) if slot is None or is_rewritten else slot  # through a view, as a padding row is
 
     def _meet(self, tensor: torch.Tensor) -> Slot:
         base = torch_api.base_of(tensor)

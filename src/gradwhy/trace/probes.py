@@ -13,7 +13,7 @@ Test = Literal["samples", "future", "derivatives"]
 # How the axis of the samples is known: a `DataLoader` made it, an index drew it, the targets are shifted along the
 # other axis, or it is the one that the targets have.
 Source = Literal["loader", "index", "shift", "targets"]
-MixKind = Literal["reshape", "order", "repeat", "sequence", "softmax", "mean", "norm", "state"]
+MixKind = Literal["reshape", "order", "index", "repeat", "sequence", "softmax", "mean", "norm", "state"]
 # In the last two the second derivative is wrong.
 Pattern = Literal[
     "ignores-incoming", "swapped", "transposed", "ignores-factor", "extra-component", "no-curvature", "curvature"

@@ -70,15 +70,17 @@ class Probe:
         return Layout({given: axis}, given, axis, "shift", site_of(maker) if maker else None)
 
     def _samples(self, layouts: list[Layout]) -> Iterator[Mixed]:
-        first: torch.Tensor | None = None
+        first: tuple[Layout, torch.Tensor] | None = None
         layouts = [layout for layout in map(self._at_hand, layouts) if layout.inputs]
         for layout in layouts:
             samples, half = self._samples_of(layout), _half_of(layout.size)
-            if self._are_apart(self.lanes.moves(_change(layout, half)), samples, half):
+            if not (moves := self.lanes.moves(_change(layout, half))).any():
+                continue  # as when the input is an index, which picks the same rows in both lanes
+            if self._are_apart(moves, samples, half):
                 return
-            first = samples if first is None else first
+            first = first or (layout, samples)
         if first is not None:
-            yield from self._mixing(layouts[0], first, any(one.target_axis for one in layouts))
+            yield from self._mixing(*first, any(one.target_axis for one in layouts))
 
     def _at_hand(self, layout: Layout) -> Layout:
         """The inputs that can be altered. One that the program has dropped may live on as a copy on a device."""

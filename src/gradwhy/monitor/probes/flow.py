@@ -70,6 +70,11 @@ class Flow:
     def before(self, slot: Slot) -> list[Entry]:
         return needed_for(self.entries, [slot])
 
+    def is_only_use_of_weights(self, entry: Entry) -> bool:
+        """Whether the loss has no other term with a graph."""
+        later = set(self.entries).difference(self.before(entry.made[0]))
+        return all(sum(slot.has_graph for slot in other.inputs) < 2 for other in later)
+
     def scorings(self) -> list[Scoring]:
         """Those behind which no layer comes, the largest of each line."""
         found: dict[object, Scoring] = {}

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gradwhy.hooks import state
-from gradwhy.monitor.probes.purity import is_self_contained
+from gradwhy.monitor.probes.purity import self_contained
 from gradwhy.observe.function_calls import UNKEPT, FunctionCall, sample_of
 from gradwhy.observe.replay import Refused, Replay
 from gradwhy.observe.tape import Entry, Excerpt, Slot, excerpt_of
@@ -98,14 +98,13 @@ class Called:
 
     def __init__(self, call: FunctionCall, outputs: Sequence[int], is_free: bool) -> None:
         self._call, self._outputs, self._is_free = call, outputs, is_free
-        self._forward = call.cls.forward
-        if getattr(self._forward, "__globals__", {}).get("__name__", "").startswith("torch."):  # `custom_fwd`
-            self._forward = inspect.unwrap(self._forward)
-        is_small = call.copies.keys() >= set(call.slots)
-        is_plain = not any(argument is UNKEPT for argument in call.arguments)
-        if not is_plain or not (is_free or is_self_contained(self._forward)):
+        forward = call.cls.forward
+        if getattr(forward, "__globals__", {}).get("__name__", "").startswith("torch."):  # `custom_fwd`
+            forward = inspect.unwrap(forward)
+        self._forward: Any = self_contained(forward) or (forward if is_free else None)
+        if self._forward is None or any(argument is UNKEPT for argument in call.arguments):
             raise Refused("foreign")
-        if not is_small:
+        if not call.copies.keys() >= set(call.slots):
             raise Refused("no-room")
 
     def __call__(self, inputs: Inputs) -> list[torch.Tensor]:

@@ -77,10 +77,13 @@ class Lanes:
         types = {slot.dtype for entry in self.excerpt.entries for slot in entry.made if slot.is_float}
         self.coarsest = max(filter(None, types), key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
         self.noise = max(1e-5, 2 * torch.finfo(self.coarsest).eps)  # the share of an output that rounding may move
+        self.has_moved = False  # the prediction, in any run
 
     def moves(self, change: Change) -> torch.Tensor:
         """For each item, how far the prediction moves, as a share of its usual size."""
-        return self.moves_between(*self.run([change]))
+        moves = self.moves_between(*self.run([change]))
+        self.has_moved |= bool(moves.any())
+        return moves
 
     def moves_between(self, first: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         rows = max(1, (1 << 18) * len(first) // first.numel())

@@ -21,6 +21,7 @@ from gradwhy.monitor.probes.lanes import REDUCING, Lanes, changed
 from gradwhy.observe.replay import Known
 from gradwhy.observe.tape import Entry, Slot
 from gradwhy.operations import Gives, Trait, giving, having
+from gradwhy.operations.losses import LOSSES
 from gradwhy.trace.probes import MixKind
 
 RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
@@ -219,9 +220,22 @@ class Meetings:
 
     def at_the_end(self) -> Blame | None:
         """Where no samples met, and yet an output is held against another sample's target."""
+        if self.blame is not None or self.by_design:
+            return self.blame
         suspect = self._suspects.get(self._lanes.scoring.prediction)
-        is_of_the_order = suspect is not None and suspect.kind != "repeat" and not self.by_design
-        return self.blame or (suspect if is_of_the_order else None)
+        return suspect if suspect is not None and suspect.kind != "repeat" else self._left_out_of_order()
+
+    def _left_out_of_order(self) -> Blame | None:
+        """Beside another scoring, the outputs for other samples would be negative examples."""
+        layout, scoring = self._layout, self._lanes.scoring
+        is_paired = layout.source == "index" or layout.target.drawn is not None
+        if not is_paired or scoring.entry.name not in LOSSES or not self._flow.is_only_use_of_weights(scoring.entry):
+            return None
+        for entry in filter(self._reorders, reversed(self._entries)):
+            given, *indices = entry.inputs
+            if given.shape == entry.made[0].shape and [one.shape for one in indices] == [(layout.size,)]:
+                return Blame("index", entry, given, None)
+        return None
 
 
 def _axes_of(slot: Slot, first: Known, others: Sequence[Known]) -> list[int]:

@@ -12,7 +12,7 @@ from gradwhy.monitor.probes.flow import Flow, Scoring, size_of
 from gradwhy.monitor.probes.lanes import Step
 from gradwhy.observe.tape import Slot
 
-_MOST_PAIRS, _MOST_SHIFTS = 12, 8
+_MOST_PAIRS, _MOST_SHIFTS = 48, 8
 _LEAST_TELLING = 8  # targets that differ from the input at their own position
 
 
@@ -42,12 +42,17 @@ class Shift(NamedTuple):
 
 def pairs_in(flow: Flow, scoring: Scoring) -> list[Pair]:
     """Inputs that are used last come first: an encoder may read what a decoder has to say."""
-    targets = [form for form in flow.forms_of(scoring.target) if flow.is_data(form)]
+    targets = [form for form in flow.forms_of(scoring.target) if flow.is_data(form) and not _is_a_copy(flow, form)]
     inputs = flow.inputs_of(scoring.prediction)[::-1] if targets else []
     pairs = (
         Pair(one, form, axis) for one in inputs for form in targets for axis in reversed(range(len(one.shape[:3])))
     )
     return list(islice(filter(_fits, pairs), _MOST_PAIRS))
+
+
+def _is_a_copy(flow: Flow, slot: Slot) -> bool:
+    maker = flow.maker.get(slot)
+    return maker is not None and maker.name in ("clone", "contiguous") and not slot.drawn
 
 
 def _fits(pair: Pair) -> bool:

@@ -233,6 +233,8 @@ class Probes:
         wanted: set[Test] = self._wanted if shift else {"samples"}
         if plans.has_unseen_part(probe.lanes.excerpt):
             self.unprobed[site] = Unprobed(wanted, "untraced")
+        elif not probe.lanes.has_moved and not probe.lanes.excerpt.is_closed:
+            self.unprobed[site] = Unprobed(wanted, "unkept")
         elif probe.doubts & self._wanted:
             self.unprobed[site] = Unprobed(probe.doubts & self._wanted, "rounding")
         else:

@@ -22,6 +22,7 @@ from gradwhy.trace.probes import Mixed
 _ADVICE = {
     "reshape": "move the axes with `transpose` or `permute` before the reshape",
     "order": "give the outputs and the targets the same order of axes before they are flattened",
+    "index": "undo a sort with the `argsort()` of its order, or put the targets in that order too",
     "repeat": "use `repeat_interleave` for rows that belong together, and `repeat` for whole batches in a row",
     "sequence": "tell the layer where the samples are with `batch_first`, or transpose its input",
     "softmax": "normalise along an axis within each sample",
@@ -41,6 +42,8 @@ def candidates(evidence: Mixing, source: Workspace) -> Ideas:
         ways = _told_the_order(mixed, source)
     elif mixed.kind == "state":
         ways = _reset(file, node)
+    elif mixed.kind == "index":
+        ways = _inverted(file, node)
     elif mixed.kind in ("softmax", "mean", "norm"):
         ways = _along_another_axis(evidence, source)
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
@@ -96,6 +99,13 @@ def _repeated_otherwise(mixed: Mixed, file: SourceFile, call: ast.Call, method: 
         return
     change = edits.replace(file, call, f"{edits.atom(file, parts.operand)}.{name}({arguments})")
     yield Spelling(f"use `{name}` for `{method.attr}` on line {call.lineno}", [change])
+
+
+def _inverted(file: SourceFile, node: ast.expr | None) -> Iterator[Spelling]:
+    if isinstance(node, ast.Subscript) and isinstance(index := node.slice, ast.Name):
+        yield Spelling(
+            f"index with `{index.id}.argsort()` on line {index.lineno}", edits.call_on(file, index, "argsort()")
+        )
 
 
 def _told_the_order(mixed: Mixed, source: Workspace) -> Iterator[Spelling]:

@@ -26,6 +26,10 @@ _WORDS = {
         "{actor} puts the outputs in another order than their targets: it turns {given} into {made}",
         "the {size} samples are on axis {axis} here",
     ),
+    "index": (
+        "this index leaves the outputs in another order than their targets",
+        "is the last call that moves the {size} samples",
+    ),
     "repeat": (
         "{actor} pairs rows with those of other samples: it turns {given} into {made}",
         "its copies come in another order than the rows that they meet",
@@ -88,7 +92,11 @@ class MixedSamples(Rule[Mixing]):
         others = [
             (operation.layer, "source", "the layer is made here"),
             (mixed.meeting, "used", "combines values of different samples"),
-            (mixed.loss if mixed.kind == "order" else None, "used", "holds them against other samples' targets"),
+            (
+                mixed.loss if mixed.kind in ("order", "index") else None,
+                "used",
+                "holds them against other samples' targets",
+            ),
         ]
         for site, role, text in others:
             if site is not None and site.stack and site.frame[:2] != cause[:2]:
