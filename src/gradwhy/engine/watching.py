@@ -43,7 +43,8 @@ class Watching:
         rules = [registry.create(name) for name in registry.NAMES]
         own = [Need.LINES, Need.CALLS] if listener.maps else [Need.LINES] * pictures
         own += [Need.MATRICES] * pictures
-        own += [Need.SIZES] * bool(listener.maps and listener.maps.in_trial)
+        self._is_in_map = bool(listener.maps and listener.maps.in_trial)
+        own += [Need.SIZES] * self._is_in_map
         needs = needs_of(rules, settings, [*own, *extra])
         self.recorder = Recorder(listener, source, needs, limit, lambda: self.dispatch.is_undecided)
         self.dispatch: Dispatch = Dispatch(rules, settings, source, self.recorder.recording, needs)
@@ -118,9 +119,9 @@ class Watching:
         if self._has_flat_parameters:
             summary.blind_spots.append(_FLATTENED)
         if (probes := self.recorder.probes) is not None:
-            unprobed = list(probes.unprobed.values())
-            summary.blind_spots += blind_spots(unprobed, self.recorder.compiled and bool(ledger.passes))
-            summary.probes_passed = sorted(probes.passed.difference(*(one.tests for one in unprobed)))
+            has_compiled = self.recorder.compiled and bool(ledger.passes)
+            summary.blind_spots += blind_spots(probes.unprobed.values(), has_compiled, self._is_in_map)
+            summary.probes = probes.outcomes
         if inspection.too_large:
             summary.blind_spots.append(
                 f"{inspection.too_large} of the graphs were too large to inspect for silent faults"

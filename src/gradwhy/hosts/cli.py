@@ -162,8 +162,17 @@ def _map(options: argparse.Namespace) -> int:
     from gradwhy.hosts.map import show_map
     from gradwhy.repair.trial import Request
 
-    request = Request(_program(options), Settings(), options.timeout, options.steps, offline=options.offline, maps=True)
-    return show_map(request, ReportFiles.checked(json=options.json, html=options.html))
+    program, reports = _program(options), ReportFiles.checked(json=options.json, html=options.html)
+    request = Request(
+        program,
+        settings_for(program.folder),
+        options.timeout,
+        options.steps,
+        reports.wants("html"),
+        offline=options.offline,
+        maps=True,
+    )
+    return show_map(request, reports)
 
 
 def _check(options: argparse.Namespace) -> int:

@@ -14,10 +14,11 @@ from gradwhy.repair.runner import Runner
 from gradwhy.repair.trial import Request
 from gradwhy.report import gradient_table
 from gradwhy.report.files import ReportFiles
-from gradwhy.report.terminal import Style
+from gradwhy.report.terminal import Style, render
 from gradwhy.source.workspace import Workspace
+from gradwhy.wording.probes import outcome_of, unprobed_in
 
-_NO_FAULTS_SOUGHT = "`gradwhy map` does not look for faults"
+_FEW_SOUGHT = "`gradwhy map` looks only for the faults that a probe of the model shows"
 _DISTURBED = "the program does not survive an extra backward pass, so the terms were not measured apart"
 
 
@@ -40,8 +41,9 @@ def show_map(request: Request, reports: ReportFiles) -> int:
     notes += [*_how_it_ended(trial, request), *stops.notes_on_refusals(trial)]
     notes += [spot for spot in trial.summary.blind_spots if trial.summary.recording_failed or spot in trial.gaps]
     found = found._replace(notes=(*notes, *found.notes))
-    trial.summary.blind_spots = [_NO_FAULTS_SOUGHT, *found.notes]
-    trial.summary.verdict, trial.summary.unchecked = "unchecked", [_NO_FAULTS_SOUGHT]
+    source, probed = Workspace(trial.sources), outcome_of(trial.summary)
+    trial.summary.blind_spots = list(dict.fromkeys([_FEW_SOUGHT, *found.notes, *unprobed_in(trial.summary)]))
+    trial.summary.verdict, trial.summary.unchecked = "unchecked", [_FEW_SOUGHT]
     style = Style.of(sys.stdout, gradient_table.UNWRAPPED)
     if found.terms:
         write_text(gradient_table.render(found, style))
@@ -51,8 +53,10 @@ def show_map(request: Request, reports: ReportFiles) -> int:
             console.say(line)
         if found.parameters:
             write_text("".join(f"{row}\n" for row in gradient_table.table(found, style)))
-    for problem in reports.write([], trial.summary, Workspace(trial.sources), gradient_map=found):
-        console.say(problem)
+    for finding in trial.findings:
+        console.write("\n" + render(finding, source, console.style))
+    for line in (*probed, *reports.write(trial.findings, trial.summary, source, gradient_map=found)):
+        console.say(line)
     return int(not found.terms)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from gradwhy.model.pictures import Picture
 from gradwhy.trace.places import Frame, Stack
-from gradwhy.trace.probes import Dependence
+from gradwhy.trace.probes import Dependence, Outcome
 
 UNEXPLAINED = "unexplained"  # an autograd crash that fits no rule
 
@@ -142,7 +142,7 @@ class Summary:
     weights_learning: int = 0  # those that changed and had a gradient other than zero
     inspected_steps: int = 0
     loss: LossChange | None = None
-    probes_passed: list[str] = field(default_factory=list)  # the tests of the model that ran to an answer
+    probes: dict[str, Outcome] = field(default_factory=dict)  # for each test of the model that applied
     notes: list[str] = field(default_factory=list)  # what is true, and no fault
     verdict: Verdict = "unfinished"
     exception: Raised | None = None
@@ -171,6 +171,8 @@ class Summary:
     def take_doubts_of(self, other: Summary) -> None:
         """Add what could not be checked there."""
         self.recording_failed |= other.recording_failed
+        for test, outcome in other.probes.items():
+            self.probes[test] = max(outcome, self.probes.get(test, outcome), key=get_args(Outcome).index)
         self.updates_needed = other.updates_needed | self.updates_needed
         for name in ("blind_spots", "notes", "unchecked"):
             setattr(self, name, list(dict.fromkeys([*getattr(self, name), *getattr(other, name)])))

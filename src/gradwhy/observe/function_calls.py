@@ -61,7 +61,7 @@ def sample_of(tensor: torch.Tensor) -> torch.Tensor:
 class FunctionCalls:
     def __init__(self, tape: Tape, traced: TracedValues, records: Records) -> None:
         self._tape, self._traced, self._records = tape, traced, records
-        self.is_wanted = self.keeps_all = False
+        self.is_wanted = False
         self.settled: set[Place] = set()  # these need no more probes
         self.resting: dict[Place, int] = {}  # and these none before a step
         self.running: FunctionCall | None = None
@@ -92,7 +92,7 @@ class FunctionCalls:
         if not is_plain or not any(one.requires_grad for one in tensors):
             return
         with values.unseen():
-            small = [one for one in tensors if self.keeps_all or is_small(one)]
+            small = [one for one in tensors if self._tape.keeps_large or is_small(one)]
             copies = {self._tape.slot_for(one): one.detach().clone() for one in small}
         arguments = [self._tape.slot_for(one) if torch.is_tensor(one) else _plain(one) for one in given]
         sources = list(filter(None, map(self._traced.known, tensors)))

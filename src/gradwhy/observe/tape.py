@@ -17,7 +17,7 @@ from gradwhy.trace.nan_origins import Limit
 from gradwhy.trace.places import Site
 
 SMALL = 1 << 18  # bytes of a tensor that may be kept until the pass, in case the program drops it
-_MOST_KEPT = 1 << 22  # bytes, in all
+_MOST_KEPT, _MOST_KEPT_IN_MAP = 1 << 22, 1 << 30  # bytes, in all
 _MOST_ITEMS = 1024  # of a list that does not begin with a tensor
 _PLAIN = frozenset(
     {int, float, complex, bool, str, slice, range, type(None), type(...), torch.Size, torch.Generator}
@@ -29,6 +29,8 @@ _DRAWS = (
     "|attention|lstm|gru|rnn"
 )
 _BRING_DATA = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "frombuffer", "new_tensor", "grad"})
+# What the program has not written yet is zero in a replay.
+_ZEROS: dict[str, Any] = {"empty": torch.zeros, "empty_like": torch.zeros_like, "new_empty": torch.Tensor.new_zeros}
 _DETACHES = giving(Gives.DETACHED)
 _MOST_DRAWN = 256  # tensors
 
@@ -158,19 +160,20 @@ class Tape:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self._slots: dict[int, Slot] = {}
-        self._room = _MOST_KEPT
+        self._kept = 0  # bytes
+        self.keeps_large = False  # where the program's peak of memory does not matter
         self._drawn: dict[int, tuple[weakref.ref[torch.Tensor], Drawn, int]] = {}  # a loop may fetch a step ahead
 
     def clear(self) -> None:
-        self.entries, self._slots, self._room = [], {}, _MOST_KEPT
+        self.entries, self._slots, self._kept = [], {}, 0
 
     def begin(
         self, function: Any, name: str, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], written: Any
     ) -> Entry | None:
         """Before a call. `written` is what it changes in place, if anything."""
-        if name in _BRING_DATA or "empty" in name or isinstance(written, tuple | list):
+        if name in _BRING_DATA or ("empty" in name and name not in _ZEROS) or isinstance(written, tuple | list):
             return None
-        entry = Entry(function, site, written is not None, casts=state.casts(), name=name)
+        entry = Entry(_ZEROS.get(name, function), site, written is not None, casts=state.casts(), name=name)
         try:
             if written is not None:
                 self._noted(written, entry)
@@ -262,8 +265,9 @@ class Tape:
         return slot
 
     def _keep(self, slot: Slot, tensor: torch.Tensor) -> None:
-        if self._room > 0 and type(tensor) is torch.Tensor and is_small(tensor):
-            slot.kept, self._room = tensor, self._room - tensor.untyped_storage().nbytes()
+        if self._kept < (_MOST_KEPT_IN_MAP if self.keeps_large else _MOST_KEPT) and type(tensor) is torch.Tensor:
+            if is_small(tensor) or (self.keeps_large and torch_api.storage_of(tensor) is not None):
+                slot.kept, self._kept = tensor, self._kept + tensor.untyped_storage().nbytes()
 
     def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
         """The calls that have made a tensor, or why they cannot be run again."""

@@ -89,7 +89,7 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
         )
     if case.allowed_changes.may_show_last and before.ending == "finished" and after.ending in ("enough", "timeout"):
         return Judgement("inconclusive", "it did not get to the program's end; raise --steps or --timeout")
-    if (test := case.allowed_changes.test) and test not in after.summary.probes_passed:
+    if (test := case.allowed_changes.test) and not _is_probed(after, test):
         return Judgement("inconclusive", "the probe that found the fault could not be made on the edited program")
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
@@ -258,6 +258,11 @@ def _after_another_error(before: Trial, after: Trial, lines: Lines, far_enough: 
     where = f" on line {after.failed_at[-1].line} of the edited program" if after.failed_at else ""
     reason = f"it gets past the fault, and after {plural(after.progress, 'update')} ends{where} in {after.error}"
     return Judgement("inconclusive", reason, gets_past=True)
+
+
+def _is_probed(after: Trial, test: str) -> bool:
+    """An edit may leave no custom backward to check."""
+    return after.summary.probes.get(test, "passed" if test == "derivatives" else "unprobed") != "unprobed"
 
 
 def _growth(trial: Trial) -> str:

@@ -21,6 +21,7 @@ from gradwhy.trace.events import PASSES_A_STEP, Graph
 from gradwhy.trace.leaves import Pass
 from gradwhy.trace.measurements import LossDetails, Plan
 
+_PROBED = ("mixed-samples", "future-leak", "wrong-backward")  # the rules that a trial has more room for
 _NAMINGS = 16  # searches of the heap
 _LAST_STEPS = 2  # before the trial may end, from which on it is inspected again
 
@@ -41,9 +42,16 @@ class MapTrial(ContainedRun):
         source = Workspace()
         self._tally = _TrialTally(source, self, request.measures_apart)
         limit = UpdateLimit(request.steps or math.inf, self._enough)
-        no_rules = replace(request.settings, select=frozenset())
+        probes = replace(request.settings, select=frozenset(filter(request.settings.selects, _PROBED)))
         # Once recording has failed, nothing else would stop an endless loop.
-        session = Session(no_rules, source, warn=lambda _: self._enough(), limit=limit, tally=lambda _: self._tally)
+        session = Session(
+            probes,
+            source,
+            warn=lambda _: self._enough(),
+            limit=limit,
+            pictures=request.pictures,
+            tally=lambda _: self._tally,
+        )
         super().__init__(request, scratch, session)
         self._progress = Progress(self._tally)
         self._known: set[object] = set()
@@ -81,4 +89,4 @@ class MapTrial(ContainedRun):
             recorder.guard.attempt(recorder.weights.finish)
             trial.gradient_map = recorder.guard.attempt(Mapping(recorder, self._tally).whole, None, passes)
             trial.disturbed = trial.crashed and recorder.mapper.disturbed == session.passes > passes
-        return replace(trial, summary=session.summary())
+        return replace(trial, diagnoses=session.diagnoses, summary=session.summary())

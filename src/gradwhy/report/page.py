@@ -21,6 +21,8 @@ from gradwhy.report.text import place, printable
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.places import Frame
 
+_LEAST_SHARE = 1e-5  # of the largest entry of a dependence matrix; a smaller one may be rounding
+
 
 @dataclass
 class SourceLine:
@@ -69,7 +71,10 @@ def _templates() -> jinja2.Environment:
         prose=_prose, place=place, listings=_listings, lay_out=drawing.lay_out, plot=drawing.plot, curve=drawing.curve
     )
     environment.globals.update(
-        card_width=drawing.CARD_WIDTH, failures=repairs.failures, edited_lines=terminal.edited_lines
+        card_width=drawing.CARD_WIDTH,
+        least_share=_LEAST_SHARE,
+        failures=repairs.failures,
+        edited_lines=terminal.edited_lines,
     )
     environment.filters.update(fold=folding.fold, unfolded=_unfolded, by_call=gradient_table.by_call)
     words = ("cell", "verdict", "figure", "headline", "extent", "has_unmeasured", "remarks_on_terms", "sizes", "SIZES")

@@ -10,6 +10,7 @@ from gradwhy.trace.places import Frame, Site
 
 Shape = tuple[int, ...]
 Test = Literal["samples", "future", "derivatives"]
+Outcome = Literal["passed", "unprobed", "failed"]  # of a test, from the best to the worst
 # How the axis of the samples is known: a `DataLoader` made it, an index drew it, the targets are shifted along the
 # other axis, or it is the one that the targets have.
 Source = Literal["loader", "index", "shift", "targets"]
@@ -40,12 +41,15 @@ class Batch(NamedTuple):
 
 
 class Dependence(NamedTuple):
-    """How much each output, a row, changes with each input, a column. Entries on the diagonal may."""
+    """How much each output, a row, changes with each input, a column."""
 
     unit: Literal["sample", "position"]
     rows: tuple[tuple[float, ...], ...]  # as shares of the largest
     first: int = 0  # the number of the first row and column
     shift: int = 0  # from a position to its target
+
+    def is_forbidden(self, row: int, column: int) -> bool:
+        return row != column if self.unit == "sample" else column >= row + self.shift
 
 
 class Mixed(NamedTuple):

@@ -1,13 +1,14 @@
-"""Say what the probes could not test."""
+"""Say what the probes have tested, and what they could not."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
+from gradwhy.model.findings import Summary
 from gradwhy.model.words import listed
 from gradwhy.trace.probes import Unprobed
 
-_TESTS = {"samples": "samples that mix", "future": "leaks of the future"}
+_TESTS = {"samples": "mixed samples", "future": "leaks of the future", "derivatives": "wrong backward functions"}
 _REASONS = {
     "untraced": "a part of it is compiled or native code",
     "unkept": "the program had dropped or changed values that a replay needs",
@@ -17,20 +18,35 @@ _REASONS = {
     "rounding": "an output moved, but no more than 16-bit rounding may move it",
     "unmoved": "weights that start at zero had not been updated yet",
 }
-_FOR_A_TRIAL = ("untraced", "no-room")
-_ADVICE = "; `gradwhy map` tests that in a trial"
-_COMPILED = "compiled code was not tested for samples that mix, leaks of the future or wrong backward functions"
+_FOR_A_TRIAL = ("untraced", "unkept", "no-room")
+_ADVICE = "; `gradwhy map` tries that in a trial"
+_COMPILED = f"compiled code was not tested for {listed(list(_TESTS.values()))}"
+_NOT_TESTED = ("compiled code was not tested", "the model was not tested", "the backward of")
 
 
-def blind_spots(unprobed: Sequence[Unprobed], has_compiled: bool, in_map: bool = False) -> Iterator[str]:
-    lines = [_COMPILED + _ADVICE] if has_compiled else []
+def blind_spots(unprobed: Iterable[Unprobed], has_compiled: bool, in_map: bool) -> Iterator[str]:
+    lines = [_COMPILED + _ADVICE * (not in_map)] if has_compiled else []
     for one in unprobed:
         if one.function is not None:
             line, is_for_a_trial = f"the backward of `{one.function}` was not checked", one.reason != "not-repeated"
         elif has_compiled and one.reason in ("untraced", "unkept"):
             continue
         else:
-            tests = listed([words for test, words in _TESTS.items() if test in one.tests])
-            line, is_for_a_trial = f"the model was not tested for {tests}", one.reason in _FOR_A_TRIAL
+            line, is_for_a_trial = f"the model was not tested for {_named(one.tests)}", one.reason in _FOR_A_TRIAL
         lines.append(f"{line}, as {_REASONS[one.reason]}" + _ADVICE * (is_for_a_trial and not in_map))
     return iter(dict.fromkeys(lines))
+
+
+def outcome_of(summary: Summary) -> list[str]:
+    """What the probes found nothing in, and what they left out."""
+    passed = [test for test, outcome in summary.probes.items() if outcome == "passed"]
+    lines = [f"the model was tested for {_named(passed)}, and passed"] if passed else []
+    return [*lines, *(f"note: {spot}" for spot in unprobed_in(summary))]
+
+
+def unprobed_in(summary: Summary) -> list[str]:
+    return [spot for spot in summary.blind_spots if spot.startswith(_NOT_TESTED)]
+
+
+def _named(tests: Collection[str]) -> str:
+    return listed([words for test, words in _TESTS.items() if test in tests])

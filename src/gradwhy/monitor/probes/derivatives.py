@@ -47,6 +47,7 @@ class Check:
         self._draws = False
         self._limit: Limit | None = None
         self.is_final = False  # or else these values could not have shown every mistake
+        self.has_compared = False
         self.second: Misderived | None = None  # a fault, if the program goes on to take a second derivative
 
     def before(self, incoming: Sequence[torch.Tensor | None]) -> None:
@@ -116,6 +117,7 @@ class Check:
             if not all(result.requires_grad for result in results):
                 return None
             true = torch_api.gradients_by(results, incoming, leaves, self._with_graphs is not None)
+            self.has_compared = True
             if all(
                 distance(self._given[slot], one.detach()) <= self._tolerance()
                 for slot, one in zip(slots, true, strict=True)
@@ -164,6 +166,7 @@ class Check:
                 return None  # it has steps or kinks all over, or is too coarse for this
             true, for_ones, _ = torch.tensor(list(sure.values()), device=given.device).unbind(1)
             found[slot] = self._gradients(given.flatten()[list(sure)], true, for_ones, slot, list(sure))
+        self.has_compared = True
         return self._report(self._mistakes(found, _COARSE), found, _COARSE, "differences")
 
     def _gradients(

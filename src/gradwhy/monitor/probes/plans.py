@@ -45,7 +45,8 @@ def kept_for(flow: Flow, subjects: Sequence[Subject]) -> Excerpt | None:
         entry for entry in flow.entries if not any(slot.drawn and slot.live() is not None for slot in entry.made)
     ]
     predictions = [subject.scoring.prediction for subject in subjects]
-    return excerpt_of(entries, [flow.loss], Slot.live) or excerpt_of(entries, predictions, Slot.live)
+    choices = [flow.loss], [subject.scoring.entry.made[0] for subject in subjects], predictions
+    return next(filter(None, (excerpt_of(entries, results, Slot.live) for results in choices)), None)
 
 
 def has_unseen_part(excerpt: Excerpt) -> bool:

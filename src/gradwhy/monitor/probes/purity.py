@@ -22,6 +22,7 @@ _ACTS = re.compile(
     r"|^(ops|distributed|cuda|backends|autograd|hub|jit|compile|utils|library|multiprocessing|profiler|io|datasets"
     r"|ctypes|ctypeslib|os|sys|lib|info|show_config|apply|backward|genfromtxt|testing|f2py)$"
 )
+_OF_A_CONTEXT = ("save_for_backward", "save_for_forward", "set_materialize_grads")
 _STORES = ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "DELETE_ATTR")
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -56,7 +57,7 @@ def _globals_read_by(code: CodeType) -> Iterator[str]:
     before = None
     for instruction in dis.get_instructions(code):
         kind, name = instruction.opname, instruction.argval
-        if kind in _STORES or (kind in _LOADS and _ACTS.search(name)):
+        if kind in _STORES or (kind in _LOADS and _ACTS.search(name) and name not in _OF_A_CONTEXT):
             raise _Acts
         if kind == "STORE_ATTR" and not _is_first_argument(before, code):
             raise _Acts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,7 +28,7 @@ from gradwhy.observe.tape import Entry, Excerpt, Slot
 from gradwhy.queries.calls import behind
 from gradwhy.record.records import Records
 from gradwhy.trace.places import Site
-from gradwhy.trace.probes import Misderived, Probed, Test, Unprobed
+from gradwhy.trace.probes import Leaked, Misderived, Mixed, Outcome, Probed, Test, Unprobed
 from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _MOST_SHAPES, _MOST_FUNCTIONS = 16, 8  # in a run, and in a pass
 _MOST_TRIES = 3
 _DEPENDENCE: dict[Test, Need] = {"samples": Need.SAMPLES, "future": Need.FUTURE}
+_TESTS: dict[type, Test] = {Mixed: "samples", Leaked: "future", Misderived: "derivatives"}
 _LATER = 12  # times as many steps, after which weights have left their first values
 
 
@@ -51,7 +52,7 @@ class Plan:
     flow: Flow | None = None
     subjects: list[plans.Subject] = field(default_factory=list)
     whole: Excerpt | None = None
-    versions: list[tuple[torch.Tensor, int]] = field(default_factory=list)
+    versions: dict[Slot, int] = field(default_factory=dict)
     states: list[tuple[Slot, Site]] = field(default_factory=list)
 
 
@@ -69,7 +70,7 @@ class Probes:
         self._records, self._guard, self._windows, self._emit = records, guard, windows, emit
         self._tracer, self._is_trial, self._is_free = windows.tracer, is_trial, is_free
         self._functions = self._tracer.functions
-        self._functions.is_wanted, self._functions.keeps_all = Need.DERIVATIVES in records.needs, is_free
+        self._functions.is_wanted, self._tracer.tape.keeps_large = Need.DERIVATIVES in records.needs, is_free
         self._wanted = {test for test, need in _DEPENDENCE.items() if need in records.needs}
         self._tries: Counter[Hashable] = Counter()
         self._settled: set[Hashable] = set()
@@ -77,8 +78,19 @@ class Probes:
         self._last_batch: tuple[int, object] = 0, None  # with the tick of its pass
         self._seconds: list[tuple[range, bool, Misderived]] = []  # by the nodes of the first derivative
         self._due = 0  # the step in which to ask for another trace
-        self.passed: set[Test] = {"derivatives"} if self._functions.is_wanted else set()  # until one is unprobed
+        self._passed: set[Test] = set()
+        self._failed: set[Test] = set()
         self.unprobed: dict[Hashable, Unprobed] = {}
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        unprobed = (test for one in self.unprobed.values() for test in one.tests)
+        by_weight: dict[Outcome, Iterable[Test]] = {
+            "passed": self._passed,
+            "unprobed": unprobed,
+            "failed": self._failed,
+        }
+        return {test: outcome for outcome, tests in by_weight.items() for test in sorted(tests)}
 
     def install(self, patches: Patches) -> None:
         if self._wanted:
@@ -137,7 +149,7 @@ class Probes:
         plan.flow, plan.subjects, plan.shape = flow, subjects, shape if is_due else None
         plan.whole = whole = plans.kept_for(flow, subjects)
         if whole is not None:
-            plan.versions = [(start, torch_api.version_of(start)) for start in whole.starts.values()]
+            plan.versions = {slot: torch_api.version_of(start) for slot, start in whole.starts.items()}
             if is_drawn and backward.site not in self._with_states:
                 plan.states = list(plans.states_in(whole, plan.tape, self._tracer.values, self._last_batch[0]))
 
@@ -151,7 +163,7 @@ class Probes:
                 if plan.flow is not None:
                     found += self._run_dependence(plan, plan.flow, running)
         for event in found:
-            self._emit(event)
+            self._report(event)
         if self._due and running.backward.step >= self._due:
             self._due = 0
             self._windows.request("probes")
@@ -177,6 +189,7 @@ class Probes:
         try:
             found = check.run()
             self.unprobed.pop(call.place, None)
+            self._passed.update(["derivatives"] if check.has_compared else [])
             is_final = check.is_final
         except Refused as refused:
             self.unprobed[call.place] = Unprobed({"derivatives"}, refused.limit, call.cls.__name__)
@@ -200,14 +213,19 @@ class Probes:
             is_entered = any(node.sequence in nodes for node in running.graph.nodes if node.leaf is None)
             if is_entered and (is_learnt or not running.backward.accumulates):
                 self._seconds.remove(second)
-                self._emit(fault)
+                self._report(fault)
+
+    def _report(self, event: Probed) -> None:
+        self._failed.add(_TESTS[type(event)])
+        self._emit(event)
 
     def _run_dependence(self, plan: Plan, flow: Flow, running: RunningPass) -> list[Probed]:
         site, found = running.backward.site, list[Probed]()
         try:
-            if plan.whole is None or not all(map(_is_as_it_was, plan.versions)):
+            if plan.whole is None:
                 raise Refused("unkept")
-            step = Step(flow, plan.whole, self._is_free)
+            starts = {slot: one for slot, one in plan.whole.starts.items() if _is_as_it_was(one, plan.versions[slot])}
+            step = Step(flow, plan.whole._replace(starts=starts), self._is_free)
             if site not in self._with_states:
                 found += self._search_states(plan, step, running)
             if plan.shape is not None:
@@ -238,7 +256,7 @@ class Probes:
         elif probe.doubts & self._wanted:
             self.unprobed[site] = Unprobed(probe.doubts & self._wanted, "rounding")
         else:
-            self.passed |= probe.passed
+            self._passed |= probe.passed
 
     def _probe_of(self, plan: Plan, step: Step, subject: plans.Subject) -> Any:
         from gradwhy.monitor.probes.dependence import Probe  # a plain stack of layers does without
@@ -274,6 +292,6 @@ class Probes:
         return None
 
 
-def _is_as_it_was(pair: tuple[torch.Tensor, int]) -> bool:
+def _is_as_it_was(tensor: torch.Tensor, version: int) -> bool:
     """A hook of the pass may have updated a weight, or given back its memory."""
-    return torch_api.version_of(pair[0]) == pair[1] and not torch_api.is_emptied(pair[0])
+    return torch_api.version_of(tensor) == version and not torch_api.is_emptied(tensor)
