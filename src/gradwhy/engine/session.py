@@ -259,7 +259,7 @@ class Session:
         if summary.passes and self._inner.passes:
             summary.blind_spots.append("parameters that never learn were sought only inside the `watch()` blocks")
         summary.unchecked = [*self._failures, *self.unchecked]
-        summary.notes = [note.finding.message for note in self._collector.notes]
+        summary.notes += [note.finding.message for note in self._collector.notes]
         summary.absorb(self._inner)
         return summary
 

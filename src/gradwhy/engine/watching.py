@@ -15,7 +15,7 @@ from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import Crash, Event, Graph
 from gradwhy.trace.recording import Need
-from gradwhy.wording.probes import blind_spots
+from gradwhy.wording.probes import blind_spots, remark_on
 
 _COMPILED = "a region under torch.compile is one operation to autograd: cuts and writes inside it could not be seen"
 _REPLAYED = "a CUDA graph was replayed: the operations and the values inside it could not be seen"
@@ -122,6 +122,8 @@ class Watching:
             has_compiled = self.recorder.compiled and bool(ledger.passes)
             summary.blind_spots += blind_spots(probes.unprobed.values(), has_compiled, self._is_in_map)
             summary.probes = probes.outcomes
+            for one in probes.deliberate.values() if self._is_in_map else ():
+                summary.notes.append(remark_on(one, f" at {place(one.site.frame)}" if one.site.stack else ""))
         if inspection.too_large:
             summary.blind_spots.append(
                 f"{inspection.too_large} of the graphs were too large to inspect for silent faults"

@@ -90,7 +90,7 @@ def judge(case: Case, after: Trial, on_purpose: bool = False) -> Judgement:
     if case.allowed_changes.may_show_last and before.ending == "finished" and after.ending in ("enough", "timeout"):
         return Judgement("inconclusive", "it did not get to the program's end; raise --steps or --timeout")
     if (test := case.allowed_changes.test) and not _is_probed(after, test):
-        return Judgement("inconclusive", "the probe that found the fault could not be made on the edited program")
+        return Judgement("inconclusive", "the probe that found the fault gave no clear answer on the edited program")
     if not after.findings and (growth := _growth(after)):
         return Judgement("rejected", growth)
     kind = EditKind(before, after)
@@ -261,8 +261,9 @@ def _after_another_error(before: Trial, after: Trial, lines: Lines, far_enough: 
 
 
 def _is_probed(after: Trial, test: str) -> bool:
-    """An edit may leave no custom backward to check."""
-    return after.summary.probes.get(test, "passed" if test == "derivatives" else "unprobed") != "unprobed"
+    """An edit may leave no custom backward to check. One that only resembles a surrogate is not proved right."""
+    outcome = after.summary.probes.get(test)
+    return outcome in ((None, "passed", "failed") if test == "derivatives" else ("passed", "deliberate", "failed"))
 
 
 def _growth(trial: Trial) -> str:

@@ -10,10 +10,11 @@ from gradwhy.trace.places import Frame, Site
 
 Shape = tuple[int, ...]
 Test = Literal["samples", "future", "derivatives"]
-Outcome = Literal["passed", "unprobed", "failed"]  # of a test, from the best to the worst
-# How the axis of the samples is known: a `DataLoader` made it, an index drew it, the targets are shifted along the
-# other axis, or it is the one that the targets have.
-Source = Literal["loader", "index", "shift", "targets"]
+# Of a test, from the best to the worst. "deliberate": it showed something, in a way that is usually meant.
+Outcome = Literal["passed", "deliberate", "unprobed", "failed"]
+# How the axis of the samples is known: a `DataLoader` made it, an index drew it, graphs were pooled along it, the
+# targets are shifted along the other axis, or it is the one that the targets have.
+Source = Literal["loader", "index", "pooling", "shift", "targets"]
 MixKind = Literal["reshape", "order", "index", "repeat", "sequence", "softmax", "mean", "norm", "state"]
 # In the last two the second derivative is wrong.
 Pattern = Literal[
@@ -105,6 +106,14 @@ class Misderived(NamedTuple):
     incoming: float | None = None  # if that is one number
     is_elementwise: bool = False  # its one output has the input's shape
     derived: Site | None = None  # the call that took the first derivative
+
+
+class Deliberate(NamedTuple):
+    """Samples meet, or a backward is not the derivative, and that is not one of the known mistakes."""
+
+    test: Test
+    name: str  # of the operation, or of the `Function`
+    site: Site
 
 
 class Unprobed(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from gradwhy.model.findings import Summary
 from gradwhy.model.words import listed
-from gradwhy.trace.probes import Unprobed
+from gradwhy.trace.probes import Deliberate, Unprobed
 
 _TESTS = {"samples": "mixed samples", "future": "leaks of the future", "derivatives": "wrong backward functions"}
 _REASONS = {
@@ -37,11 +37,17 @@ def blind_spots(unprobed: Iterable[Unprobed], has_compiled: bool, in_map: bool) 
     return iter(dict.fromkeys(lines))
 
 
+def remark_on(found: Deliberate, where: str) -> str:
+    if found.test == "samples":
+        return f"the outputs for a sample depend on other samples, from `{found.name}`{where} on; that may be meant"
+    return f"the backward of `{found.name}`{where} was not shown to be its derivative; it may be a surrogate"
+
+
 def outcome_of(summary: Summary) -> list[str]:
-    """What the probes found nothing in, and what they left out."""
+    """For a run in which only the probes look for faults."""
     passed = [test for test, outcome in summary.probes.items() if outcome == "passed"]
     lines = [f"the model was tested for {_named(passed)}, and passed"] if passed else []
-    return [*lines, *(f"note: {spot}" for spot in unprobed_in(summary))]
+    return [*lines, *(f"note: {note}" for note in (*summary.notes, *unprobed_in(summary)))]
 
 
 def unprobed_in(summary: Summary) -> list[str]:

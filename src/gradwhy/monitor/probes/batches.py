@@ -12,6 +12,7 @@ from gradwhy.trace.places import Site
 from gradwhy.trace.probes import Batch, Source
 
 _MOST_READINGS = 4
+_SCATTERS = ("scatter", "index_add", "index_reduce", "segment_", "spmm", "_sparse")
 
 
 class Layout(NamedTuple):
@@ -42,7 +43,11 @@ def site_of(entry: Entry) -> Site:
 def layouts_of(flow: Flow, scoring: Scoring) -> list[Layout]:
     """One that is sure; or else all that the sizes allow, the likeliest first."""
     inputs, targets = flow.inputs_of(scoring.prediction), list(flow.forms_of(scoring.target))
-    if sure := _from_a_loader(inputs, targets) or _from_an_index(flow, inputs, targets):
+    if (
+        sure := _from_a_loader(inputs, targets)
+        or _from_an_index(flow, inputs, targets)
+        or _from_pooling(flow, scoring, targets[-1])
+    ):
         return [sure] if sure.size > 1 else []
     return list(_from_the_targets(flow, inputs, targets))[:_MOST_READINGS]
 
@@ -76,6 +81,20 @@ def _index_of(flow: Flow, slot: Slot) -> Slot | None:
         return None
     is_a_part = len(index.shape) == 1 and slot.shape[:1] == index.shape < entry.inputs[0].shape[:1]
     return index if is_a_part else None
+
+
+def _from_pooling(flow: Flow, scoring: Scoring, target: Slot) -> Layout | None:
+    """Packed graphs become samples where their nodes, which have passed messages, are summed into a row for each."""
+    scatters = [one for one in flow.before(scoring.prediction) if is_a_scatter(one) and one.has_graph]
+    if len(scatters) < 2 or not (pooled := scatters[-1].made[0]).shape or pooled.shape[:1] != target.shape[:1]:
+        return None
+    nodes = scatters[-1].inputs[-1].shape[:1]
+    has_messages = nodes > pooled.shape[:1] and any(one.made[0].shape[:1] == nodes for one in scatters)
+    return Layout({pooled: 0}, target, 0, "pooling", site_of(scatters[-1])) if has_messages else None
+
+
+def is_a_scatter(entry: Entry) -> bool:
+    return any(word in entry.name for word in _SCATTERS)
 
 
 def _from_the_targets(flow: Flow, inputs: list[Slot], targets: list[Slot]) -> Iterator[Layout]:

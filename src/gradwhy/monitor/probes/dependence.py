@@ -16,7 +16,7 @@ from gradwhy.monitor.probes.shifts import Shift
 from gradwhy.observe.replay import Refused
 from gradwhy.observe.tape import Entry, Slot
 from gradwhy.trace.places import Site
-from gradwhy.trace.probes import Dependence, Leaked, Mixed, Operation, Test
+from gradwhy.trace.probes import Deliberate, Dependence, Leaked, Mixed, Operation, Test
 from gradwhy.trace.recording import Need
 
 _MATRIX = 8  # samples
@@ -37,6 +37,7 @@ class Probe:
     tape: Sequence[Entry]
     layer_of: Callable[[Entry], Site | None]
     passed: set[Test] = field(default_factory=set)
+    deliberate: Deliberate | None = None
     doubts: set[Test] = field(default_factory=set)  # something moved, but no more than rounding may
 
     def run(self, layouts: list[Layout], shift: Shift | None) -> Iterator[Mixed | Leaked]:
@@ -77,6 +78,8 @@ class Probe:
             if not (moves := self.lanes.moves(_change(layout, half))).any():
                 continue  # as when the input is an index, which picks the same rows in both lanes
             if self._are_apart(moves, samples, half):
+                if first is not None and first[0].inputs.keys() != layout.inputs.keys():
+                    self.passed.discard("samples")  # the other input may be a table, or may be mixed
                 return
             first = first or (layout, samples)
         if first is not None:
@@ -119,7 +122,8 @@ class Probe:
         del first, other, _
         lanes.held.update(entry for entry in meetings.by_design if entry.name in REDUCING)
         if (blame := meetings.at_the_end()) is None or not others:
-            self.passed.add("samples")
+            entry = next(iter(meetings.by_design), lanes.scoring.entry)
+            self.deliberate = Deliberate("samples", entry.name, site_of(entry))
         elif others <= lanes.noise:
             self.doubts.add("samples")
         elif Need.SAMPLES in self.needs:

@@ -47,7 +47,8 @@ class Check:
         self._draws = False
         self._limit: Limit | None = None
         self.is_final = False  # or else these values could not have shown every mistake
-        self.has_compared = False
+        self.has_run = False  # on a gradient other than zero
+        self.agrees = False  # with the derivative
         self.second: Misderived | None = None  # a fault, if the program goes on to take a second derivative
 
     def before(self, incoming: Sequence[torch.Tensor | None]) -> None:
@@ -82,7 +83,7 @@ class Check:
         incoming = self._incoming = {at: one for at, one in self._incoming.items() if one.any()}
         if not incoming or not all(one.isfinite().all() for one in (*incoming.values(), *self._given.values())):
             return None
-        self.is_final = True
+        self.has_run = self.is_final = True
         self._given = {slot: one for slot, one in self._given.items() if slot.has_graph}
         if self._draws or not self._given or not (self.call.entries or self.call.is_opaque or self._is_new):
             return None  # noise is no accident, and a forward that does nothing is there for its backward
@@ -117,12 +118,11 @@ class Check:
             if not all(result.requires_grad for result in results):
                 return None
             true = torch_api.gradients_by(results, incoming, leaves, self._with_graphs is not None)
-            self.has_compared = True
             if all(
                 distance(self._given[slot], one.detach()) <= self._tolerance()
                 for slot, one in zip(slots, true, strict=True)
             ):
-                self.second = self._second_derivative(leaves, results, true, tolerance)
+                self.agrees, self.second = True, self._second_derivative(leaves, results, true, tolerance)
                 return None
             for_ones = torch_api.gradients_by(results, list(map(torch.ones_like, incoming)), leaves)
             size = sum(
@@ -133,7 +133,7 @@ class Check:
             for slot, own, ones in zip(slots, true, for_ones, strict=True)
         }
         del leaves, results, true, for_ones
-        wrong = self._mistakes(found, tolerance)
+        wrong = self._mistakes(found, tolerance, forward.has_kinks())
         wrong = {slot: wrong[slot] for slot in wrong if self._is_confirmed(forward, slot, found[slot], size)}
         return self._report(wrong, found, tolerance, "autograd")
 
@@ -166,8 +166,8 @@ class Check:
                 return None  # it has steps or kinks all over, or is too coarse for this
             true, for_ones, _ = torch.tensor(list(sure.values()), device=given.device).unbind(1)
             found[slot] = self._gradients(given.flatten()[list(sure)], true, for_ones, slot, list(sure))
-        self.has_compared = True
-        return self._report(self._mistakes(found, _COARSE), found, _COARSE, "differences")
+        self.agrees = all(one.error <= _COARSE for one in found.values())
+        return self._report(self._mistakes(found, _COARSE, has_kinks=True), found, _COARSE, "differences")
 
     def _gradients(
         self, given: torch.Tensor, true: torch.Tensor, for_ones: torch.Tensor, slot: Slot, at: list[int] | None = None
@@ -182,7 +182,7 @@ class Check:
         return _COARSE if is_coarse else _TOLERANCE
 
     def _mistakes(
-        self, found: dict[Slot, Gradients], tolerance: float
+        self, found: dict[Slot, Gradients], tolerance: float, has_kinks: bool
     ) -> dict[Slot, tuple[Pattern | None, str | None]]:
         if any(not one.true.isfinite().all() or (one.given.any() and not one.true.any()) for one in found.values()):
             return {}  # it is flat or has no slope for some input, so the whole backward is a stand-in
@@ -191,7 +191,7 @@ class Check:
         for slot, own in found.items():
             if own.error > exact and surrogates.ignores_incoming(own, exact):
                 wrong[slot] = "ignores-incoming", None
-            elif own.error > tolerance and not surrogates.is_meant(own, self._inputs[slot].float(), exact):
+            elif own.error > tolerance and not surrogates.is_meant(own, self._inputs[slot].float(), exact, has_kinks):
                 others = {self._name_of(other): one for other, one in found.items() if other is not slot}
                 factors = {self._name_of(other): one for other, one in self._inputs.items() if other is not slot}
                 wrong[slot] = surrogates.pattern_of(own, others, factors, exact)

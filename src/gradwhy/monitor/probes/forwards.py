@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -15,12 +16,14 @@ from gradwhy.monitor.probes.purity import self_contained
 from gradwhy.observe.function_calls import UNKEPT, FunctionCall, sample_of
 from gradwhy.observe.replay import Refused, Replay
 from gradwhy.observe.tape import Entry, Excerpt, Slot, excerpt_of
-from gradwhy.operations import Trait, having
+from gradwhy.operations import Gives, Trait, giving, having
 
 Inputs = dict[Slot, torch.Tensor]
 Forward = Callable[[Inputs], list[torch.Tensor]]  # its results, for the outputs that got a gradient
 
 _FLAT = having(Trait.FLAT) | {"sgn", "fix", "heaviside", "bernoulli", "floor_divide"}
+_PARTING = giving(Gives.PIECES) | {"__getitem__", "select", "narrow"}
+_KINKS = re.compile("clamp|clip|elu|max|min|hard|shrink|threshold|abs|median|quantile|nan_to_num")
 _LOOP = 4  # calls from one place
 
 
@@ -80,11 +83,26 @@ class Taped:
                 return True
         return False
 
+    def has_kinks(self) -> bool:
+        """Whether the inputs' own values may decide where it is flat."""
+        entries = self._of_the_inputs(self._call.entries)
+        return any(_KINKS.search(entry.name) or not all(slot.is_float for slot in entry.made) for entry in entries)
+
     def coarseness(self) -> float:
         """The error that a backward may have which works on small copies, or at the end of an iteration."""
         entries = self._of_the_inputs(self._call.entries)
         made = [slot for entry in entries for slot in entry.made if slot.dtype not in (None, torch.bool)]
-        iterates = max(Counter(entry.site for entry in entries).values(), default=0) >= _LOOP
+        counts = Counter(entry.site for entry in entries)
+        looped = [entry for entry in entries if counts[entry.site] >= _LOOP]
+        # A scan takes another part of its input in each round, and has an exact backward.
+        parts = {
+            slot
+            for entry in entries
+            if entry.name in _PARTING
+            for slot in entry.made
+            if entry.inputs[0] in self._call.slots
+        }
+        iterates = bool(looped) and len({slot for entry in looped for slot in entry.inputs} & parts) < _LOOP
         smallest = min((slot.dtype.itemsize for slot in made if slot.dtype), default=4)
         return 0.5 if iterates or smallest == 1 else 0.05 if smallest == 2 else 0.0
 

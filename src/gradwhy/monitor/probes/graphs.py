@@ -42,6 +42,8 @@ def with_graph(
                 replay.run(entry, known, function=(lambda tensor, *_, **__: tensor) if is_skipped else None)
                 begin(entry.made)
                 replay.release(entry, known)
+            if len(leaves) < len(slots):
+                raise Refused("unkept")
             try:
                 yield [leaves[slot] for slot in slots], [known[slot] for slot in excerpt.results]
             except RuntimeError as error:  # a derivative that torch does not have

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradwhy.monitor.probes.batches import Layout, site_of
+from gradwhy.monitor.probes.batches import Layout, is_a_scatter, site_of
 from gradwhy.monitor.probes.flow import CASTS, MOVING, REGROUPING, Flow, size_of
 from gradwhy.monitor.probes.lanes import REDUCING, Lanes, changed
 from gradwhy.observe.replay import Known
@@ -28,7 +28,6 @@ RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 SOFTMAXES = frozenset({"softmax", "log_softmax"})
 _NORMS = frozenset({"norm", "linalg_vector_norm", "linalg_norm", "frobenius_norm"})
 _REPEATS = frozenset({"repeat", "tile", "repeat_interleave"})
-_SCATTERS = ("scatter", "index_add", "index_reduce", "segment_", "spmm", "_sparse")
 _REORDERS = frozenset(
     {"roll", "flip", "index_select", "gather", "take_along_dim", "sort", "__getitem__", "__setitem__"}
 )
@@ -129,7 +128,7 @@ class Meetings:
 
     def _judge(self, entry: Entry, suspect: Blame | None, first: Known, others: Sequence[Known]) -> Blame | None:
         """None where the samples meet by design."""
-        if any(word in entry.name for word in _SCATTERS):
+        if is_a_scatter(entry):
             return None
         if suspect is not None and suspect.kind == "reshape":
             return suspect._replace(meeting=entry)
@@ -175,8 +174,7 @@ class Meetings:
 
     def _is_a_set(self) -> bool:
         """Whether the entries of the axis act on each other, as the nodes of a graph do. They are then no samples."""
-        scatters = any(word in entry.name for entry in self._entries for word in _SCATTERS)
-        return scatters or any(entry.name not in REDUCING for entry in self.by_design)
+        return any(map(is_a_scatter, self._entries)) or any(entry.name not in REDUCING for entry in self.by_design)
 
     def _input_of_layer(self, entry: Entry) -> Slot:
         slot = entry.inputs[entry.name == "baddbmm"]  # whose first operand is the mask

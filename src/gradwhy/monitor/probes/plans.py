@@ -28,6 +28,11 @@ class Subject(NamedTuple):
     may_mix: bool
 
 
+def shape_of(tape: Sequence[Entry]) -> frozenset[Site | str]:
+    """The places that add to the graph, whatever the sizes and however often."""
+    return frozenset(entry.site for entry in tape if entry.has_graph and not entry.writes and entry.made[0].has_graph)
+
+
 def subjects_in(flow: Flow, is_thorough: bool) -> list[Subject]:
     """Unless it `is_thorough`, a scoring has no need of a probe whose calls cannot be blamed, or were tested before."""
     found, covered = [], set[Entry]()
@@ -45,7 +50,8 @@ def kept_for(flow: Flow, subjects: Sequence[Subject]) -> Excerpt | None:
         entry for entry in flow.entries if not any(slot.drawn and slot.live() is not None for slot in entry.made)
     ]
     predictions = [subject.scoring.prediction for subject in subjects]
-    choices = [flow.loss], [subject.scoring.entry.made[0] for subject in subjects], predictions
+    scores = [subject.scoring.entry.made[0] for subject in subjects]
+    choices = [flow.loss, *scores], scores, predictions
     return next(filter(None, (excerpt_of(entries, results, Slot.live) for results in choices)), None)
 
 

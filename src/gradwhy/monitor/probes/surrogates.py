@@ -47,9 +47,9 @@ def ignores_incoming(own: Gradients, tolerance: float) -> bool:
     return bool(own.for_ones.any()) and distance(own.given, own.for_ones) <= min(tolerance, own.error / 4)
 
 
-def is_meant(own: Gradients, value: torch.Tensor, tolerance: float) -> bool:
+def is_meant(own: Gradients, value: torch.Tensor, tolerance: float, has_kinks: bool) -> bool:
     given, true = own.given, own.true
-    if _is_a_multiple(given, true, tolerance) or _stands_in(given, true) or _caps(own, tolerance):
+    if _is_a_multiple(given, true, tolerance) or _stands_in(given, true, tolerance, has_kinks) or _caps(own, tolerance):
         return True
     if own.incoming is not None and _is_a_multiple(given, own.incoming, tolerance):  # straight through
         return True
@@ -59,10 +59,14 @@ def is_meant(own: Gradients, value: torch.Tensor, tolerance: float) -> bool:
     return is_symmetric and distance(given + given.mT, true + true.mT) <= tolerance
 
 
-def _stands_in(given: torch.Tensor, true: torch.Tensor) -> bool:
-    """Whether it gives a slope where there is none, and elsewhere points the right way."""
+def _stands_in(given: torch.Tensor, true: torch.Tensor, tolerance: float, has_kinks: bool) -> bool:
+    """Whether it gives a slope where there is none, and is right elsewhere. One that smooths a kink is roughly so."""
     sloped = given.where(true != 0, 0.0)
-    return _norm(given - sloped) > 1e-3 * _norm(given) and _dot(sloped, true) > 0.5 * _norm(sloped) * _norm(true)
+    if _norm(given - sloped) <= 1e-3 * _norm(given):
+        return False
+    if has_kinks:
+        return _dot(sloped, true) > 0.5 * _norm(sloped) * _norm(true)
+    return _is_a_multiple(sloped, true, tolerance)
 
 
 def _caps(own: Gradients, tolerance: float) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,7 +28,7 @@ from gradwhy.observe.tape import Entry, Excerpt, Slot
 from gradwhy.queries.calls import behind
 from gradwhy.record.records import Records
 from gradwhy.trace.places import Site
-from gradwhy.trace.probes import Leaked, Misderived, Mixed, Outcome, Probed, Test, Unprobed
+from gradwhy.trace.probes import Deliberate, Leaked, Misderived, Mixed, Outcome, Probed, Test, Unprobed
 from gradwhy.trace.recording import Need
 
 if TYPE_CHECKING:
@@ -80,17 +80,18 @@ class Probes:
         self._due = 0  # the step in which to ask for another trace
         self._passed: set[Test] = set()
         self._failed: set[Test] = set()
+        self.deliberate: dict[Hashable, Deliberate] = {}
         self.unprobed: dict[Hashable, Unprobed] = {}
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
-        unprobed = (test for one in self.unprobed.values() for test in one.tests)
-        by_weight: dict[Outcome, Iterable[Test]] = {
-            "passed": self._passed,
-            "unprobed": unprobed,
-            "failed": self._failed,
+        outcomes: dict[Outcome, list[Test]] = {
+            "passed": sorted(self._passed),
+            "deliberate": [one.test for one in self.deliberate.values()],
+            "unprobed": sorted(test for one in self.unprobed.values() for test in one.tests),
+            "failed": sorted(self._failed),
         }
-        return {test: outcome for outcome, tests in by_weight.items() for test in sorted(tests)}
+        return {test: outcome for outcome, tests in outcomes.items() for test in tests}
 
     def install(self, patches: Patches) -> None:
         if self._wanted:
@@ -128,7 +129,7 @@ class Probes:
 
     def _plan_dependence(self, plan: Plan, running: RunningPass) -> None:
         backward, root = running.backward, running.roots[0]
-        shape = backward.site, frozenset(entry.site for entry in plan.tape if entry.has_graph)
+        shape = backward.site, plans.shape_of(plan.tape)
         is_new = shape not in self._settled and len(self._settled) < _MOST_SHAPES
         loss = self._tracer.tape.slot_of(root) if isinstance(root, torch.Tensor) else None
         if loss is None or (not is_new and backward.site in self._with_states):
@@ -189,7 +190,10 @@ class Probes:
         try:
             found = check.run()
             self.unprobed.pop(call.place, None)
-            self._passed.update(["derivatives"] if check.has_compared else [])
+            if check.agrees:
+                self._passed.add("derivatives")
+            elif found is None and check.has_run:
+                self.deliberate[call.place] = Deliberate("derivatives", call.cls.__name__, call.site)
             is_final = check.is_final
         except Refused as refused:
             self.unprobed[call.place] = Unprobed({"derivatives"}, refused.limit, call.cls.__name__)
@@ -248,6 +252,8 @@ class Probes:
             return
         probe = self._probe_of(plan, step, subject)
         yield from probe.run(subject.layouts, shift)
+        if probe.deliberate is not None:
+            self.deliberate[probe.deliberate.site.stack] = probe.deliberate
         wanted: set[Test] = self._wanted if shift else {"samples"}
         if plans.has_unseen_part(probe.lanes.excerpt):
             self.unprobed[site] = Unprobed(wanted, "untraced")

@@ -58,6 +58,7 @@ _WORDS = {
 _SOURCES = {
     "loader": "as the `DataLoader` gave it",
     "index": "which an index has drawn",
+    "pooling": "which has a row for each packed graph",
     "shift": "whose other axis is the one that the targets are shifted along",
     "targets": "the only one with an entry for each target",
 }
