@@ -72,6 +72,27 @@ def test_each_rule_has_a_picture_with_one_fault(case, show, rule):
     assert page.locator("svg.plot").count() == (rule in ("growing-graph", "held-graph"))
 
 
+@pytest.mark.parametrize("verb", ["run", "map"])
+def test_the_matrix_shows_the_holes_of_a_mask(case, show, verb):
+    case("block-summary-sees-ahead")
+    rows = (
+        show(verb)
+        .locator(".dependence tr")
+        .evaluate_all("rows => rows.map(row => [...row.cells].map(cell => cell.className))")
+    )
+    marked = {
+        (row, column) for row, cells in enumerate(rows[2:]) for column, cell in enumerate(cells[1:]) if cell == "wrong"
+    }
+    assert marked == {(row, column) for row in range(12) for column in range(row + 1, row // 4 * 4 + 4)}
+    assert all(rows[2 + at][1 + at].startswith("heat-") for at in range(12))
+
+
+def test_the_matrix_shows_which_samples_an_output_has_read(case, show):
+    case("both-directions-joined-by-view")
+    second = show().locator(".dependence tr").nth(3)
+    assert second.locator("td").all_inner_texts() == ["", "", "✕", "✕", "", "", "", ""]
+
+
 def test_dark_and_narrow(case, show):
     case("core-lstm-state")
     page = show()

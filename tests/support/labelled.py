@@ -31,6 +31,9 @@ WITH_A_WHOLE_GRAPH = {
     "replaced-optimizer": "schedule-by-new-optimizer",
     "aliased-copy": "best-weights-are-the-live-ones",
     "unloaded-weights": "checkpoint-read-but-not-applied",
+    "mixed-samples": "both-directions-joined-by-view",
+    "future-leak": "float-mask-hides-nothing",
+    "wrong-backward": "activation-drops-upstream-gradient",
 }
 BY_ROUNDING = {"gaze-angle-fits-exactly/bug"}
 # They come first, as one of the others leaves float64 as the default of its process.

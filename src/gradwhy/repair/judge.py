@@ -261,9 +261,9 @@ def _after_another_error(before: Trial, after: Trial, lines: Lines, far_enough: 
 
 
 def _is_probed(after: Trial, test: str) -> bool:
-    """An edit may leave no custom backward to check. One that only resembles a surrogate is not proved right."""
-    outcome = after.summary.probes.get(test)
-    return outcome in ((None, "passed", "failed") if test == "derivatives" else ("passed", "deliberate", "failed"))
+    """Samples may still meet by design, and an edit may leave no custom backward to check."""
+    also = {"samples": "deliberate", "derivatives": None}.get(test, "passed")
+    return after.summary.probes.get(test) in ("passed", "failed", also)
 
 
 def _growth(trial: Trial) -> str:

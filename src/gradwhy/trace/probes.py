@@ -109,7 +109,7 @@ class Misderived(NamedTuple):
 
 
 class Deliberate(NamedTuple):
-    """Samples meet, or a backward is not the derivative, and that is not one of the known mistakes."""
+    """A probe has shown something that is not one of the known mistakes."""
 
     test: Test
     name: str  # of the operation, or of the `Function`

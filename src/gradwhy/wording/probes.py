@@ -40,6 +40,8 @@ def blind_spots(unprobed: Iterable[Unprobed], has_compiled: bool, in_map: bool) 
 def remark_on(found: Deliberate, where: str) -> str:
     if found.test == "samples":
         return f"the outputs for a sample depend on other samples, from `{found.name}`{where} on; that may be meant"
+    if found.test == "future":
+        return f"the outputs that are scored{where} depend on later elements, though none was seen to read its target"
     return f"the backward of `{found.name}`{where} was not shown to be its derivative; it may be a surrogate"
 
 

@@ -25,6 +25,8 @@ _LEAST_CUTS = 3
 
 def _half_of(size: int) -> torch.Tensor:
     """Those whose number has an odd count of ones. No stride or block that a reshape makes keeps to that pattern."""
+    if size < 4:  # one that has another after it, as a recurrence only carries forward
+        return torch.arange(size) == max(0, size - 2)
     return torch.tensor([number.bit_count() % 2 == 1 for number in range(size)])
 
 
@@ -45,7 +47,7 @@ class Probe:
             yield from self._samples(layouts)
             return
         sequences = Sequences(self.lanes, shift)
-        half = _half_of(sequences.size) if sequences.size > 1 else torch.tensor([True])
+        half = _half_of(sequences.size)
         samples = half.nonzero().flatten().tolist()
         cuts = sequences.cuts(samples, 0)
         moves = self.lanes.moves(sequences.change(cuts))  # one lane serves both tests
@@ -176,7 +178,7 @@ class Probe:
         leaks = sequences.leaks(moves, cuts)
         leaking = {int(cuts[sample]) for sample, move in leaks.items() if move > min(lanes.noise, 1e-5) / 4}
         if not leaking:
-            self.passed.add("future")
+            self.deliberate = Deliberate("future", lanes.scoring.entry.name, site_of(lanes.scoring.entry))
             return
         shift, cut = sequences.shift, cut if cut in leaking else min(leaking)
         watch, starts = LookingAhead(lanes, shift.length, cut), torch.full((sequences.size,), cut)

@@ -110,9 +110,16 @@ class Meetings:
         if len(before) != 1:
             return suspect if len(after) > 1 else None
         axis = before[0]
-        is_whole = given.shape[axis] == self._layout.size
-        borders = {1, *accumulate(made.shape, mul)}
-        if len(after) > 1 and not (is_whole and borders >= {prod(given.shape[:axis]), prod(given.shape[: axis + 1])}):
+        is_whole, borders = given.shape[axis] == self._layout.size, _borders_of(made)
+        is_kept = is_whole and borders >= {prod(given.shape[:axis]), prod(given.shape[: axis + 1])}
+        # Where one size divides another, scrambled samples still line up: along an axis that is not meant for them.
+        is_misplaced = (
+            len(after) == 1
+            and is_whole
+            and not borders <= _borders_of(given)
+            and (sorted(made.shape) == sorted(given.shape) or self._layout.size in made.shape[: after[0]])
+        )
+        if not is_kept and (len(after) > 1 or is_misplaced):
             return Blame("reshape", entry, given, axis)
         if len(after) == 1 and is_whole and made.shape[after[0]] > given.shape[axis] and not self._is_reordered:
             return Blame("order", entry, given, axis)
@@ -234,6 +241,10 @@ class Meetings:
             if given.shape == entry.made[0].shape and [one.shape for one in indices] == [(layout.size,)]:
                 return Blame("index", entry, given, None)
         return None
+
+
+def _borders_of(slot: Slot) -> set[int]:
+    return {1, *accumulate(slot.shape, mul)}
 
 
 def _axes_of(slot: Slot, first: Known, others: Sequence[Known]) -> list[int]:

@@ -26,6 +26,8 @@ class Pair(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """The target's, with the axes that it had before it was flattened."""
+        if self.target.shape[len(self.given.shape) :] == (1,):  # as `gather` takes it
+            return tuple(self.target.shape[:-1])
         is_flat = len(self.target.shape) == 1 and len(self.given.shape) == 2
         return tuple((self.given if is_flat and size_of(self.given) == size_of(self.target) else self.target).shape)
 

@@ -74,6 +74,7 @@ class Probes:
         self._wanted = {test for test, need in _DEPENDENCE.items() if need in records.needs}
         self._tries: Counter[Hashable] = Counter()
         self._settled: set[Hashable] = set()
+        self._tapes: set[Hashable] = set()  # that have held a settled shape
         self._with_states: set[Site] = set()  # the backward calls that have been searched for one
         self._last_batch: tuple[int, object] = 0, None  # with the tick of its pass
         self._seconds: list[tuple[range, bool, Misderived]] = []  # by the nodes of the first derivative
@@ -129,12 +130,15 @@ class Probes:
 
     def _plan_dependence(self, plan: Plan, running: RunningPass) -> None:
         backward, root = running.backward, running.roots[0]
-        shape = backward.site, plans.shape_of(plan.tape)
-        is_new = shape not in self._settled and len(self._settled) < _MOST_SHAPES
         loss = self._tracer.tape.slot_of(root) if isinstance(root, torch.Tensor) else None
-        if loss is None or (not is_new and backward.site in self._with_states):
+        whole_tape = backward.site, plans.shape_of(plan.tape)  # which is quicker to tell than the loss's part of it
+        is_known = whole_tape in self._tapes or not self._is_new(whole_tape)
+        if loss is None or (is_known and backward.site in self._with_states):
             return
         flow = Flow(plan.tape, loss)
+        shape = backward.site, plans.shape_of(flow.entries)
+        if not (is_new := self._is_new(shape)) and len(self._tapes) < _MOST_SHAPES:
+            self._tapes.add(whole_tape)
         subjects = plans.subjects_in(flow, self._is_trial)
         is_drawn = "samples" in self._wanted and any(one.draw for own in subjects for one in own.layouts)
         is_due = is_new and any((one.layouts and one.may_mix) or one.pairs for one in subjects)
@@ -153,6 +157,9 @@ class Probes:
             plan.versions = {slot: torch_api.version_of(start) for slot, start in whole.starts.items()}
             if is_drawn and backward.site not in self._with_states:
                 plan.states = list(plans.states_in(whole, plan.tape, self._tracer.values, self._last_batch[0]))
+
+    def _is_new(self, shape: Hashable) -> bool:
+        return shape not in self._settled and len(self._settled) < _MOST_SHAPES
 
     def after_pass(self, running: RunningPass) -> None:
         """Its graph has been freed, which leaves room for a replay."""

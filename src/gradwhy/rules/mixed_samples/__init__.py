@@ -1,1 +1,1 @@
-"""Samples that are broadcast against each other."""
+"""Outputs that depend on other samples."""

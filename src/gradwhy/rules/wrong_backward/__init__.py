@@ -1,1 +1,1 @@
-"""Samples that are broadcast against each other."""
+"""A custom backward that is not the derivative."""
