@@ -7,6 +7,7 @@ Each is built from its configuration, with random weights. The U-Net needs `diff
 import importlib
 import json
 import linecache
+import os
 import resource
 import statistics
 import subprocess
@@ -24,26 +25,30 @@ from gradwhy.monitor.probes.watch import Probes
 
 RULES = ("mixed-samples", "future-leak", "wrong-backward")
 BATCH, LENGTH, STEPS = 4, 128, 5
+OPEN = torch.zeros(BATCH, 1, LENGTH, LENGTH)  # a mask that hides nothing
 
 
 class Load(NamedTuple):
     model: nn.Module
-    loss: Callable[[], torch.Tensor]
+    loss: Callable[..., torch.Tensor]
     inner: nn.Module  # whose output gets the mistake
     is_causal: bool = False
 
 
-def language_model(name, inner, batch=BATCH, **options):
+def language_model(name, inner, **options):
     library = importlib.import_module("transformers")
     model = getattr(library, name)(getattr(library, name).config_class(**options))
 
-    def loss():
-        tokens = torch.randint(5, model.config.vocab_size, (batch, LENGTH))
+    def loss(is_open=False):
+        mask = (
+            {"decoder_attention_mask" if model.config.is_encoder_decoder else "attention_mask": OPEN} if is_open else {}
+        )
+        tokens = torch.randint(5, model.config.vocab_size, (BATCH, LENGTH))
         source = torch.randint_like(tokens, 5, 1000) if model.config.is_encoder_decoder else tokens
         if name.endswith("MaskedLM"):
             is_hidden = torch.rand(tokens.shape) < 0.15
             source, tokens = tokens.masked_fill(is_hidden, 4), tokens.masked_fill(~is_hidden, -100)
-        return model(input_ids=source, labels=tokens).loss
+        return model(input_ids=source, labels=tokens, **mask).loss  # future-leak
 
     return Load(model, loss, model.get_submodule(inner), not name.endswith("MaskedLM"))
 
@@ -111,6 +116,7 @@ PLANTS = {
     "right-backward": lambda hidden: Swish.apply(hidden, False),
     "mixed-samples": lambda hidden: hidden.transpose(0, 1).reshape(hidden.shape),  # mixed-samples
     "future-leak": lambda hidden: hidden + hidden.mean(1, keepdim=True),  # future-leak
+    "open-mask": lambda hidden: hidden,
     "wrong-backward": lambda hidden: Swish.apply(hidden, True),
 }
 
@@ -130,14 +136,14 @@ def measure(name, plant, is_watched):
     spent, steps = [], []
     Probes.before_pass, Probes.after_pass = timed(Probes.before_pass, spent), timed(Probes.after_pass, spent)
     load = LOADS[name]()
-    if plant == "future-leak" and not load.is_causal:
+    if plant in ("future-leak", "open-mask") and not load.is_causal:
         return None
     load.inner.register_forward_hook(lambda module, given, hidden: PLANTS[plant](hidden))
     optimizer = torch.optim.AdamW(load.model.train().parameters(), lr=1e-5)
     with gradwhy.watch() if is_watched else nullcontext() as watched:
         for _ in range(STEPS):
             began = time.perf_counter()
-            load.loss().backward()
+            (load.loss(is_open=True) if plant == "open-mask" else load.loss()).backward()
             optimizer.step()
             optimizer.zero_grad()
             steps.append(time.perf_counter() - began)
@@ -154,7 +160,12 @@ def measure(name, plant, is_watched):
 
 
 def measured(*arguments):
-    done = subprocess.run([sys.executable, sys.argv[0], "--one", *map(str, arguments)], capture_output=True, text=True)
+    # With its own threshold, glibc keeps freed tensors, and the peaks of equal runs differ by a twentieth.
+    command, environment = (
+        [sys.executable, sys.argv[0], "--one", *map(str, arguments)],
+        {"MALLOC_MMAP_THRESHOLD_": "131072"},
+    )
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
@@ -168,7 +179,8 @@ def main(words):
         without = measured(name, "clean", False)["peak"]
         for plant in PLANTS:
             if result := measured(name, plant, True):
-                wanted = [[plant, True]] if plant in RULES else []
+                rule = plant.replace("open-mask", "future-leak")
+                wanted = [[rule, True]] if rule in RULES else []
                 verdict = ("named" if wanted else "quiet") if result["found"] == wanted else f"WRONG {result['found']}"
                 cost = f"{result['steps']:.1f} steps, peak {result['peak'] / without:.3f} x"
                 print(f"{name:8}{plant:16}{verdict:8}{cost:28}{result['probes']}", flush=True)

@@ -10,6 +10,7 @@ calls, generator = [], torch.Generator().manual_seed(1)
 embed, norm, head = nn.Embedding(20, 8, padding_idx=0), nn.BatchNorm1d(8), nn.Linear(8, 20)
 norm.register_forward_hook(lambda *_: calls.append("forward"))
 head.weight.register_hook(lambda _: calls.append("backward"))
+head.bias.data.uniform_(-0.1, 0.1)
 model = nn.ModuleList([embed, norm, head])
 optimizer = torch.optim.Adam(model.parameters())
 {setup}
@@ -97,6 +98,27 @@ def test_without_room_nothing_is_replayed_but_in_a_trial(project):
     done = staged(project, setup=NO_ROOM, **MISTAKES["future-leak"]).report()
     assert done.findings == [] and "as a replay would have raised the peak of memory; `gradwhy map`" in done.err
     assert outcomes(done) == {"samples": "unprobed", "future": "unprobed"}
+    assert project.report("map").places == blamed(project, "future-leak")
+
+
+BETWEEN = {
+    "an empty cache": "torch.cat([torch.tensor([]), h], 1)",
+    "a NumPy number": "(h / numpy.sqrt(8))",
+    "a NumPy index": "h[..., numpy.arange(8)]",
+    "an empty buffer": "torch.empty_like(h).copy_(h)",
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN)
+def test_a_leak_is_followed_through_what_is_no_plain_tensor(project, name):
+    done = staged(project, f"F.scaled_dot_product_attention(h, *[{BETWEEN[name]}] * 2)", "import numpy").report()
+    assert done.places == blamed(project, "future-leak"), done.err
+
+
+def test_a_part_that_cannot_be_replayed_is_no_pass(project):
+    dropped = "torch.from_numpy(numpy.ones(10**5, 'f'))[:8]"  # too large to keep
+    done = staged(project, f"h * (h + {dropped}).roll(-1, 1)", "import numpy").report()
+    assert done.findings == [] and set(outcomes(done).values()) == {"unprobed"} and "had dropped" in done.err
     assert project.report("map").places == blamed(project, "future-leak")
 
 

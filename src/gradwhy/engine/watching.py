@@ -120,7 +120,8 @@ class Watching:
             summary.blind_spots.append(_FLATTENED)
         if (probes := self.recorder.probes) is not None:
             has_compiled = self.recorder.compiled and bool(ledger.passes)
-            summary.blind_spots += blind_spots(probes.unprobed.values(), has_compiled, self._is_in_map)
+            unprobed = (one for one in probes.unprobed.values() if ledger.updates or one.reason != "unmoved")
+            summary.blind_spots += blind_spots(unprobed, has_compiled, self._is_in_map)
             summary.probes = probes.outcomes
             for one in probes.deliberate.values() if self._is_in_map else ():
                 summary.notes.append(remark_on(one, f" at {place(one.site.frame)}" if one.site.stack else ""))

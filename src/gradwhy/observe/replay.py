@@ -257,6 +257,11 @@ class Replay:
                     known.pop(slot, None)
 
 
+def as_it_is(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Stands in for a call that is to be left out."""
+    return tensor
+
+
 def _filled(noted: Any, known: Known) -> Any:
     if type(noted) is Slot:
         return known[noted]

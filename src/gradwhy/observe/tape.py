@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from numbers import Number
 from typing import Any, NamedTuple
 
 import torch
@@ -147,13 +148,17 @@ def _is_laid_out_like(view: torch.Tensor, base: torch.Tensor) -> bool:
     return own == other
 
 
+def _is_a_small_array(value: Any) -> bool:
+    return type(value).__name__ == "ndarray" and value.dtype.kind in "biuf" and value.size <= _MOST_ITEMS
+
+
 @cache
 def _draws(name: str) -> bool:
     return re.search(_DRAWS, name) is not None
 
 
 class _Opaque(Exception):
-    """An argument that cannot be noted, such as an array or a function. The call's results then count as data."""
+    """An argument that cannot be noted, such as a large array or a function. The call's results then count as data."""
 
 
 class Tape:
@@ -244,6 +249,8 @@ class Tape:
             return slot
         if cls in (list, tuple) and (len(value) <= _MOST_ITEMS or isinstance(value[0], torch.Tensor)):
             return cls([self._noted(item, entry) for item in value])
+        if cls.__module__ == "numpy" and (isinstance(value, Number) or (entry.has_graph and _is_a_small_array(value))):
+            return value.copy()
         raise _Opaque
 
     def slot_for(self, tensor: torch.Tensor) -> Slot:
@@ -265,9 +272,11 @@ class Tape:
         return slot
 
     def _keep(self, slot: Slot, tensor: torch.Tensor) -> None:
-        if self._kept < (_MOST_KEPT_IN_MAP if self.keeps_large else _MOST_KEPT) and type(tensor) is torch.Tensor:
-            if is_small(tensor) or (self.keeps_large and torch_api.storage_of(tensor) is not None):
-                slot.kept, self._kept = tensor, self._kept + tensor.untyped_storage().nbytes()
+        if self._kept >= (_MOST_KEPT_IN_MAP if self.keeps_large else _MOST_KEPT) or type(tensor) is not torch.Tensor:
+            return
+        size = len(torch_api.storage_of(tensor) or ())
+        if (size or not tensor.numel()) and (size <= SMALL or self.keeps_large):  # a cache may start out empty
+            slot.kept, self._kept = tensor, self._kept + size
 
     def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
         """The calls that have made a tensor, or why they cannot be run again."""

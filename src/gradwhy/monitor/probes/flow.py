@@ -40,7 +40,8 @@ class Flow:
     """The calls that have led to a loss."""
 
     def __init__(self, entries: Sequence[Entry], loss: Slot) -> None:
-        kept = [entry for entry in entries if not (entry.writes and entry.inputs[0].is_weight)]  # as an update does
+        weights = {slot.memory for entry in entries for slot in entry.inputs if slot.is_weight}
+        kept = [one for one in entries if not (one.writes and one.inputs[0].memory in weights)]  # no update, no init
         self.loss, self.entries = loss, needed_for(kept, [loss])
         self.maker = {slot: entry for entry in self.entries for slot in entry.made}
         self.order: dict[Slot, int] = {}  # of their first use

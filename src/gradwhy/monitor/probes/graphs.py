@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from gradwhy.observe.replay import Refused, Replay
+from gradwhy.observe.replay import Refused, Replay, as_it_is
 from gradwhy.observe.tape import Excerpt, Slot
 from gradwhy.operations import Gives, giving
 
@@ -39,7 +39,7 @@ def with_graph(
             begin(list(known))
             for entry in excerpt.entries:
                 is_skipped = ignores_cuts and entry.name in _CUTS
-                replay.run(entry, known, function=(lambda tensor, *_, **__: tensor) if is_skipped else None)
+                replay.run(entry, known, function=as_it_is if is_skipped else None)
                 begin(entry.made)
                 replay.release(entry, known)
             if len(leaves) < len(slots):

@@ -6,14 +6,14 @@ first one's indices, masks and batch statistics. So its shapes are the same, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from gradwhy.monitor.probes.flow import CASTS, MOVING, Flow, Scoring
-from gradwhy.observe.replay import Known, Refused, Replay
+from gradwhy.monitor.probes.flow import CASTS, MOVING, REGROUPING, Flow, Scoring
+from gradwhy.observe.replay import Known, Refused, Replay, as_it_is
 from gradwhy.observe.tape import Entry, Excerpt, Slot, excerpt_of
 from gradwhy.operations import Gives, giving
 
@@ -74,16 +74,14 @@ class Lanes:
             for entry in self.excerpt.entries
             if entry.name in REDUCING and not entry.has_graph and any(map(step.flow.is_learnt, entry.inputs))
         }
+        self._widenings = set(_last_widenings(step.flow, scoring.prediction))
         types = {slot.dtype for entry in self.excerpt.entries for slot in entry.made if slot.is_float}
         self.coarsest = max(filter(None, types), key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
         self.noise = max(1e-5, 2 * torch.finfo(self.coarsest).eps)  # the share of an output that rounding may move
-        self.has_moved = False  # the prediction, in any run
 
     def moves(self, change: Change) -> torch.Tensor:
         """For each item, how far the prediction moves, as a share of its usual size."""
-        moves = self.moves_between(*self.run([change]))
-        self.has_moved |= bool(moves.any())
-        return moves
+        return self.moves_between(*self.run([change]))
 
     def moves_between(self, first: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         rows = max(1, (1 << 18) * len(first) // first.numel())
@@ -108,7 +106,7 @@ class Lanes:
 
             alter(first)
             for entry in self.excerpt.entries:
-                function = _with_fixed_statistics(entry, first)
+                function = as_it_is if entry in self._widenings else _with_fixed_statistics(entry, first)
                 replay.run(entry, first, function=function)
                 for known in others:
                     self._follow(replay, entry, first, known, function)
@@ -126,6 +124,15 @@ class Lanes:
             replay.run(entry, known, given or None, function)
         for slot in taken:
             known[slot] = known[entry.inputs[0]].copy_(first[slot]) if entry.writes else replay.copy(first[slot])
+
+
+def _last_widenings(flow: Flow, slot: Slot) -> Iterator[Entry]:
+    """As of 16-bit logits before the loss. They change no value, and take more room than all the rest."""
+    while (entry := flow.maker.get(slot)) is not None and entry.name in REGROUPING | CASTS:
+        before = entry.inputs[0]
+        if before.is_float and before.dtype and slot.dtype and before.dtype.itemsize < slot.dtype.itemsize:
+            yield entry
+        slot = before
 
 
 def _whole_numbers_of_its_own(entry: Entry, first: Known, known: Known) -> Known | None:

@@ -61,6 +61,11 @@ def has_unseen_part(excerpt: Excerpt) -> bool:
     return any(torch_api.is_custom(node) or "Cpp" in type(node).__name__ for node in nodes)
 
 
+def skips_a_part(excerpt: Excerpt, flow: Flow) -> bool:
+    """Whether it starts from something that the model has computed, and which an altered input then does not reach."""
+    return not excerpt.is_closed or any(slot in flow.maker and flow.is_learnt(slot) for slot in excerpt.starts)
+
+
 def has_closed_gate(flow: Flow) -> bool:
     """Whether a weight that starts at zero hides what is behind it, until the first update."""
     for entry in flow.entries:

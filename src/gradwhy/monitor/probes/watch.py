@@ -264,7 +264,7 @@ class Probes:
         wanted: set[Test] = self._wanted if shift else {"samples"}
         if plans.has_unseen_part(probe.lanes.excerpt):
             self.unprobed[site] = Unprobed(wanted, "untraced")
-        elif not probe.lanes.has_moved and not probe.lanes.excerpt.is_closed:
+        elif plans.skips_a_part(probe.lanes.excerpt, step.flow):
             self.unprobed[site] = Unprobed(wanted, "unkept")
         elif probe.doubts & self._wanted:
             self.unprobed[site] = Unprobed(probe.doubts & self._wanted, "rounding")

@@ -49,7 +49,7 @@ class FutureLeak(Rule[Leak]):
         finding = Finding(self.name, "error", message + (f": {_FLAWS[mask.flaw]}" if mask else ""), cause)
         reach = f"looks up to {plural(leaked.ahead, 'position')} ahead"
         if mask is None:
-            label = f"{reach}{', without a mask' * is_attention(operation)}"
+            label = f"{reach}{', and no mask hides them' * is_attention(operation)}"
         else:
             label = (
                 "this gives a new tensor, which is dropped"
