@@ -63,7 +63,7 @@ class Squash(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         (value,) = ctx.saved_tensors
-        return gradient * value.tanh() / value
+        return gradient * (value - value * value.tanh() ** 2) / value
 """
 ORIGINS = {
     "data": ("nan-loss", {"forward": "x = x / w * w  # to blame\n    loss = net(x).square().mean()"}),

@@ -368,3 +368,24 @@ def test_only_what_a_hook_has_packed_is_left_unread():
     patches.undo()
     counts = [len(list(saved.of(result.grad_fn))) for result in (before, inside, after)]
     assert (counts, unpacked) == ([1, 0, 1], [])
+
+
+def test_a_loaders_iterator_tells_its_sampler_and_how_it_collates():
+    loaders = [torch.utils.data.DataLoader(range(8), 4, collate_fn=collate) for collate in (None, list)]
+    iterators = list(map(iter, loaders))
+    assert all(isinstance(iterator, torch_api.LOADER_ITERATOR) for iterator in iterators)
+    assert list(map(torch_api.sampler_of, iterators)) == [loader.batch_sampler for loader in loaders]
+    assert list(map(torch_api.collates_by_default, iterators)) == [True, False]
+
+
+def test_a_custom_function_tells_the_class_of_its_nodes():
+    class Same(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, value: value.clone())
+
+    assert type(Same.apply(torch.ones(2, requires_grad=True)).grad_fn) is torch_api.node_class_of(Same)
+
+
+def test_reads_that_are_hidden_from_dispatch_modes_can_be_told():
+    with values.unseen():
+        assert torch_api.ignores_dispatch_modes()
+    assert not torch_api.ignores_dispatch_modes()

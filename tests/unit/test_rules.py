@@ -276,7 +276,7 @@ def test_a_healthy_loop_asks_for_nothing_costly(script):
 
 
 def test_only_the_needs_of_selected_rules_are_recorded(script):
-    assert script("").dispatch.needs == set(Need) - {Need.SIZES}
+    assert script("").dispatch.needs == set(Need) - {Need.SIZES, Need.MATRICES}
     assert script("", ["needless-retain"]).dispatch.needs == {Need.LIFETIMES}
     assert script("", ["shared-graph"]).dispatch.needs == {Need.CROSSINGS, Need.LINES}
 

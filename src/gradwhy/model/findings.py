@@ -76,9 +76,9 @@ class Finding:
     helps: list[Help] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
     ranks: list[int] = field(default_factory=list)  # of a job with several processes
-    dependence: Dependence | None = field(default=None, repr=False, compare=False)
     picture: Picture | None = field(default=None, repr=False, compare=False)
     framework_call: Frame | None = field(default=None, repr=False)  # the real cause, where a method stands in for it
+    dependence: Dependence | None = field(default=None, repr=False, compare=False)  # only for a page
 
     @property
     def key(self) -> tuple[str, str, int]:

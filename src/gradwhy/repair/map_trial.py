@@ -16,12 +16,13 @@ from gradwhy.model.trials import Trial
 from gradwhy.queries.gradient_map.progress import Progress
 from gradwhy.queries.gradient_map.tally import Tally
 from gradwhy.repair.trial import ContainedRun, Request
+from gradwhy.rules import registry
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.events import PASSES_A_STEP, Graph
 from gradwhy.trace.leaves import Pass
 from gradwhy.trace.measurements import LossDetails, Plan
+from gradwhy.trace.recording import PROBES
 
-_PROBED = ("mixed-samples", "future-leak", "wrong-backward")  # the rules that a trial has more room for
 _NAMINGS = 16  # searches of the heap
 _LAST_STEPS = 2  # before the trial may end, from which on it is inspected again
 
@@ -42,7 +43,8 @@ class MapTrial(ContainedRun):
         source = Workspace()
         self._tally = _TrialTally(source, self, request.measures_apart)
         limit = UpdateLimit(request.steps or math.inf, self._enough)
-        probes = replace(request.settings, select=frozenset(filter(request.settings.selects, _PROBED)))
+        probed = (name for name in registry.NAMES if registry.create(name).needs & PROBES)  # a trial has more room
+        probes = replace(request.settings, select=frozenset(filter(request.settings.selects, probed)))
         # Once recording has failed, nothing else would stop an endless loop.
         session = Session(
             probes,

@@ -16,7 +16,7 @@ _REASONS = {
     "no-room": "a replay would have raised the peak of memory",
     "not-repeated": "its calls could not be run again",
     "rounding": "an output moved, but no more than 16-bit rounding may move it",
-    "unmoved": "weights that start at zero had not been updated yet",
+    "unmoved": "the probe was still waiting for weights that start at zero to move",
 }
 _FOR_A_TRIAL = ("untraced", "unkept", "no-room")
 _ADVICE = "; `gradwhy map` tries that in a trial"
