@@ -36,9 +36,9 @@ class Cube(torch.autograd.Function):
         ctx.save_for_backward(x)
         {forward}
     @staticmethod
-    def backward(ctx, incoming):
+    def backward(ctx, incoming):  # the backward
         calls.append("cube")
-        return {backward}  # the backward
+        return {backward}
 """
 WRONG, RIGHT = "incoming * 3 * ctx.saved_tensors[0]", "incoming * 3 * ctx.saved_tensors[0] ** 2"
 # As a kernel does, it reads and writes the memory behind torch's back.
@@ -170,7 +170,7 @@ Lanes.run = lambda *arguments: (print("replay in", step), run(*arguments))[1]
 
 
 def test_each_shape_of_graph_is_probed_once(project):
-    staged(project, "(h.tanh() if step < 2 else h.view(60, 8).sin().view(h.shape))", COUNTED)
+    staged(project, "(h.tanh() if step < 2 else later(h))", COUNTED + "later = lambda h: h.sin()")
     assert [line for line in project.report().out.splitlines() if "replay" in line] == ["replay in 0", "replay in 2"]
 
 

@@ -36,6 +36,7 @@ WITH_A_WHOLE_GRAPH = {
     "wrong-backward": "activation-drops-upstream-gradient",
 }
 BY_ROUNDING = {"gaze-angle-fits-exactly/bug"}
+BY_SHAPES = {"force-loss-lacks-curvature/bug"}
 # They come first, as one of the others leaves float64 as the default of its process.
 IN_EVERY_HOST = [*(CASES / name / "bug.py" for name in (WITH_A_WHOLE_GRAPH | ON_VALUES).values()), *CORE]
 

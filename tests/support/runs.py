@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,11 @@ class Runs:
         return self._once(name, lambda folder: _staged(program, folder).python("train.py"))
 
     def require_its_fault(self, program):
-        """Skip a test whose program meets a pole only by its rounding, if with this build of torch it does not."""
+        """Skip a test whose fault this build of torch does not have, as a pole met by rounding, or does not show."""
         if labelled.name_of(program) in labelled.BY_ROUNDING and "result nan" not in self.plain(program).out:
             pytest.skip("under plain Python it makes no NaN here")
+        if labelled.name_of(program) in labelled.BY_SHAPES and metadata.version("torch").startswith("2.4."):
+            pytest.skip("this torch does not show the shapes in a graph")
 
     def checked(self, pattern):
         """The findings of `gradwhy check`, for each program whose name fits the pattern."""

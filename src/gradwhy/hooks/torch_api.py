@@ -127,6 +127,12 @@ def is_emptied(tensor: torch.Tensor) -> bool:
     return is_plain and not tensor.is_nested and bool(tensor.numel()) and not storage_of(tensor)
 
 
+def owned(tensor: torch.Tensor) -> torch.Tensor:
+    """For one out of a weak reference. An older torch would empty it as soon as the graph that holds it is freed."""
+    torch._C.TensorBase._fix_weakref(tensor)  # type: ignore[attr-defined]
+    return tensor
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its values fill one stretch of memory, in whatever order."""
     if tensor.is_contiguous():

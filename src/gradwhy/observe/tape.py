@@ -73,7 +73,7 @@ class Slot:
         tensor = self.find() if self.find else None
         if tensor is None or type(tensor) not in _PLAIN_TENSORS or torch_api.is_emptied(tensor):
             return None
-        return tensor if torch_api.version_of(tensor) == self.version else None
+        return torch_api.owned(tensor) if torch_api.version_of(tensor) == self.version else None
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -25,6 +25,7 @@ from gradwhy.trace.places import Frame
 from gradwhy.trace.probes import Misderived, Pattern
 
 _TOLERANCE, _COARSE = 0.01, 0.05  # for 32 bits and more; for 16 bits, and for finite differences
+_ROUNDING = 100  # times less than the tolerance, which is what rounding alone leaves
 _ELEMENTS = 8  # of an input, whose slopes are taken one by one
 _COPIES = 6  # of a gradient's size, that the comparison has at a time
 
@@ -118,10 +119,9 @@ class Check:
             if not all(result.requires_grad for result in results):
                 return None
             true = torch_api.gradients_by(results, incoming, leaves, self._with_graphs is not None)
-            if all(
-                distance(self._given[slot], one.detach()) <= self._tolerance()
-                for slot, one in zip(slots, true, strict=True)
-            ):
+            error = max(distance(self._given[slot], one.detach()) for slot, one in zip(slots, true, strict=True))
+            if error <= self._tolerance():
+                self.is_final &= error <= self._tolerance() / _ROUNDING  # it may grow as the weights leave their start
                 self.agrees, self.second = True, self._second_derivative(leaves, results, true, tolerance)
                 return None
             for_ones = torch_api.gradients_by(results, list(map(torch.ones_like, incoming)), leaves)

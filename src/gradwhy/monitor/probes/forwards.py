@@ -92,8 +92,8 @@ class Taped:
         """The error that a backward may have which works on small copies, or at the end of an iteration."""
         entries = self._of_the_inputs(self._call.entries)
         made = [slot for entry in entries for slot in entry.made if slot.dtype not in (None, torch.bool)]
-        counts = Counter(entry.site for entry in entries)
-        looped = [entry for entry in entries if counts[entry.site] >= _LOOP]
+        counts = Counter((entry.site, entry.name) for entry in entries)
+        looped = [entry for entry in entries if counts[entry.site, entry.name] >= _LOOP]
         # A scan takes another part of its input in each round, and has an exact backward.
         parts = {
             slot

@@ -22,7 +22,7 @@ from gradwhy.observe.replay import Known
 from gradwhy.observe.tape import Entry, Slot
 from gradwhy.operations import Gives, Trait, giving, having
 from gradwhy.operations.losses import LOSSES
-from gradwhy.trace.probes import MixKind
+from gradwhy.trace.probes import MixKind, Shape
 
 RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 SOFTMAXES = frozenset({"softmax", "log_softmax"})
@@ -110,16 +110,8 @@ class Meetings:
         if len(before) != 1:
             return suspect if len(after) > 1 else None
         axis = before[0]
-        is_whole, borders = given.shape[axis] == self._layout.size, _borders_of(made)
-        is_kept = is_whole and borders >= {prod(given.shape[:axis]), prod(given.shape[: axis + 1])}
-        # Where one size divides another, scrambled samples still line up: along an axis that is not meant for them.
-        is_misplaced = (
-            len(after) == 1
-            and is_whole
-            and not borders <= _borders_of(given)
-            and (sorted(made.shape) == sorted(given.shape) or self._layout.size in made.shape[: after[0]])
-        )
-        if not is_kept and (len(after) > 1 or is_misplaced):
+        is_whole = given.shape[axis] == self._layout.size
+        if _scrambles(given.shape, made.shape, axis, after) if is_whole else len(after) > 1:
             return Blame("reshape", entry, given, axis)
         if len(after) == 1 and is_whole and made.shape[after[0]] > given.shape[axis] and not self._is_reordered:
             return Blame("order", entry, given, axis)
@@ -243,8 +235,20 @@ class Meetings:
         return None
 
 
-def _borders_of(slot: Slot) -> set[int]:
-    return {1, *accumulate(slot.shape, mul)}
+def _scrambles(given: Shape, made: Shape, axis: int, after: list[int]) -> bool:
+    """Whether a reshape cuts through the samples of an axis. `after` has the axes along which they then change."""
+    old, new = ({1, *accumulate(shape, mul)} for shape in (given, made))
+    start, end = prod(given[:axis]), prod(given[: axis + 1])
+    if new >= {start, end}:
+        return False
+    is_permuted = sorted(made) == sorted(given)
+    is_grouped = all(start < border < end and border % start == end % border == 0 for border in new - old)
+    if start in new and is_grouped and not is_permuted:  # into rows of whole samples, as for a ghost batch norm
+        return False
+    if len(after) != 1:
+        return len(after) > 1
+    # Where one size divides another, scrambled samples still line up: along an axis that is not meant for them.
+    return not new <= old and (is_permuted or given[axis] in made[: after[0]])
 
 
 def _axes_of(slot: Slot, first: Known, others: Sequence[Known]) -> list[int]:

@@ -65,6 +65,12 @@ def returned_for(file: SourceFile, backward: Function, position: int) -> ast.exp
     return value.elts[position] if is_plain else None
 
 
+def _is_one_formula(file: SourceFile, backward: Function) -> bool:
+    """Whether all but its `return` only unpacks what the forward has saved."""
+    others = (one for one in file.statements_in(backward) if not isinstance(one, ast.Return))
+    return all(isinstance(one, ast.Assign) and isinstance(one.value, ast.Attribute) for one in others)
+
+
 class WrongBackward(Rule[WrongDerivative]):
     name = "wrong-backward"
     needs = frozenset({Need.DERIVATIVES})
@@ -78,18 +84,18 @@ class WrongBackward(Rule[WrongDerivative]):
         fault, file = evidence.fault, source.file(evidence.fault.backward.file)
         backward = definition_at(file, fault.backward)
         returned = backward and returned_for(file, backward, fault.positions[0])
-        cause = (
-            file.frame_of(returned)
-            if returned
-            else fault.backward._replace(line=getattr(backward, "lineno", fault.backward.line))
-        )
+        first = fault.backward._replace(line=backward.lineno) if backward else fault.backward
+        shown = file.frame_of(returned) if returned else first
+        cause = shown if backward and _is_one_formula(file, backward) else first  # any of its lines may be wrong
         headline, remark = (text.format_map(fault._asdict()) for text in _PATTERNS[fault.pattern])
         finding = Finding(self.name, "error", f"the backward of `{fault.function}` {headline}", cause, fault.argument)
         what = "the gradient" if fault.derived is None else "the derivative of the gradient"
         size = (
             f"{percent(fault.error)} of the true one" if fault.error < 10 else f"{fault.error:,.0f} times the true one"
         )
-        finding.labels = [Label("source", cause, f"{what} for `{fault.argument}` is off by {size}")]
+        finding.labels = [Label("source", shown, f"{what} for `{fault.argument}` is off by {size}")]
+        if cause != shown:
+            finding.labels.insert(0, Label("source", cause, ""))
         for site, role, text in (
             (fault.call, "made", "it is applied here"),
             (fault.derived, "used", "a later pass goes through this derivative"),
