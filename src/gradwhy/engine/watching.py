@@ -118,7 +118,8 @@ class Watching:
             summary.blind_spots.append(_REPLAYED_TRAINING if self.recorder.replays.hide_training else _REPLAYED)
         if self._has_flat_parameters:
             summary.blind_spots.append(_FLATTENED)
-        if (probes := self.recorder.probes) is not None:
+        if self.recorder.probes is not None:
+            probes = self.recorder.probes.results
             has_compiled = self.recorder.compiled and bool(ledger.passes)
             unprobed = (one for one in probes.unprobed.values() if ledger.updates or one.reason != "unmoved")
             summary.blind_spots += blind_spots(unprobed, has_compiled, self._is_in_map)
