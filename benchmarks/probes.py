@@ -24,7 +24,7 @@ import gradwhy
 from gradwhy.monitor.probes.watch import Probes
 
 RULES = ("mixed-samples", "future-leak", "wrong-backward")
-BATCH, LENGTH, STEPS = 4, 128, 5
+BATCH, LENGTH, STEPS = 4, 64, 5
 OPEN = torch.zeros(BATCH, 1, LENGTH, LENGTH)  # a mask that hides nothing
 
 
@@ -105,10 +105,10 @@ class Swish(torch.autograd.Function):
         return value * value.sigmoid()
 
     @staticmethod
-    def backward(ctx, incoming):
+    def backward(ctx, incoming):  # wrong-backward
         (value,) = ctx.saved_tensors
         gate = value.sigmoid()
-        return incoming * gate * (1 if ctx.is_wrong else 1 + value * (1 - gate)), None  # wrong-backward
+        return incoming * gate * (1 if ctx.is_wrong else 1 + value * (1 - gate)), None
 
 
 PLANTS = {
