@@ -32,7 +32,9 @@ FOR_EACH_RULE = {
     **labelled.WITH_A_WHOLE_GRAPH,
     "ineffective-clipping": "twin-critic-copy-paste",
     "nan-gradient": "entropy-bonus-over-illegal-cards",
+    "future-leak": "block-summary-sees-ahead",
 }
+NEED_GATHERED_WEIGHTS = ("mixed-samples", "future-leak")  # for a replay, and FSDP has freed them by then
 ALONE = """
 import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
@@ -68,11 +70,14 @@ def test_each_rule_has_a_case():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", FOR_EACH_RULE)
-def test_a_fault_is_named_with_every_layer_sharded(case, rule):
+def test_a_fault_or_its_blind_spot_is_named_with_every_layer_sharded(case, rule):
     project, wanted = case(FOR_EACH_RULE[rule]), labelled.labels(labelled.CASES / FOR_EACH_RULE[rule])
     project.gradwhy = lambda *words, env: forking.forked(project.folder, devices.run_on, "shards", *words, preload=FSDP)
     done = project.report()
-    assert done.findings and all(labelled.matched(finding, wanted) for finding in done.findings), done.err
+    if rule in NEED_GATHERED_WEIGHTS:
+        assert "incomplete check" in done.err and "was not tested for mixed samples and leaks of the future" in done.err
+    else:
+        assert done.findings and all(labelled.matched(finding, wanted) for finding in done.findings), done.err
 
 
 @pytest.mark.parametrize(
