@@ -115,6 +115,20 @@ def test_a_leak_is_followed_through_what_is_no_plain_tensor(project, name):
     assert done.places == blamed(project, "future-leak"), done.err
 
 
+def test_a_mask_that_numpy_has_filled_is_no_leak(project):
+    setup = "import numpy\nmask = torch.zeros(10, 10)\nmask.numpy()[numpy.triu_indices(10, 1)] = -numpy.inf"
+    done = staged(project, "F.scaled_dot_product_attention(h, h, h, mask)", setup).report()
+    assert done.findings == [] and "a replay did not repeat the step" in done.err, done.err
+
+
+def test_a_buffer_that_was_first_made_without_values_is_no_obstacle(project):
+    setup = (
+        "gain = torch.empty_like(torch.ones(8, device='meta') * torch.ones(8, device='meta'), device='cpu').fill_(2)"
+    )
+    done = staged(project, "(gain * h).softmax(0)", setup).report()
+    assert done.places == blamed(project, "mixed-samples"), done.err
+
+
 def test_a_part_that_cannot_be_replayed_is_no_pass(project):
     dropped = "torch.from_numpy(numpy.ones(10**5, 'f'))[:8]"  # too large to keep
     done = staged(project, f"h * (h + {dropped}).roll(-1, 1)", "import numpy").report()

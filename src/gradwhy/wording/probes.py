@@ -14,7 +14,7 @@ _REASONS = {
     "unkept": "the program had dropped or changed values that a replay needs",
     "foreign": "a replay would have run code that is not torch's, or changed the program's state",
     "no-room": "a replay would have raised the peak of memory",
-    "not-repeated": "its calls could not be run again",
+    "not-repeated": "a replay did not repeat the step",
     "rounding": "an output moved, but no more than 16-bit rounding may move it",
     "unmoved": "the probe was still waiting for weights that start at zero to move",
 }

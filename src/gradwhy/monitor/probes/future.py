@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradwhy.hooks import torch_api
+from gradwhy.hooks import torch_api, values
 from gradwhy.monitor.probes.batches import site_of
 from gradwhy.monitor.probes.flow import CASTS, MOVING, size_of
 from gradwhy.monitor.probes.graphs import with_graph
@@ -137,7 +137,7 @@ class LookingAhead:
         if origin.mask is None and (mask := self._mask_of(entry, first, others[1])):
             origin = origin._replace(mask=mask)
         for slot in entry.made:
-            if first[slot].layout is torch.strided and self._has_spread(
+            if values.is_readable(first[slot]) and self._has_spread(
                 *(changed(first[slot], one[slot]) for one in others)
             ):
                 self.origins[slot] = origin

@@ -50,6 +50,17 @@ class Step:
         with Replay(self.excerpt(slots), is_free=self.is_free) as replay:
             return replay.results()
 
+    def check(self, tolerance: float) -> None:
+        """Refuse a replay that gives another loss, as when NumPy has written to a tensor behind torch's back."""
+        if self.flow.loss not in self or (real := self.flow.loss.live()) is None:
+            return
+        try:
+            (again,) = self.values([self.flow.loss])
+        except Refused:
+            return
+        if not torch.allclose(again, real.detach(), tolerance, 1e-7, equal_nan=True):
+            raise Refused("not-repeated")
+
     def labelled(self, target: Slot, form: Slot, labels: torch.Tensor) -> torch.Tensor:
         """Numbers for the entries of an earlier form of a target, moved to where the target has those entries."""
         forms = list(self.flow.forms_of(target))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import torch
 
+from gradwhy.hooks import values
 from gradwhy.monitor.probes.batches import Layout, is_a_scatter, site_of
 from gradwhy.monitor.probes.flow import CASTS, MOVING, REGROUPING, Flow, size_of
 from gradwhy.monitor.probes.lanes import REDUCING, Lanes, changed
@@ -90,7 +91,7 @@ class Meetings:
             self._suspects.update(dict.fromkeys(entry.made, inherited))
 
     def _look_for_a_meeting(self, entry: Entry, suspect: Blame | None, first: Known, others: Sequence[Known]) -> None:
-        for slot in (slot for slot in entry.made if slot.is_float and first[slot].layout is torch.strided):
+        for slot in (slot for slot in entry.made if slot.is_float and values.is_readable(first[slot])):
             one, other = (changed(first[slot], known[slot]) for known in others)
             if not (mixed := one.logical_and_(other)).any():
                 continue
@@ -253,7 +254,7 @@ def _scrambles(given: Shape, made: Shape, axis: int, after: list[int]) -> bool:
 
 def _axes_of(slot: Slot, first: Known, others: Sequence[Known]) -> list[int]:
     """Those along which a tensor has values of different samples."""
-    if first[slot].layout is not torch.strided:
+    if not values.is_readable(first[slot]):
         return []
     one, other = (changed(first[slot], known[slot]) for known in others)
     return [axis for axis, size in enumerate(slot.shape) if size > 1 and (one.any(axis) & other.any(axis)).any()]

@@ -123,7 +123,9 @@ class ModelProbes:
         if shift is None and not (subject.may_mix and subject.layouts and "samples" in self.wanted):
             return
         probe = self._probe_of(plan, step, subject)
-        yield from probe.run(subject.layouts, shift)
+        if found := list(probe.run(subject.layouts, shift)):
+            step.check(probe.lanes.noise)
+            yield from found
         if probe.deliberate is not None:
             self._results.deliberate[probe.deliberate.site.stack] = probe.deliberate
         wanted: set[Test] = self.wanted if shift else {"samples"}
