@@ -19,7 +19,8 @@ from gradwhy.wording.operations import is_attention
 
 _MASK_ADVICE = {
     "added": "make the mask boolean, or give it `-inf` where a position is hidden",
-    "open": "hide all above the diagonal; `True` hides in torch's layers, and shows in its attention function",
+    "open": "set the scores above the diagonal to `-inf`, before the softmax; in a boolean mask, `True` hides for"
+    " torch's layers, and shows for `scaled_dot_product_attention`",
     "unused": "assign the result of `masked_fill`",
 }
 _MASK_ARGUMENTS = {"MultiheadAttention": "attn_mask", "TransformerEncoderLayer": "src_mask"}
@@ -38,7 +39,7 @@ def candidates(evidence: Leak, source: Workspace) -> Ideas:
         ways, advice = iter(()), "run the layer in one direction only"
     else:
         ways, advice = iter(()), "compute the value at each position from that position and the earlier ones"
-    effect = "each output then depends on no later position"
+    effect = "that call then no longer looks ahead"
     return independently(spelled("causal", ways, effect), in_words("causal", Help(advice)))
 
 

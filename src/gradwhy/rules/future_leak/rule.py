@@ -15,7 +15,7 @@ from gradwhy.wording.operations import actor_of, is_attention, occurrence_of
 
 _FLAWS = {
     "added": "its mask is added to the scores, and hides nothing",
-    "open": "its mask leaves that element open",
+    "open": "its mask does not keep that element out",
     "unused": "the masked scores are not used",
 }
 
@@ -47,7 +47,7 @@ class FutureLeak(Rule[Leak]):
         )
         message = f"the output that predicts element {target} sees it, through {actor}"
         finding = Finding(self.name, "error", message + (f": {_FLAWS[mask.flaw]}" if mask else ""), cause)
-        reach = f"looks up to {plural(leaked.ahead, 'position')} ahead"
+        reach = f"from here on, outputs see up to {plural(leaked.ahead, 'position')} ahead"
         if mask is None:
             label = f"{reach}{', and no mask hides them' * is_attention(operation)}"
         else:
@@ -73,7 +73,7 @@ class FutureLeak(Rule[Leak]):
         finding.notes = [
             f"in a replay, altering only that element moved the output, at {leaked.leaking} of the"
             f" {plural(leaked.tested, 'position')} tested in a sequence of {leaked.length}",
-            "the model can copy its target, so the loss may fall and it still cannot predict",
+            "the model can draw on its target, so a falling loss does not show that it predicts",
         ]
         if operation.site.library is not None and "framework" in operation.site.via:
             finding.notes.append(f"the call is at {line_of(operation.site.library, cause)}")

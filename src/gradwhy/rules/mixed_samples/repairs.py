@@ -48,7 +48,7 @@ def candidates(evidence: Mixing, source: Workspace) -> Ideas:
         ways = _along_another_axis(evidence, source)
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         ways = (_repeated_otherwise if mixed.kind == "repeat" else _transposed)(mixed, file, node, node.func)
-    effect = "each output then depends on its own sample alone"
+    effect = "the samples then stay apart there"
     return independently(spelled("samples", ways, effect), in_words("samples", Help(_ADVICE[mixed.kind])))
 
 

@@ -60,7 +60,7 @@ _SOURCES = {
     "index": "which an index has drawn",
     "pooling": "which has a row for each packed graph",
     "shift": "whose other axis is the one that the targets are shifted along",
-    "targets": "the only one with an entry for each target",
+    "targets": "which has an entry for each target",
 }
 
 
