@@ -49,8 +49,8 @@ EDGES_KEY = "gradwhy-edges"
 FIRST_RATE = "_initial_step"  # what every scheduler calls as it is made
 PLATEAU_START = "_init_is_better"  # and what `ReduceLROnPlateau` calls instead
 SYNC_BUFFERS = "_sync_buffers"  # of DistributedDataParallel
-LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 REDUCER_START = "_ddp_init_helper"  # which it calls as it is made
+LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 
 
 def inside_backward() -> bool:

@@ -14,15 +14,15 @@ import torch
 
 from gradwhy.hooks import readings, torch_api, values
 from gradwhy.observe import heap
+from gradwhy.operations import RECURRENT
 from gradwhy.record.records import Records
 from gradwhy.trace.calls import Call
 from gradwhy.trace.modes import LayerKind, LayerMode, Switch
 from gradwhy.trace.places import Site
 
 _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout".split()
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _ATTENTION = "scaled_dot_product_attention"
-FOLLOW_THE_MODE = frozenset({*_DROPOUTS, *(f"{name}_" for name in _DROPOUTS), *_RECURRENT, _ATTENTION, "batch_norm"})
+FOLLOW_THE_MODE = frozenset({*_DROPOUTS, *(f"{name}_" for name in _DROPOUTS), *RECURRENT, _ATTENTION, "batch_norm"})
 _RUNS_A_SITE = 4  # between two passes
 _MOST_RUNS = 4096
 _MOST_SWITCHES = 256
@@ -129,7 +129,7 @@ def _arguments(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
     """Whether a call is told to train, and its rate; None for one that the mode cannot affect."""
     if name == "batch_norm":
         return (args[5], args[6] or None) if len(args) > 6 and args[3] is not None else (False, None)
-    if name in _RECURRENT:  # a packed sequence brings an argument more in front, and one less behind
+    if name in RECURRENT:  # a packed sequence brings an argument more in front, and one less behind
         at = 5 if len(args) > 5 and type(args[4]) is int else 6
         return (args[at + 1], args[at]) if len(args) == 9 and args[at - 1] > 1 else (False, None)
     if name == _ATTENTION:

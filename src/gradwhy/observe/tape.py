@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gradwhy.hooks import state, torch_api, values
-from gradwhy.operations import Gives, giving
+from gradwhy.queries.calls import DETACHES
 from gradwhy.trace.nan_origins import Limit
 from gradwhy.trace.places import Site
 
@@ -32,7 +32,6 @@ _DRAWS = (
 _BRING_DATA = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "frombuffer", "new_tensor", "grad"})
 # What the program has not written yet is zero in a replay.
 _ZEROS: dict[str, Any] = {"empty": torch.zeros, "empty_like": torch.zeros_like, "new_empty": torch.Tensor.new_zeros}
-_DETACHES = giving(Gives.DETACHED)
 _MOST_DRAWN = 256  # tensors
 
 
@@ -200,8 +199,7 @@ class Tape:
             entry.results = self._bind(written)
             entry.results.memory = entry.inputs[0].memory
         elif isinstance(result, torch.Tensor):
-            known = self._slots.get(id(result))
-            if known is not None and known in entry.inputs and known.find and known.find() is result:
+            if self.slot_of(result) in entry.inputs:
                 return  # it was handed on as it is
             entry.results = self._result(result, entry)
         elif isinstance(result, tuple | list) and any(isinstance(item, torch.Tensor) for item in result[:2]):
@@ -215,7 +213,7 @@ class Tape:
         if before is None and (base := torch_api.base_of(tensor)) is not None:
             before = self.slot_of(base) or next(iter(entry.inputs), None)
         slot = self._bind(tensor)
-        if entry.name in _DETACHES and entry.inputs:
+        if entry.name in DETACHES and entry.inputs:
             before = entry.inputs[0]
             if before.has_graph and not before.is_result and not before.is_weight:  # as a state of the last step is
                 self._keep(slot, tensor)
@@ -280,7 +278,7 @@ class Tape:
 
     def excerpt(self, tensor: torch.Tensor) -> Excerpt | Limit:
         """The calls that have made a tensor, or why they cannot be run again."""
-        slot = self._slots.get(id(tensor))
-        if slot is None or slot.live() is not tensor or not slot.is_result:
+        slot = self.slot_of(tensor)
+        if slot is None or slot.live() is None or not slot.is_result:
             return "untraced"
         return excerpt_of(self.entries, [slot], Slot.live) or "unkept"

@@ -5,6 +5,7 @@ from gradwhy.operations.layers import (
     LAYERS,
     MODULE_METHODS_RETURNING_SELF,
     MODULE_METHODS_WITHOUT_EFFECT,
+    RECURRENT,
     LayerKind,
     Weights,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "PICKING_NODES",
     "PRODUCT_NODES",
     "RATIO_NODES",
+    "RECURRENT",
     "SATURATING_NODES",
     "SEQUENCE_NODES",
     "VALUE_KEEPING_NODES",

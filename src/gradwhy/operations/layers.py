@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})  # the calls that those layers end in
+
 
 class Weights(Enum):
     NONE = auto()

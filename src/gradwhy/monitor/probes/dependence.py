@@ -21,6 +21,8 @@ from gradwhy.trace.recording import Need
 
 _MATRIX = 8  # samples
 _LEAST_CUTS = 3
+_COARSE = 1e-4  # a noise that only 16-bit types have
+_LEAST_LEAK = 1e-5 / 4  # that one altered element has to cause
 
 
 def _half_of(size: int) -> torch.Tensor:
@@ -110,7 +112,7 @@ class Probe:
     def _are_apart(self, moves: torch.Tensor, samples: torch.Tensor, half: torch.Tensor) -> bool:
         """Whether altering one half of the samples has left the outputs for the other as they were."""
         own, others = _own_and_others(moves, samples, half)
-        if others > 0 and (self.lanes.noise > 1e-4 or others > self.lanes.noise):
+        if others > 0 and (self.lanes.noise > _COARSE or others > self.lanes.noise):
             return False
         if own > self.lanes.noise:
             self.passed.add("samples")
@@ -168,7 +170,10 @@ class Probe:
             suspects |= {int(cuts[sample]): move for sample, move in sequences.leaks(moves, cuts).items() if move}
             moved |= bool(moves.amax() > lanes.noise)
         if not suspects or max(suspects.values()) <= lanes.noise:
-            (self.doubts if suspects and lanes.noise > 1e-4 else self.passed if moved else set()).add("future")
+            if suspects and lanes.noise > _COARSE:
+                self.doubts.add("future")
+            elif moved:
+                self.passed.add("future")
             return
         # Only one position of each sample now, so that nothing but the target itself can be the cause.
         cut, everyone = max(suspects, key=suspects.__getitem__), range(sequences.size)
@@ -176,7 +181,7 @@ class Probe:
         cuts[int(sequences.samples[sequences.is_scored & (sequences.positions == cut)][0])] = cut
         moves = lanes.moves(sequences.change(cuts, cuts + 1))
         leaks = sequences.leaks(moves, cuts)
-        leaking = {int(cuts[sample]) for sample, move in leaks.items() if move > min(lanes.noise, 1e-5) / 4}
+        leaking = {int(cuts[sample]) for sample, move in leaks.items() if move > _LEAST_LEAK}
         if not leaking:
             self.deliberate = Deliberate("future", lanes.scoring.entry.name, site_of(lanes.scoring.entry))
             return
@@ -190,7 +195,7 @@ class Probe:
             mask,
             shift.by,
             shift.length,
-            sequences.farthest(moves.where(moves > min(lanes.noise, 1e-5) / 4, 0.0), cuts),
+            sequences.farthest(moves.where(moves > _LEAST_LEAK, 0.0), cuts),
             len(leaking),
             len({int(cuts[sample]) for sample in leaks}),
             site_of(lanes.scoring.entry),

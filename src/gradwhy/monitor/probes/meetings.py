@@ -21,11 +21,10 @@ from gradwhy.monitor.probes.flow import CASTS, MOVING, REGROUPING, Flow, size_of
 from gradwhy.monitor.probes.lanes import REDUCING, Lanes, changed
 from gradwhy.observe.replay import Known
 from gradwhy.observe.tape import Entry, Slot
-from gradwhy.operations import Gives, Trait, giving, having
+from gradwhy.operations import RECURRENT, Gives, Trait, giving, having
 from gradwhy.operations.losses import LOSSES
 from gradwhy.trace.probes import MixKind, Shape
 
-RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 SOFTMAXES = frozenset({"softmax", "log_softmax"})
 _NORMS = frozenset({"norm", "linalg_vector_norm", "linalg_norm", "frobenius_norm"})
 _REPEATS = frozenset({"repeat", "tile", "repeat_interleave"})

@@ -9,6 +9,7 @@ from gradwhy.edits.expressions import applied
 from gradwhy.edits.ideas import Ideas, Spelling, in_words, independently, spelled
 from gradwhy.edits.layers import layer_made_at
 from gradwhy.model.findings import Help
+from gradwhy.operations import RECURRENT
 from gradwhy.rules.future_leak.rule import Leak
 from gradwhy.source import edits
 from gradwhy.source.files import SourceFile, own_expressions
@@ -35,7 +36,7 @@ def candidates(evidence: Leak, source: Workspace) -> Ideas:
         ways, advice = _with_a_mask(leaked, source, file, node), "give the attention a causal mask"
     elif name.startswith("conv"):
         ways, advice = _padded_on_the_left(leaked, source, file, node), "pad the convolution on the left only"
-    elif name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    elif name in RECURRENT:
         ways, advice = iter(()), "run the layer in one direction only"
     else:
         ways, advice = iter(()), "compute the value at each position from that position and the earlier ones"

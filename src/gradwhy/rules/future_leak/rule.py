@@ -42,26 +42,19 @@ class FutureLeak(Rule[Leak]):
         leaked, cause = evidence.leaked, evidence.made.frame
         operation, mask, target = leaked.operation, leaked.mask, f"t+{leaked.shift}"
         actor = actor_of(operation, source)
-        actor = (
-            "attention" if mask is not None and not is_attention(operation) and "matmul" in operation.name else actor
-        )
+        if mask is not None and not is_attention(operation) and "matmul" in operation.name:
+            actor = "attention"
         message = f"the output that predicts element {target} sees it, through {actor}"
         finding = Finding(self.name, "error", message + (f": {_FLAWS[mask.flaw]}" if mask else ""), cause)
         reach = f"from here on, outputs see up to {plural(leaked.ahead, 'position')} ahead"
-        if mask is None:
-            label = f"{reach}{', and no mask hides them' * is_attention(operation)}"
-        else:
-            label = (
-                "this gives a new tensor, which is dropped"
-                if mask.flaw == "unused"
-                else f"{reach} in spite of the mask"
-            )
+        label, made = f"{reach}{', and no mask hides them' * is_attention(operation)}", "the mask is made here"
+        if mask is not None:
+            label = f"{reach} in spite of the mask"
+            if mask.flaw == "unused":
+                label = "this gives a new tensor, which is dropped"
+            elif mask.flaw == "added":
+                made += f", with numbers of at most {number(mask.largest)}"
         finding.labels = [evidence.made.label("made", label)]
-        made = (
-            f"the mask is made here{f', with numbers of at most {number(mask.largest)}' * (mask.flaw == 'added')}"
-            if mask
-            else ""
-        )
         others = [
             (mask and mask.made, "source", made),
             (operation.layer if mask is None else None, "source", "the layer is made here"),
