@@ -227,6 +227,13 @@ def test_an_error_in_a_load_or_a_save_reads_as_without_gradwhy(project):
     assert project.write(source).report().out == project.python("train.py").out
 
 
+def test_a_report_does_not_bring_the_programs_warning_back(project):
+    written(project, loss="loss = F.mse_loss(out[:, :1], x[:, 0])")
+    alone, watched = project.spawn("train.py"), project.spawn("-m", "gradwhy", "run", "train.py")
+    assert "error[broadcast-loss]" in watched.err
+    assert watched.err.count("Using a target size") == alone.err.count("Using a target size") == 1
+
+
 def test_a_key_of_a_checkpoint_never_becomes_code(project):
     before = """net.load_state_dict({'"+exit()+".' + k: v for k, v in make().state_dict().items()}, strict=False)"""
     (finding,) = written(project, before=before).report().findings

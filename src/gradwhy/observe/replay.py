@@ -7,7 +7,6 @@ refuses one that would write to those tensors, leave torch, or take more memory 
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -22,12 +21,13 @@ from torch.utils._pytree import tree_map_only
 
 from gradwhy.hooks import memory, state, torch_api, values
 from gradwhy.hooks.guard import Guard
+from gradwhy.model.quiet import without_warnings
 from gradwhy.observe.tape import Entry, Excerpt, Slot
 from gradwhy.trace.nan_origins import Limit
 
 _COUNTED = 1 << 14  # bytes, from which on a tensor counts against the room
 _STATISTICS = ("running_mean", "running_var")  # batch norm writes to them, though its schema does not say so
-_SILENCE = ("ignore", None, Warning, re.compile(r"gradwhy\.|torch\._ops"), 0)
+_REPLAYING = re.compile(r"gradwhy\.|torch\._ops")  # the modules that a replayed call warns in
 
 StorageWeakRef: Any = reductions.StorageWeakRef
 Arguments = dict[str, Any]  # by the names of the schema
@@ -57,14 +57,12 @@ def storage_key(tensor: torch.Tensor) -> int:
 
 @contextmanager
 def silently(guard: Guard) -> Iterator[None]:
-    """The program has had each warning already. `catch_warnings` would make it get its later ones again."""
-    filters: Any = warnings.filters
+    """The program has had each warning already."""
     quiet, guard.quiet = guard.quiet, True
-    filters.insert(0, _SILENCE)
     try:
-        yield
+        with without_warnings(_REPLAYING):
+            yield
     finally:
-        filters.remove(_SILENCE)
         guard.quiet = quiet or not guard.active
 
 

@@ -6,8 +6,9 @@ import ast
 import textwrap
 from types import CodeType
 
+from gradwhy.model.quiet import without_warnings
 from gradwhy.source.files import Function, SourceFile, per_file, span_of
-from gradwhy.source.text import parse, quiet_compiler
+from gradwhy.source.text import parse
 from gradwhy.trace.places import Frame, Span
 
 Fingerprint = tuple[object, ...]
@@ -42,7 +43,7 @@ def _fingerprint(code: CodeType) -> Fingerprint:
 
 def _fingerprints(tree: ast.Module) -> set[Fingerprint]:
     try:
-        with quiet_compiler():
+        with without_warnings():
             codes = [compile(tree, "<source>", "exec", dont_inherit=True)]
     except (SyntaxError, ValueError, RecursionError):
         return set()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import codecs
-import contextlib
 import io
 import re
 import tokenize
-import warnings
-from collections.abc import Iterator
 from contextlib import suppress
+
+from gradwhy.model.quiet import without_warnings
 
 LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`: a form feed ends no line in Python
 _CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
@@ -29,7 +28,7 @@ def decode(data: bytes) -> str:
     """
     encoding = _encoding_of(data)
     try:
-        with quiet_compiler():
+        with without_warnings():
             text = data.decode(encoding)
     except UnicodeDecodeError:
         raise
@@ -57,13 +56,6 @@ def split_lines(text: str) -> list[str]:
     return LINE_END.split(text)
 
 
-@contextlib.contextmanager
-def quiet_compiler() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python has already warned of odd escapes
-        yield
-
-
 def parse(text: str, path: str = "<source>") -> ast.Module:
-    with quiet_compiler():
+    with without_warnings():  # Python has already warned of odd escapes
         return ast.parse(text, path)
