@@ -170,6 +170,12 @@ def test_what_may_be_meant_is_no_finding_and_no_pass(project, test):
     assert note in project.report("map").err
 
 
+def test_a_leak_behind_samples_that_meet_by_design_is_a_blind_spot(project):
+    done = staged(project, "torch.einsum('btd,ntd->btd', h, h).roll(-1, 1)").report()
+    assert done.findings == [] and outcomes(done) == {"samples": "deliberate", "future": "unprobed"}
+    assert "incomplete check" in done.err and "not tested for leaks of the future" in done.err
+
+
 def test_map_keeps_to_the_settings(project):
     staged(project, **MISTAKES["future-leak"]).write('[tool.gradwhy]\nignore = ["future-leak"]', "pyproject.toml", "")
     done = project.report("map")

@@ -121,7 +121,8 @@ class Unprobed(NamedTuple):
 
     tests: Set[Test]
     # "rounding": an output moved, but no more than rounding may move it. "unmoved": weights were still zero.
-    reason: Limit | Literal["rounding", "unmoved"]
+    # "meeting": the samples meet by design.
+    reason: Limit | Literal["rounding", "unmoved", "meeting"]
     function: str | None = None
 
 

@@ -17,6 +17,7 @@ _REASONS = {
     "not-repeated": "a replay did not repeat the step",
     "rounding": "an output moved, but no more than 16-bit rounding may move it",
     "unmoved": "the probe was still waiting for weights that start at zero to move",
+    "meeting": "its outputs also depend on other samples",
 }
 _FOR_A_TRIAL = ("untraced", "unkept", "no-room")
 _ADVICE = "; `gradwhy map` tries that in a trial"

@@ -43,6 +43,7 @@ class Probe:
     passed: set[Test] = field(default_factory=set)
     deliberate: Deliberate | None = None
     doubts: set[Test] = field(default_factory=set)  # something moved, but no more than rounding may
+    hides_the_future: bool = False  # samples meet by design, so a move may come from another one
 
     def run(self, layouts: list[Layout], shift: Shift | None) -> Iterator[Mixed | Leaked]:
         if shift is None:
@@ -58,10 +59,12 @@ class Probe:
             if not self._are_apart(moves, sequences.samples, half):
                 held = len(self.lanes.held)
                 yield from (found := list(self._mixing(layout, sequences.samples, is_ambiguous=False)))
-                if found or len(self.lanes.held) == held:
+                if found:
                     return
-                moves = self.lanes.moves(sequences.change(cuts))
+                if len(self.lanes.held) > held:
+                    moves = self.lanes.moves(sequences.change(cuts))
                 if not self._are_apart(moves, sequences.samples, half):
+                    self.hides_the_future = True
                     return
         if Need.FUTURE in self.needs:
             yield from self._future(sequences, samples, cuts, moves)

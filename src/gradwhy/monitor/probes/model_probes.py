@@ -135,6 +135,8 @@ class ModelProbes:
             self._results.unprobed[plan.shape] = Unprobed(wanted, "unkept")
         elif probe.doubts & self.wanted:
             self._results.unprobed[plan.shape] = Unprobed(probe.doubts & self.wanted, "rounding")
+        elif probe.hides_the_future and "future" in self.wanted:
+            self._results.unprobed[plan.shape] = Unprobed({"future"}, "meeting")
         else:
             self._results.passed |= probe.passed
 
