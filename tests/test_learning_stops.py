@@ -7,10 +7,10 @@ import pytest
 from support.maps import Map
 
 STOPPED = {
-    "autocast_around_loop": ("stale-precompute", "with torch.autocast", "copy of the weights from step 1"),
-    "one_update_is_lost": ("stalled-update", "opt.step()", "leave `m[0].weight` unchanged"),
-    "router_gets_noise": ("zero-gradient", "w / w.sum", "only rounding noise"),
-    "term_without_gradient": ("zero-gradient", "grad(net(x)", "has no curvature"),
+    "autocast_around_loop": ("stale-precompute", "with torch.autocast", "copy of the weights from step 1", "0 of 178"),
+    "one_update_is_lost": ("stalled-update", "opt.step()", "leave `m[0].weight` unchanged", "67 of 227"),
+    "router_gets_noise": ("zero-gradient", "w / w.sum", "only rounding noise", "369 of 401"),
+    "term_without_gradient": ("zero-gradient", "grad(net(x)", "has no curvature", "57 of 97"),
 }
 LATE_DEATH = """
 net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1))
@@ -29,10 +29,22 @@ for step in range(1, 901):
 
 @pytest.mark.parametrize("name", STOPPED)
 def test_it_is_named(name, staged):
-    rule, line, words = STOPPED[name]
+    rule, line, words, learning = STOPPED[name]
     project = staged(f"stopped/{name}")
     done = project.report()
     assert done.places == [(rule, project.line(line))] and words in done.findings[0]["message"], done.err
+    assert f"and {learning} weights learn" in done.err
+
+
+def test_the_map_does_not_call_noise_training(staged):
+    project = staged("stopped/router_gets_noise")
+    project.write(project.read().replace(", bias=False", ""), prelude="")
+    found = Map(project)
+    state, line, message = found.cause("router")
+    assert (state, line, len(found.under("router"))) == ("zero-gradient", project.line("w / w.sum"), 2)
+    assert "rounding noise" in message and found.states("experts") == found.states("model[0]") == {"trained"}
+    project.write(project.read().replace("topk(1", "topk(2").replace("w[rows]", "w[rows, :1]"), prelude="")
+    assert Map(project).states() == {"trained"}
 
 
 @pytest.mark.parametrize(
@@ -56,7 +68,9 @@ def test_the_step_of_a_death_is_the_one_that_the_program_saw(staged):
     done = project.report()
     last = re.search(r"(\d+)\]", done.out.split("ones:")[1])[1]
     assert f"stopped learning after step {last}:" in done.findings[0]["message"], done.err
+    assert "and 17 of 433 weights learn" in done.err and done.document["summary"]["weights_stopped"] > 400
     rows = Map(project, "--steps", "600").parameters
+    assert rows["net[2].weight"]["dead_units"] == rows["net[2].weight"]["units"] == 16
     assert rows["net[0].weight"]["remark"].endswith(f"came in step {last}")
     assert "last seen" in rows["net[2].weight"]["remark"]
 
@@ -66,6 +80,21 @@ def test_a_death_between_two_looks_gets_no_exact_step(project):
     assert done.places == [("zero-gradient", project.line())], done.err
     step = int(re.search(r"stopped learning by step (\d+)", done.findings[0]["message"])[1])
     assert 500 < step < 600 and "were not read" in " ".join(done.err.split())
+
+
+def test_weights_whose_rate_has_fallen_to_zero_no_longer_learn(project):
+    source = """
+    net = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: max(0, 1 - step / 5))
+    for step in range(80):
+        optimizer.zero_grad()
+        net(torch.randn(8, 4)).square().mean().backward()
+        optimizer.step()
+        schedule.step()
+    """
+    done = project.write(source).report()
+    assert [rule for rule, _ in done.places] == ["stalled-update"] and "and 0 of 5 weights learn" in done.err
 
 
 def test_units_that_come_back_are_no_fault(project):

@@ -253,7 +253,7 @@ class Session:
         return reply
 
     def summary(self) -> Summary:
-        summary = self._watching.summary() if self._watching else Summary()
+        summary = self._watching.summary(self._collector.diagnoses) if self._watching else Summary()
         summary.suppressed, summary.recording_failed = self._collector.suppressed, bool(self._failures)
         summary.blind_spots[:0] = [*self._failures, *comment_problems(self.source.files)]
         if summary.passes and self._inner.passes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gradwhy.engine.dispatch import Dispatch, needs_of
 from gradwhy.engine.settings import Settings
@@ -95,7 +95,7 @@ class Watching:
     def _has_flat_parameters(self) -> bool:
         return any(leaf.is_flattened for leaf in self.recorder.weights.present)
 
-    def summary(self) -> Summary:
+    def summary(self, diagnoses: Iterable[Diagnosis]) -> Summary:
         """What this recorder saw, and what it could not."""
         records, inspection = self.recorder.records, self.recorder.inspection
         ledger = records.ledger
@@ -106,7 +106,8 @@ class Watching:
             plan, is_alone = found
             where = "" if is_alone or not plan.site.stack else place(plan.site.frame)
             summary.loss = LossChange(plan.first, plan.last[1], plan.last[0], where)
-        self.recorder.weights.count(summary)
+        stopped = {serial for one in diagnoses if one.evidence for serial in one.evidence.not_learning}
+        self.recorder.weights.count(summary, stopped)
         summary.parameters_not_finite = self.recorder.parameters_not_finite
         if self.recorder.compiled:
             summary.blind_spots.append(_COMPILED)

@@ -103,6 +103,11 @@ class Evidence(Frozen):
         return None
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        """The serials of leaves that it shows to learn nothing by now, though they may have changed."""
+        return frozenset()
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return AllowedChanges()
 

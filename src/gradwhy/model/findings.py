@@ -140,6 +140,7 @@ class Summary:
     weights_compared_in: int | None = None  # the step of the last comparison, if updates followed it
     parameters_not_finite: int = 0  # among those that were updated, when the training ended
     weights_learning: int = 0  # those that changed and had a gradient other than zero
+    weights_stopped: int = 0  # that did so too, but which a finding shows to learn nothing by the end
     inspected_steps: int = 0
     loss: LossChange | None = None
     probes: dict[str, Outcome] = field(default_factory=dict)  # for each test of the model that applied

@@ -70,6 +70,8 @@ class Mapper:
     def attend(self, in_window: bool) -> None:
         if not in_window:
             self._learning.clear()
+            if self._sizes is not None:
+                self._sizes.forget()
 
     def before_pass(self, running: RunningPass, engine: Callable[..., Any], gradients: Any) -> None:
         """Called outside the guard, whose lock an accelerator's thread would wait for in an extra pass."""

@@ -50,6 +50,10 @@ class Sizes:
     def __init__(self) -> None:
         self._idle: dict[Leaf, tuple[int, torch.Tensor]] = {}  # the updates seen, and for each unit how many in a row
 
+    def forget(self) -> None:
+        """Units may die or come back in the steps that are not measured."""
+        self._idle.clear()
+
     def note_gradient(self, leaf: Leaf, gradient: torch.Tensor) -> None:
         if _has_a_row_a_unit(leaf) and gradient.numel() and readings.has_plain_values(gradient):
             axes = tuple(range(1, gradient.dim()))

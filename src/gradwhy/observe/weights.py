@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import torch
 
@@ -139,8 +139,8 @@ class WeightChanges:
         if before := self._before.pop(leaf, None):
             self._room += before.size
 
-    def count(self, summary: Summary) -> None:
-        """Enter what was seen of the weights."""
+    def count(self, summary: Summary, stopped: Collection[int]) -> None:
+        """Enter what was seen of the weights. Findings show that the leaves with the `stopped` serials do not learn."""
         # What takes no gradient and is written again and again is a state, such as a moment or an average.
         weights = [leaf for leaf in self._present if leaf.is_weight and (leaf.trainable or leaf.rewrites < 2)]
         read = [leaf for leaf in weights if leaf.readable and (leaf.changed or not leaf.is_partial)]
@@ -148,7 +148,8 @@ class WeightChanges:
         summary.weights = summary.weights_frozen + sum(leaf.elements for leaf in read)
         summary.weights_unread = sum(leaf.elements for leaf in weights) - summary.weights
         summary.weights_changed = sum(leaf.changed for leaf in read)
-        summary.weights_learning = sum(map(_learning, read))
+        summary.weights_stopped = sum(_learning(leaf) for leaf in read if leaf.serial in stopped)
+        summary.weights_learning = sum(map(_learning, read)) - summary.weights_stopped
         summary.weights_idle = sum(leaf.elements for leaf in read if not _learning(leaf))
         summary.weights_estimated = any(leaf.sampled and leaf.changed for leaf in read)
         if self._compared_after < self._records.ledger.updates and any(leaf.is_weight for leaf in self._before):

@@ -13,13 +13,13 @@ _SUMS = nodes_of(giving(Gives.SUM))
 _GATHERS = nodes_of(giving(Gives.JOINED))
 
 
-def below(starts: Iterable[Node]) -> set[Node]:
+def below(starts: Iterable[Node], avoiding: Collection[Node] = ()) -> set[Node]:
     """These nodes, and all that they were computed from."""
     seen = set(starts)
     pending = list(seen)
     while pending:
         for child in pending.pop().inputs:
-            if child is not None and child not in seen:
+            if child is not None and child not in seen and child not in avoiding:
                 seen.add(child)
                 pending.append(child)
     return seen

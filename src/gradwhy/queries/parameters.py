@@ -23,6 +23,7 @@ class ParameterNames(NamedTuple):
     listing: str  # for a sentence
     common: str | None  # the innermost module, or the one parameter, that covers them all
     is_whole: bool = True  # and it has no other parameter in their optimizers, nor is it a mere list
+    serials: frozenset[int] = frozenset()  # of their leaves
 
     @property
     def get(self) -> str:
@@ -41,7 +42,7 @@ def names_of(leaves: Collection[Leaf]) -> ParameterNames:
     fellows = {other for optimizer in {o for leaf in own for o in leaf.optimizers} for other in optimizer.leaves} - own
     is_whole = not any((other.name or "").startswith((f"{names.common}.", f"{names.common}[")) for other in fellows)
     is_whole &= not any((leaf.network or leaf.name or "").startswith(f"{names.common}[") for leaf in own)
-    return names._replace(is_whole=is_whole)
+    return names._replace(is_whole=is_whole, serials=frozenset(leaf.serial for leaf in own))
 
 
 def names_among(names: Sequence[str | None], *descriptions: str) -> ParameterNames:

@@ -24,7 +24,7 @@ from gradwhy.trace.measurements import LossDetails, Plan
 from gradwhy.trace.recording import PROBES
 
 _NAMINGS = 16  # searches of the heap
-_LAST_STEPS = 2  # before the trial may end, from which on it is inspected again
+_LAST_STEPS = 4  # before the trial may end, from which on it is inspected again; enough to count dead units
 
 
 class _TrialTally(Tally):

@@ -54,7 +54,8 @@ def _weights(summary: Summary) -> str:
         return f"the training left NaN or infinity in {plural(summary.parameters_not_finite, 'parameter')}"
     learning, whole = amounts(summary.weights_learning, summary.weights)
     trainable = summary.weights - summary.weights_frozen
-    is_a_bound = summary.weights_learning < summary.weights_changed and summary.inspected_steps < summary.steps
+    by_decay = summary.weights_learning + summary.weights_stopped < summary.weights_changed
+    is_a_bound = by_decay and summary.inspected_steps < summary.steps
     about = ""
     if 0 < summary.weights_learning < trainable:
         about = "at least " if is_a_bound else "about " * summary.weights_estimated

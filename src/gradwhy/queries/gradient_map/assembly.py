@@ -125,7 +125,7 @@ class Assembly:
         state, cause = self._states.state_of(story, trainer is not None)
         counts = self.present.tally.in_trial
         reaches = (reach_of(leaf, call.repetitions, self.places) for call, _ in story.useful)
-        effect = next((treatment.effect for _, treatment in story.treatments if state == "trained"), None)
+        effect = self.present.tally.last_effects.get(leaf) if state == "trained" else None
         return Parameter(
             name,
             leaf.elements,

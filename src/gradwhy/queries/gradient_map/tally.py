@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from gradwhy.queries import noise
 from gradwhy.queries.gradient_map import sums, terms
 from gradwhy.queries.gradient_map.constants import ConstantTerm
 from gradwhy.queries.gradient_map.recurrences import Repetition, repetitions_in
 from gradwhy.queries.gradient_map.terms import FoundTerm, Split
-from gradwhy.queries.gradient_map.zeros import Ending, endings_of
+from gradwhy.queries.gradient_map.zeros import Ending, endings_of, noisy_in
 from gradwhy.source.workspace import Workspace
 from gradwhy.trace.calls import Trace
 from gradwhy.trace.events import Graph
@@ -34,7 +35,7 @@ class Fate:
 
     reached: int = 0
     received: int = 0
-    useful: int = 0  # finite, and not zero
+    useful: int = 0  # finite, and neither zero nor mere noise
     spoilt: int = 0  # not finite
     times: int = 0
     first_tick: int = 0
@@ -58,6 +59,7 @@ class Call:
     fates: dict[Leaf, Fate] = field(default_factory=dict)
     left_out: set[Leaf] = field(default_factory=set)
     repetitions: dict[Leaf, Repetition] = field(default_factory=dict)
+    noisy: dict[Leaf, Ending] = field(default_factory=dict)  # as of the last traced pass
     trace: Trace | None = None  # of the last pass that had one
 
 
@@ -97,6 +99,7 @@ class Tally:
         self.calls: dict[Site, Call] = {}
         self.terms: dict[object, TermRecord] = {}
         self.treatments: dict[Optimizer, dict[Leaf, Treatment]] = {}
+        self.last_effects: dict[Leaf, Effect] = {}  # in a trial, of an update after a pass to it, also one of zeros
         self.nested_calls: set[Site] = set()
         self.inputs: set[Leaf] = (
             set()
@@ -204,6 +207,11 @@ class Tally:
         now, step, tick = call.passes, call.backward.step, call.backward.tick
         call.has_zeros = any(event.norms.get(leaf, 0) == 0 for leaf in reached)
         endings = endings_of(event, event.flow) if call.has_zeros and event.flow else {}
+        call.noisy = noisy_in(event.graph) if event.graph.trace else call.noisy
+        noisy = (
+            {leaf: call.noisy[leaf] for leaf in noise.with_mere_noise(call.noisy, event.norms)} if call.noisy else {}
+        )
+        endings |= noisy
         for leaf in reached:
             fate = call.fates.setdefault(leaf, Fate(first_tick=tick))
             fate.tick = tick
@@ -216,7 +224,7 @@ class Tally:
             fate.fed_tick = fate.fed_tick if norm == 0 else tick
             if norm is not None and not math.isfinite(norm):
                 fate.spoilt = now
-            elif norm != 0:
+            elif norm != 0 and leaf not in noisy:
                 fate.useful, fate.useful_steps = now, (fate.useful_steps[0] or step, step)
         for leaf, fate in list(call.fates.items()):
             if fate.reached <= now - RECENT and not (leaf.is_weight and (self.in_trial or not leaf.is_gone)):
@@ -226,7 +234,10 @@ class Tally:
         assert event.update.optimizer is not None
         known = self.treatments.setdefault(event.update.optimizer, {})
         for leaf, effect in event.effects.items():
-            fed = max((call.fates[leaf].fed_tick for call in self.calls.values() if leaf in call.fates), default=0)
+            fates = [call.fates[leaf] for call in self.calls.values() if leaf in call.fates]
+            if effect.move and (effect.gradient != 0 or any(fate.tick > event.previous_tick for fate in fates)):
+                self.last_effects[leaf] = effect
+            fed = max((fate.fed_tick for fate in fates), default=0)
             if effect.gradient == 0 and fed <= event.previous_tick:
                 continue  # this step was not meant for it
             misses = known[leaf].misses if leaf in known else None

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from gradwhy.model.gradient_map import Cause
 from gradwhy.operations import BOUNDED_NODES, FLAT_NODES, PRODUCT_NODES, SATURATING_NODES
-from gradwhy.queries import graphs
+from gradwhy.queries import graphs, noise
 from gradwhy.queries.gradient_map.places import Places
 from gradwhy.queries.operations import function_of
+from gradwhy.trace.events import Graph
 from gradwhy.trace.facts import Flow, Node
 from gradwhy.trace.leaves import Leaf
 from gradwhy.trace.measurements import Measured
@@ -18,7 +19,7 @@ from gradwhy.trace.places import Site
 class Ending(NamedTuple):
     """Where a gradient ends. It keeps no node, which would keep the whole copy of its graph."""
 
-    how: Literal["zero", "absent", "cancelled"]
+    how: Literal["zero", "absent", "cancelled", "noise"]
     kind: str
     operation: str
     site: Site | None
@@ -32,6 +33,14 @@ def endings_of(event: Measured, flow: Flow) -> dict[Leaf, Ending]:
     for outer, nodes in event.nested.items():
         _follow(event, flow, list(nodes), outer.site, None if outer in flow.fed else above.get(outer), found)
     return found
+
+
+def noisy_in(graph: Graph) -> dict[Leaf, Ending]:
+    """The weights that may get mere noise, with the division that is in their way."""
+    endings = {
+        node: Ending("noise", node.kind, function_of(node.kind), node.site) for node in noise.self_divisions(graph)
+    }
+    return {leaf: ending for node, ending in endings.items() for leaf in noise.behind(node, graph)}
 
 
 def _follow(
@@ -74,6 +83,8 @@ def _behaviour(ending: Ending) -> str:
     kind = ending.kind
     if ending.how == "absent":
         return "returns none for it"
+    if ending.how == "noise":
+        return "divides each value by itself, which leaves only rounding noise"
     if kind.startswith(FLAT_NODES):
         return "has no slope"
     if kind.startswith(PRODUCT_NODES) and ending.saved_zeros:

@@ -26,6 +26,10 @@ class CachedCast(Evidence):
     parameters: ParameterNames
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        return self.parameters.serials
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return AllowedChanges(changes_values=True)
 

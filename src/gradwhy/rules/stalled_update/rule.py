@@ -49,6 +49,10 @@ class Standstill(Evidence):
     changed: tuple[int, int] = (0, 0)  # values, and of how many
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        return frozenset() if self.reason == "mostly-rounding" else self.parameters.serials
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return AllowedChanges(adds_gradients=True, changes_values=self.reason.endswith("rounding"))
 

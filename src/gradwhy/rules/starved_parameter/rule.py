@@ -53,6 +53,10 @@ class Starved(Evidence):
     excuse: Excuse | None = None
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        return self.parameters.serials
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return self.cut.allowed_changes if self.cut else AllowedChanges(adds_gradients=True)
 

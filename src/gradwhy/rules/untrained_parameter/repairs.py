@@ -76,7 +76,7 @@ def _how_to_train(evidence: Untrained) -> str:
             if evidence.has_optimizer
             else "include it in the update"
         )
-    each, _, common, _ = evidence.parameters
+    each, common = evidence.parameters.each, evidence.parameters.common
     return (
         f"give the optimizer `{common}{'.parameters()' * (len(each) > 1)}` too"
         if common

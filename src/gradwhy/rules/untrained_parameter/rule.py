@@ -44,6 +44,10 @@ class Untrained(Evidence):
     holds_only_frozen: bool = False  # the optimizer
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        return self.parameters.serials
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return AllowedChanges(adds_gradients=True)
 

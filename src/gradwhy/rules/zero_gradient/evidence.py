@@ -22,6 +22,10 @@ class Flatness(Evidence):
     norms: tuple[float, float] | None = None  # of rounding noise, and of the other gradients
 
     @property
+    def not_learning(self) -> frozenset[int]:
+        return frozenset() if self.is_term else self.parameters.serials
+
+    @property
     def allowed_changes(self) -> AllowedChanges:
         return AllowedChanges(
             adds_gradients=True, changes_values=True, keeps_first_loss=self.reason in ("flat", "same", "saturated")
