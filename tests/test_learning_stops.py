@@ -97,6 +97,25 @@ def test_weights_whose_rate_has_fallen_to_zero_no_longer_learn(project):
     assert [rule for rule, _ in done.places] == ["stalled-update"] and "and 0 of 5 weights learn" in done.err
 
 
+@pytest.mark.parametrize(("length", "is_moved"), [("epochs", True), ("len(batches)", False)])
+def test_a_schedule_that_counts_batches_is_not_moved_to_the_epoch(project, length, is_moved):
+    source = f"""
+    epochs, batches = 10, torch.randn(10, 8, 4)
+    net = nn.Linear(len(batches[0, 0]), 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    total = {length}
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=total)
+    for epoch in range(epochs):
+        for x in batches:
+            optimizer.zero_grad()
+            net(x).square().mean().backward()
+            optimizer.step()
+            schedule.step()
+    """
+    (finding,) = project.write(source).report().findings
+    assert any(advice.get("edits") for advice in finding["help"]) == is_moved
+
+
 def test_units_that_come_back_are_no_fault(project):
     assert project.write(LATE_DEATH.format(revival=700)).report().findings == []
 
