@@ -17,6 +17,7 @@ DECLINED = {
     "checkpoint-read-but-not-applied",
     "crop-yield-descent-overshoots",
     "engine-retains-by-default",
+    "gate-ends-in-layer-norm",
     "hand-update-skips-last-bias",
     "hf-init-wipes-pretrained-encoder",
     "hf-loaded-model-is-dropped",

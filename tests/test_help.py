@@ -23,6 +23,7 @@ IN_WORDS = {
     "dropout-made-inplace",
     "ema-usage-penalty-retained",
     "engine-retains-by-default",
+    "gate-ends-in-layer-norm",
     "hand-update-skips-last-bias",
     "hard-triplets-through-numpy",
     "hf-init-wipes-pretrained-encoder",

@@ -108,6 +108,10 @@ FAULTY = {
 }
 CORRECT = {
     "pairs on one line": {"loss": "loss = (1 - out[:, 0][:, None] + x[:, 0]).relu().mean()"},
+    "as many levels as samples": {
+        "loss": "levels = torch.linspace(0.1, 0.9, 16)\nerror = out[:, :1] - x[:, :1]\n"
+        "loss = torch.max(levels * error, (levels - 1) * error).mean()"
+    },
     "a sum of means": {"loss": "loss = (out[:, :1].square() + out[:, 1:].square().sum(1)).mean()"},
     "nearest neighbours": {"loss": "near = out[:, :1]\nloss = (near - x[:, 0]).abs().min(1).values.mean()"},
     "nll_loss as a gather": {"loss": "loss = out.logsumexp(1).mean() + F.nll_loss(out, y)"},

@@ -27,7 +27,7 @@ _KNOWN_AS = {"LinalgVectorNorm": "norm", "Addmm": "linear", "Mm": "matmul", "Bmm
 def function_of(kind: str) -> str:
     """`smooth_l1_loss` for `SmoothL1LossBackward0`."""
     stem = stem_of(kind)
-    return _KNOWN_AS.get(stem) or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", stem).lower()
+    return _KNOWN_AS.get(stem) or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", stem).lower().removeprefix("native_")
 
 
 def expression_of(source: Workspace, frame: Frame, kind: str) -> ast.expr | None:

@@ -36,9 +36,9 @@ def endings_of(event: Measured, flow: Flow) -> dict[Leaf, Ending]:
 
 
 def noisy_in(graph: Graph) -> dict[Leaf, Ending]:
-    """The weights that may get mere noise, with the division that is in their way."""
+    """The weights that may get mere noise, with the operation that is in their way."""
     endings = {
-        node: Ending("noise", node.kind, function_of(node.kind), node.site) for node in noise.self_divisions(graph)
+        node: Ending("noise", node.kind, function_of(node.kind), node.site) for node in noise.self_normalisers(graph)
     }
     return {leaf: ending for node, ending in endings.items() for leaf in noise.behind(node, graph)}
 
@@ -84,7 +84,7 @@ def _behaviour(ending: Ending) -> str:
     if ending.how == "absent":
         return "returns none for it"
     if ending.how == "noise":
-        return "divides each value by itself, which leaves only rounding noise"
+        return "normalises each value by itself, which leaves only rounding noise"
     if kind.startswith(FLAT_NODES):
         return "has no slope"
     if kind.startswith(PRODUCT_NODES) and ending.saved_zeros:

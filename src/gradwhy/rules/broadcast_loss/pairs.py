@@ -141,8 +141,8 @@ def _is_meant(call: Call, wide: Value, narrow: Value) -> bool:
     if rows < _FEWEST or _was_widened_for(call, wide, narrow):
         return True
     first, second = (_sources(value, rows) for value in (wide, narrow))
-    if not first or not second:  # parameters or constants, of which there happen to be as many as samples
-        return True
+    if not first or not second:  # parameters or constants that happen to be as many as the samples, or generated data
+        return _made_from(wide, rows).isdisjoint(_made_from(narrow, rows))
     if wide.has_graph and narrow.has_graph and _rows(wide, rows).isdisjoint(_rows(narrow, rows)):
         return True  # the scores of two batches
     is_drawn = any(all(_name(one).startswith(_DRAWS) for one in sources) for sources in (first, second))
@@ -165,6 +165,10 @@ def _rows(value: Value, rows: int) -> set[Value]:
     return {
         one for one in behind([value]) if one.shape and one.shape[0] == rows and not (one.leaf and one.leaf.is_weight)
     }
+
+
+def _made_from(value: Value, rows: int) -> set[Value]:
+    return {one for one in behind([value]) if size_of(one) >= rows and not one.requires_grad}
 
 
 def _sources(value: Value, rows: int) -> set[Value]:

@@ -27,7 +27,7 @@ class Noise:
 
     def observe(self, graph: Graph, run: Queries) -> None:
         self.is_undecided = False
-        for node in noise.self_divisions(graph) if graph.backward.accumulates else ():
+        for node in noise.self_normalisers(graph) if graph.backward.accumulates else ():
             assert node.site is not None
             known = self._suspects.get(node.site)
             if node.site not in self._cleared and (known is None or known[0].passes < _ENOUGH):
@@ -41,7 +41,8 @@ class Noise:
             return
         run.recording.find_names(weights)
         places = Occurrence.at(site), Occurrence.at(graph.backward.site)
-        before = known[0] if known else Flatness("noise", node.kind, *places, names_of(weights), 0, False, ())
+        reason = "noise" if node.kind.startswith("Div") else "norm"
+        before = known[0] if known else Flatness(reason, node.kind, *places, names_of(weights), 0, False, ())
         own = max((before.norms or [0.0])[0], math.hypot(*(norms[leaf] for leaf in weights)))
         whole = math.hypot(*norms.values())
         now = replace(before, parameters=names_of(weights), passes=before.passes + 1, norms=(own, whole))

@@ -30,6 +30,7 @@ _WORDS = {
     "straight": "use a smooth activation, such as `tanh` or `silu`",
     "dead": "lower the rate, or use an activation that keeps a slope, such as `leaky_relu` or `softplus`",
     "noise": "normalise before you pick the one value, or pick at least two",
+    "norm": "remove that norm, or move it before the layer that has only one output",
     "zero-factor": "print the other factor, such as an advantage, a mask or a weight of the loss, and see why it is 0",
     "all-zero": "see whether the loss can fall at all for this data, and whether it depends on the model's output",
 }

@@ -32,6 +32,7 @@ _REASONS = {  # what the operation does, its label, and why that gives zeros
         "all its units have died, which a rate that is too high often causes",
     ),
     "noise": ("divides each value by itself", "always gives 1", "the sum runs over an axis of length 1"),
+    "norm": ("runs over one value", "always gives its bias", "a single value minus its own mean is 0"),
     "straight": (
         "has no curvature",
         "its second derivative is 0",
