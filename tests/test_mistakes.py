@@ -112,6 +112,10 @@ CORRECT = {
         "loss": "levels = torch.linspace(0.1, 0.9, 16)\nerror = out[:, :1] - x[:, :1]\n"
         "loss = torch.max(levels * error, (levels - 1) * error).mean()"
     },
+    "a grid of constants": {
+        "loss": "grid = torch.arange(16.0)\nrows, columns = (grid / 16)[:, None], grid / 8\n"
+        "loss = (out.mean() * (rows - columns).abs() - 1).square().mean()"
+    },
     "a sum of means": {"loss": "loss = (out[:, :1].square() + out[:, 1:].square().sum(1)).mean()"},
     "nearest neighbours": {"loss": "near = out[:, :1]\nloss = (near - x[:, 0]).abs().min(1).values.mean()"},
     "nll_loss as a gather": {"loss": "loss = out.logsumexp(1).mean() + F.nll_loss(out, y)"},

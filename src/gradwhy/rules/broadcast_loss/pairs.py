@@ -141,7 +141,9 @@ def _is_meant(call: Call, wide: Value, narrow: Value) -> bool:
     if rows < _FEWEST or _was_widened_for(call, wide, narrow):
         return True
     first, second = (_sources(value, rows) for value in (wide, narrow))
-    if not first or not second:  # parameters or constants that happen to be as many as the samples, or generated data
+    if not first and not second:  # parameters or constants, of which there happen to be as many as samples
+        return True
+    if not first or not second:  # but a target may be generated from constants, together with its input
         return _made_from(wide, rows).isdisjoint(_made_from(narrow, rows))
     if wide.has_graph and narrow.has_graph and _rows(wide, rows).isdisjoint(_rows(narrow, rows)):
         return True  # the scores of two batches
